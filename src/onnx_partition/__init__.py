@@ -1,0 +1,1 @@
+"""Predict and cure CPU fallback in ONNX Runtime."""
