@@ -1,0 +1,1 @@
+"""Asks an installed ONNX Runtime what really happens."""

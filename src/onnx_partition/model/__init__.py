@@ -1,0 +1,1 @@
+"""Reads, writes and measures ONNX models. Knows no provider."""

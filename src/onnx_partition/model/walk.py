@@ -1,0 +1,82 @@
+"""Reads the structure of ONNX protos: nested graphs, attributes and opsets."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+
+
+def subgraphs(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
+    """The graphs that a node holds, each with its attribute's name."""
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH and attribute.HasField("g"):
+            yield attribute.name, attribute.g
+        elif attribute.type == AttributeProto.GRAPHS:
+            for graph in attribute.graphs:
+                yield attribute.name, graph
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    """The graph and every graph nested in it, outer ones first."""
+    yield graph
+    for node in graph.node:
+        for _, nested in subgraphs(node):
+            yield from all_graphs(nested)
+
+
+def all_nodes(graph: GraphProto | FunctionProto) -> Iterator[NodeProto]:
+    """Every node in file order, each followed by those of its nested graphs."""
+    for node in graph.node:
+        yield node
+        for _, nested in subgraphs(node):
+            yield from all_nodes(nested)
+
+
+def defined_names(graph: GraphProto) -> set[str]:
+    """The tensors that this graph itself provides: inputs, initializers and node outputs."""
+    names = {value.name for value in graph.input}
+    names.update(tensor.name for tensor in graph.initializer)
+    names.update(tensor.values.name for tensor in graph.sparse_initializer)
+    names.update(name for node in graph.node for name in node.output if name)
+    return names
+
+
+def outer_names(graph: GraphProto) -> list[str]:
+    """The tensors that a nested graph reads from the graphs around it, in order of first use."""
+    defined = defined_names(graph)
+    read = [name for node in graph.node for name in (*node.input, *implicit_inputs(node))]
+    read += [value.name for value in graph.output]
+    return [name for name in dict.fromkeys(read) if name and name not in defined]
+
+
+def implicit_inputs(node: NodeProto) -> list[str]:
+    """The tensors that a node's nested graphs read from outside it."""
+    return list(dict.fromkeys(name for _, graph in subgraphs(node) for name in outer_names(graph)))
+
+
+def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
+    """An attribute's value, with text decoded, or the default when the node lacks it."""
+    for candidate in node.attribute:
+        if candidate.name == name:
+            value = onnx.helper.get_attribute_value(candidate)
+            if candidate.type == AttributeProto.STRING:
+                return value.decode(errors="replace")
+            if candidate.type == AttributeProto.STRINGS:
+                return [text.decode(errors="replace") for text in value]
+            return value
+    return default
+
+
+def plain_domain(domain: str) -> str:
+    """The standard domain has two spellings; this gives the empty one."""
+    return "" if domain == "ai.onnx" else domain
+
+
+def opsets(model: ModelProto | FunctionProto) -> dict[str, int]:
+    return {plain_domain(entry.domain): entry.version for entry in model.opset_import}
+
+
+def operator_key(domain: str, op_type: str) -> str:
+    """One name for an operator: `Conv`, or `com.microsoft:Attention`."""
+    return f"{domain}:{op_type}" if plain_domain(domain) else op_type

@@ -1,0 +1,1 @@
+"""ONNX Runtime's steps from a model to placed nodes and copies, a file each."""

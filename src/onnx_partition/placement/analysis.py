@@ -1,0 +1,156 @@
+"""What the simulator finds: plain frozen data, which every other part reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onnx_partition.model.types import ValueType
+from onnx_partition.providers.target import Target
+
+CPU = "CPUExecutionProvider"
+GraphPath = tuple[str, ...]
+"""Where a graph is: () for the main one, then `node name:attribute` for each level of nesting."""
+
+
+@dataclass(frozen=True, slots=True)
+class PlacedNode:
+    """A node of the graph that the providers see. The optimiser may have made it from several."""
+
+    name: str
+    op_type: str
+    domain: str
+    version: int
+    graph: GraphPath
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    implicit_inputs: tuple[str, ...]
+    provider: str
+    pinned_inputs: tuple[int, ...] = ()
+    """Slots that the preferred provider's kernel keeps on the host, whether or not it got the node."""
+    pinned_outputs: tuple[int, ...] = ()
+    fallback: int | None = None
+    """Index into `Analysis.fallbacks`: why the preferred provider does not run it."""
+    group: int | None = None
+    partition: int = 0
+    flops: float = 0.0
+    """Estimated, at nominal sizes where a dimension is free."""
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """One tensor moved between memories in a run."""
+
+    tensor: str
+    direction: Literal["to_device", "to_host"]
+    kind: Literal["memcpy", "feed", "fetch", "implicit", "cluster"]
+    graph: GraphPath
+    type: ValueType
+    bytes: int | None
+    """None when a dimension is free; `Analysis.free_dims` would settle it, unless data decides."""
+    nominal_bytes: int
+    """An estimate for ranking, at nominal sizes where a dimension is free."""
+    per_iteration: bool
+    producer: int | None
+    """Index into `Analysis.nodes`; None for a graph input or an outer value."""
+    readers: tuple[int, ...]
+    """The nodes on the far side that read it."""
+    fallback: int | None = None
+    """Index into `Analysis.fallbacks`: the one cause that this copy is charged to."""
+
+
+@dataclass(frozen=True, slots=True)
+class Fallback:
+    """One cause of CPU nodes or copies, with its cure.
+
+    Codes: `no-kernel`, `version`, `type`, `adapter`, `attribute`, `unknown-operator`, `cpu-preferred`,
+    `pinned` (a device node reads or writes on the host), `control-flow`, `priority` (the CPU is listed
+    first), and on OpenVINO `dimension` and `cluster-dropped`.
+    """
+
+    code: str
+    provider: str
+    op_type: str
+    """Empty when the nodes are of several operators."""
+    reason: str
+    help: str
+    nodes: tuple[int, ...]
+    copies: tuple[int, ...] = ()
+    harmless: bool = False
+    """Shape arithmetic that costs no copy."""
+    safe_opset: int | None = None
+    """For `version`: the highest opset at which the provider has this operator."""
+    rewrite: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Hazard:
+    """A predicted failure (an error) or a loss of speed (a warning or a note)."""
+
+    code: str
+    severity: Literal["error", "warning", "note"]
+    when: Literal["load", "run", "speed"]
+    provider: str
+    reason: str
+    help: str
+    node: str | None = None
+    op_type: str | None = None
+    tensor: str | None = None
+    """The node's first output, which identifies it even when it has no name."""
+    message: str = ""
+    """What ONNX Runtime would say."""
+    rewrite: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Nodes that one provider runs together: a DirectML fused graph, an OpenVINO cluster, a partition."""
+
+    provider: str
+    graph: GraphPath
+    nodes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Where ONNX Runtime puts each node of one model on one target, and what that costs."""
+
+    model: str
+    target: Target
+    optimizer: str | None
+    """The ONNX Runtime version that optimised the graph; None if it was analyzed as written."""
+    nodes: tuple[PlacedNode, ...]
+    """In ONNX Runtime's running order; a nested graph's nodes follow the node that holds it."""
+    copies: tuple[Copy, ...]
+    fallbacks: tuple[Fallback, ...]
+    """Most harmful first."""
+    hazards: tuple[Hazard, ...]
+    groups: tuple[Group, ...]
+    partitions: tuple[Group, ...]
+    """Connected runs of one provider, with no cycle between them. Every node is in exactly one."""
+    notes: tuple[str, ...] = ()
+    """What limits this prediction: another optimiser release, unchecked rules and the like."""
+    free_dims: tuple[str, ...] = ()
+    """The inputs' symbolic dimensions that no `dims` fixed."""
+    types: Mapping[str, ValueType] = field(default_factory=dict, repr=False)
+    nominal_bytes: Mapping[str, int] = field(default_factory=dict, repr=False)
+    constants: frozenset[str] = field(default=frozenset(), repr=False)
+    """Tensors that are initializers after optimisation, and so are never copied in a run."""
+
+    @property
+    def crossings(self) -> tuple[Copy, ...]:
+        """The copies that budgets and before-and-after counts use: all but feeds and fetches."""
+        return tuple(copy for copy in self.copies if copy.kind not in ("feed", "fetch"))
+
+    @property
+    def errors(self) -> tuple[Hazard, ...]:
+        return tuple(hazard for hazard in self.hazards if hazard.severity == "error")
+
+    def flops(self, provider: str | None = None) -> float:
+        """Estimated arithmetic on one provider, by its full name, or on all."""
+        return sum(node.flops for node in self.nodes if provider in (None, node.provider))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report."""
+        from onnx_partition.placement.document import analysis_document
+
+        return analysis_document(self)

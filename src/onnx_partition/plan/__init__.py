@@ -1,0 +1,1 @@
+"""Chooses a placement, and cuts it into stages."""

@@ -1,0 +1,1 @@
+"""Shows results as text, JSON, Markdown and HTML. Computes nothing."""

@@ -1,0 +1,1 @@
+"""Graph rewrites that remove copies and hazards, and the loop that picks among them."""

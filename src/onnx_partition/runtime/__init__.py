@@ -1,0 +1,1 @@
+"""Runs pipelines, sessions and child processes. Needs only numpy and onnxruntime."""

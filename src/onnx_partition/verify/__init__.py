@@ -1,0 +1,1 @@
+"""Makes valid inputs, and compares two models' results."""
