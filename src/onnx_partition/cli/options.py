@@ -1,0 +1,126 @@
+"""The options that commands share, written once.
+
+A command takes them by declaring a `target: TargetOptions` parameter under `@target_options()`.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+import typer
+
+from onnx_partition.errors import InputError
+
+Command = Callable[..., None]
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Replace what is already at the output path.")]
+HtmlOption = Annotated[
+    Path | None, typer.Option("--html", metavar="FILE", help="Also write a page that draws the partitions.")
+]
+DeviceOption = Annotated[
+    str | None,
+    typer.Option("--device", metavar="PROFILE", help="The device profile for estimates: a name or a file."),
+]
+
+
+class TargetOptions(TypedDict, total=False):
+    """Keyword arguments for `make_target`, `analyze`, `rewrite` and `split`: only those that were given."""
+
+    providers: str
+    ort: str
+    optimization: str
+    dims: dict[str, int]
+    shapes: dict[str, tuple[int, ...]]
+    rules: Path
+    without: tuple[str, ...]
+    layout: str
+    python: str
+
+
+def _option(name: str, kind: Any, metavar: str, text: str, *short: str) -> inspect.Parameter:
+    annotation = Annotated[kind | None, typer.Option(f"--{name}", *short, metavar=metavar, help=text)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+_TARGET = (
+    _option(
+        "providers",
+        str,
+        "LIST",
+        "In priority order: dml, openvino[:cpu|gpu|npu], cuda, webgpu, cpu. Default: dml.",
+        "-p",
+    ),
+    _option("ort", str, "RELEASE", "The ONNX Runtime release that you deploy, such as 1.24."),
+    _option("optimization", str, "LEVEL", "The session's level: disable, basic, extended or all (default)."),
+    _option("dim", list[str], "NAME=N", "Fix a symbolic dimension. Repeatable."),
+    _option("shape", list[str], "INPUT=N,N,...", "Fix an input's whole shape. Repeatable."),
+    _option("without", list[str], "TYPE", "The adapter lacks float64 or float16. Repeatable."),
+    _option("layout", str, "LAYOUT", "WebGPU's preferred layout: nhwc (default) or nchw."),
+    _option("rules", Path, "PATH", "Your own provider rules, in place of those shipped."),
+    _option("python", str, "PATH", "The interpreter whose onnxruntime to use."),
+)
+
+
+def target_options(*only: str) -> Callable[[Command], Command]:
+    """Replaces a command's `target` parameter with the target options, or with those named."""
+    shared = [option for option in _TARGET if not only or option.name in only]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            given = {option.name: arguments.pop(option.name) for option in shared}
+            command(target=_keywords(given), **arguments)
+
+        parameters = [
+            parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for own in inspect.signature(command, eval_str=True).parameters.values()
+            for parameter in (shared if own.name == "target" else [own])
+        ]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        del wrapper.__wrapped__
+        return wrapper
+
+    return decorate
+
+
+def _keywords(given: dict[str, Any]) -> TargetOptions:
+    options: Any = {name: value for name, value in given.items() if value not in (None, [])}
+    if "dim" in options:
+        options["dims"] = parse_dims(options.pop("dim"))
+    if "shape" in options:
+        options["shapes"] = parse_shapes(options.pop("shape"))
+    if "without" in options:
+        options["without"] = tuple(name.strip() for text in options["without"] for name in text.split(","))
+    keywords: TargetOptions = options
+    return keywords
+
+
+def parse_dims(texts: Iterable[str]) -> dict[str, int]:
+    """Reads `batch=1`, and `batch=1,length=128`. A dimension's name may itself hold a comma."""
+    dims = {}
+    for text in texts:
+        pieces = text.split(",")
+        for piece in pieces if all("=" in piece for piece in pieces) else [text]:
+            name, _, size = piece.rpartition("=")
+            if not name.strip() or not size.strip().isdecimal():
+                raise InputError(f"--dim wants a name and a whole number, as in batch=1, not '{piece}'")
+            dims[name.strip()] = int(size)
+    return dims
+
+
+def parse_shapes(texts: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """Reads `x=1,3,224,224`, `x=1x3x224x224` and `x=[1,3]`; `x=` is a scalar."""
+    shapes = {}
+    for text in texts:
+        name, _, shape = text.rpartition("=")
+        shape = shape.strip("[] ")
+        sizes = shape.replace("x", ",").split(",") if shape else []
+        if not name or not all(size.strip().isdecimal() for size in sizes):
+            raise InputError(f"--shape wants an input and its sizes, as in x=1,3,224,224, not '{text}'")
+        shapes[name] = tuple(map(int, sizes))
+    return shapes

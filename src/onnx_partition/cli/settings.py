@@ -1,0 +1,53 @@
+"""Defaults for options, from `[tool.partition]` in the nearest pyproject.toml."""
+
+from pathlib import Path
+from typing import Any
+
+from onnx_partition.errors import InputError
+
+# `python` is left out on purpose: a project that was merely checked out must not choose what we execute.
+_SINGLE = ("ort", "optimization", "layout", "device", "format", "max-copies", "max-copy-bytes")
+_PATHS = ("rules", "baseline")
+_LISTS = ("without", "fail-on")
+_TABLES = ("dim", "shape")
+KEYS = ("providers", *_SINGLE, *_PATHS, *_LISTS, *_TABLES)
+
+
+def project_defaults() -> dict[str, Any]:
+    """Each setting under its flag (`--max-copies`), spelled as it would be on the command line."""
+    here = Path.cwd()
+    candidates = (folder / "pyproject.toml" for folder in (here, *here.parents))
+    path = next((candidate for candidate in candidates if candidate.is_file()), None)
+    if path is None:
+        return {}
+
+    from onnx_partition.runtime.text import read_toml
+
+    tools = read_toml(path).get("tool", {})
+    table = tools.get("partition", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise InputError(f"{path}: tool.partition must be a table")
+    return {f"--{key}": _as_argument(path, key, value) for key, value in table.items()}
+
+
+def _as_argument(path: Path, key: str, value: object) -> str | list[str]:
+    if key not in KEYS:
+        raise InputError(f"{path}: [tool.partition] has no setting '{key}'; it has {', '.join(sorted(KEYS))}")
+    if key in _TABLES:
+        if not isinstance(value, dict):
+            raise InputError(f"{path}: {key} in [tool.partition] must be a table, such as {{ name = ... }}")
+        return [f"{name}={_joined(entry)}" for name, entry in value.items()]
+    if key in _LISTS:
+        return _joined(value).split(",") if value else []
+    if key == "providers":
+        return _joined(value)
+    # TOML reads ort = 1.20 as the number 1.2.
+    if not isinstance(value, str | int) or isinstance(value, bool):
+        raise InputError(f"{path}: {key} in [tool.partition] must be a quoted string or a whole number")
+    if key in _PATHS or (key == "device" and str(value).endswith((".toml", ".json"))):
+        return str(path.parent / str(value))
+    return str(value)
+
+
+def _joined(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,0 +1,243 @@
+"""Prints to a terminal, a pipe or a file. Whatever a model's names hold, they come out as plain text.
+
+A line is a string or a sequence of strings, some of them `styled`. There is no markup to inject, and every
+piece is made printable on its way out.
+"""
+
+import json
+import os
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+WIDTH = 80
+_STYLES = {"bold": "1", "dim": "2", "error": "1;31", "good": "1;32", "warning": "1;33", "note": "1;36"}
+
+
+class Styled(str):
+    """Text with one of the styles: bold, dim, error, good, warning or note."""
+
+    style: str
+
+
+Line = str | Sequence[str]
+
+
+def styled(text: str, style: str) -> Styled:
+    piece = Styled(text)
+    piece.style = style
+    return piece
+
+
+def printable(text: str) -> str:
+    """Spells out control, invisible and direction-changing characters, newlines included."""
+    if text.isprintable():
+        return str(text)
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def columns(text: str) -> int:
+    """How wide the text is on a terminal."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
+    )
+
+
+def shorten(text: str, width: int) -> str:
+    """Drops the middle of a long name: its two ends tell it from its neighbours best."""
+    text = printable(text)
+    if columns(text) <= width:
+        return text
+    room = max(width - 3, 0)
+    head = _fitting(text, room // 3)
+    return f"{head}...{_fitting(text[::-1], room - columns(head))[::-1]}"
+
+
+def _fitting(text: str, width: int) -> str:
+    text = text[:width]
+    while columns(text) > width:
+        text = text[:-1]
+    return text
+
+
+def wrap(text: str, first: Line = "", rest: str | None = None, style: str | None = None) -> list[Line]:
+    """A paragraph within 80 columns. `first` opens its first line; `rest`, by default as wide, the others."""
+    lead = [first] if isinstance(first, str) else list(first)
+    indent = sum(map(columns, lead))
+    rest = " " * indent if rest is None else rest
+    rows, room = [""], max(WIDTH - indent, 20)
+    for word in printable(text).split(" "):
+        if rows[-1] and columns(rows[-1]) + 1 + columns(word) <= room:
+            rows[-1] += f" {word}"
+            continue
+        while word:
+            if rows[-1]:
+                rows.append("")
+                room = max(WIDTH - columns(rest), 20)
+            rows[-1] = _fitting(word, room)
+            word = word[len(rows[-1]) :]
+    return [
+        [*([rest] if number else lead), styled(row, style) if style else row]
+        for number, row in enumerate(rows)
+    ]
+
+
+def table(rows: Sequence[Sequence[str]], align: str, *, header: bool = True, indent: int = 2) -> list[Line]:
+    """Aligned columns; `align` has a `<` or a `>` for each. The widest text columns shrink to fit."""
+    widths = [max(columns(printable(row[i])) for row in rows) for i in range(len(align))]
+    text_columns = [i for i, side in enumerate(align) if side == "<"]
+    excess = indent + sum(widths) + 2 * (len(widths) - 1) - WIDTH
+    for _ in range(excess if text_columns else 0):
+        widest = max(text_columns, key=widths.__getitem__)
+        widths[widest] = max(widths[widest] - 1, 5)
+    lines: list[Line] = []
+    for number, row in enumerate(rows):
+        pieces = [" " * indent]
+        for cell, width, side in zip(row, widths, align, strict=True):
+            text = shorten(cell, width)
+            padding = " " * (width - columns(text))
+            style = "dim" if header and not number else getattr(cell, "style", None)
+            piece = styled(text, style) if style else text
+            pieces += [piece, padding, "  "] if side == "<" else [padding, piece, "  "]
+        while pieces and not pieces[-1].strip():
+            pieces.pop()
+        lines.append(pieces)
+    return lines
+
+
+def diagnostic(severity: str, code: str, message: str, *details: tuple[str, str]) -> list[Line]:
+    """`warning[code]: message`, then a line for each (label, text), such as `at`, `cost` and `help`."""
+    lines = wrap(message, [styled(f"{severity}[{code}]" if code else severity, severity), ": "], "    ")
+    for label, text in details:
+        if text:
+            lines += wrap(text, [" " * max(6 - len(label), 2), styled(f"{label}:", "bold"), " "])
+    return lines
+
+
+def plain(lines: Iterable[Line]) -> str:
+    """The lines as uncoloured text."""
+    return "".join(_render(line, colour=False) + "\n" for line in lines)
+
+
+def show(lines: Iterable[Line]) -> None:
+    """Prints results, on stdout."""
+    _write(sys.stdout, lines)
+
+
+def echo(*pieces: str) -> None:
+    """Prints one line of results, as it is."""
+    show([pieces])
+
+
+def show_json(document: Any) -> None:
+    """Prints JSON in ASCII, which every console and code page carries unharmed."""
+    sys.stdout.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+def note(text: str) -> None:
+    _write(sys.stderr, wrap(text, [styled("note", "note"), ": "]))
+
+
+def warn(text: str) -> None:
+    _write(sys.stderr, wrap(text, [styled("warning", "warning"), ": "]))
+
+
+def error(text: str) -> None:
+    """One line, never wrapped, so that a log search finds it whole."""
+    _write(sys.stderr, [[styled("error", "error"), ": ", " ".join(map(str.strip, text.splitlines()))]])
+
+
+@contextmanager
+def progress(message: str) -> Iterator[Callable[[str], None]]:
+    """Shows a spinner on stderr if that is a terminal, and yields a function that changes its message."""
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield lambda _: None
+        return
+
+    from rich.console import Console
+    from rich.text import Text
+
+    def label(text: str) -> Text:
+        return Text(_encodable(shorten(text, WIDTH - 4), sys.stderr))
+
+    with Console(stderr=True).status(label(message), spinner="line", spinner_style="none") as status:
+        yield lambda text: status.update(label(text))
+
+
+def _write(stream: TextIO, lines: Iterable[Line]) -> None:
+    colour = _wants_colour(stream)
+    stream.write(_encodable("".join(_render(line, colour) + "\n" for line in lines), stream))
+    stream.flush()
+
+
+def _render(line: Line, colour: bool) -> str:
+    return "".join(
+        f"\x1b[{_STYLES[piece.style]}m{printable(piece)}\x1b[0m"
+        if colour and isinstance(piece, Styled)
+        else printable(piece)
+        for piece in ([line] if isinstance(line, str) else line)
+    )
+
+
+def _encodable(text: str, stream: TextIO) -> str:
+    encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def _wants_colour(stream: TextIO) -> bool:
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR"):
+        return True
+    if not stream.isatty() or os.environ.get("TERM") == "dumb":
+        return False
+    # The old Windows console prints escape codes as they are; these terminals announce themselves.
+    return os.name != "nt" or any(name in os.environ for name in ("WT_SESSION", "TERM_PROGRAM", "TERM"))
+
+
+def format_bytes(size: float | None) -> str:
+    """Decimal units, as bandwidths are quoted in: `512 B`, `4.1 kB`, `48 MB`."""
+    if size is None:
+        return "unknown"
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.1f} {unit}" if unit != "B" and size < 9.95 else f"{size:.0f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def format_seconds(seconds: float) -> str:
+    """Two or three figures: `0.045 ms`, `3.2 ms`, `180 ms`, `1.4 s`."""
+    value, unit = (seconds, "s") if seconds >= 0.9995 else (seconds * 1000, "ms")
+    if value >= 9.95:
+        return f"{value:,.0f} {unit}"
+    return f"{value:.2g} {unit}" if value >= 0.001 else "<0.001 ms"
+
+
+def format_range(low: float, high: float) -> str:
+    """A range of seconds: `3.2 to 11 ms`."""
+    start, end = format_seconds(low), format_seconds(high)
+    if start == end:
+        return start
+    number, unit = start.split()
+    return f"{number if end.endswith(f' {unit}') else start} to {end}"
+
+
+def format_share(part: float, whole: float) -> str:
+    """A percentage that is 0% or 100% only when it is exactly so."""
+    if whole <= 0:
+        return "-"
+    share = 100 * part / whole
+    return "<1%" if 0 < share < 1 else ">99%" if 99 < share < 100 else f"{share:.0f}%"
+
+
+def plural(count: int, noun: str, nouns: str | None = None) -> str:
+    """`1 node`, `2 nodes`, `3 copies`."""
+    if count == 1:
+        return f"1 {noun}"
+    regular = f"{noun[:-1]}ies" if noun.endswith("y") and noun[-2] not in "aeiou" else f"{noun}s"
+    return f"{count:,} {nouns or regular}"
