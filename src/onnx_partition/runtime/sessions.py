@@ -1,0 +1,132 @@
+"""Opens an InferenceSession on exactly the provider asked for, or says why it cannot."""
+
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from onnx_partition.errors import MachineError
+from onnx_partition.runtime.manifest import SessionSettings
+from onnx_partition.runtime.providers import CPU, KnownProvider, find_provider
+from onnx_partition.runtime.text import StrPath
+
+_LEVELS = {
+    "disable": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+_ERRORS_ONLY = 3
+_registering = threading.Lock()
+
+
+class ProviderUnavailable(MachineError):
+    """The provider is not installed, or found no device."""
+
+
+def import_onnxruntime(wanted: KnownProvider = CPU) -> Any:
+    try:
+        ort = importlib.import_module("onnxruntime")
+    except ImportError as error:
+        cause = "is not installed" if error.name == "onnxruntime" else f"fails to load ({error})"
+        raise MachineError(f"ONNX Runtime {cause} in {sys.executable}; {_how_to_install(wanted)}") from None
+    if not hasattr(ort, "InferenceSession"):  # Removing one of two wheels leaves an empty folder.
+        raise MachineError(f"ONNX Runtime is damaged in {sys.executable}; {wanted.install} --force-reinstall")
+    return ort
+
+
+def session_options(settings: SessionSettings | None = None) -> Any:
+    """A SessionOptions with these settings, for the caller to add to."""
+    ort, settings = import_onnxruntime(), settings or SessionSettings()
+    options = ort.SessionOptions()
+    options.log_severity_level = _ERRORS_ONLY
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[settings.optimization])
+    for name, size in settings.dims.items():
+        options.add_free_dimension_override_by_name(name, size)
+    for key, value in settings.config.items():
+        options.add_session_config_entry(key, value)
+    return options
+
+
+def open_session(
+    model: StrPath | bytes,
+    provider: str = "cpu",
+    provider_options: Mapping[str, str] | None = None,
+    options: Any = None,
+) -> Any:
+    """A session on `provider` and the CPU. `options` is a SessionOptions that no other session uses.
+
+    Raises ProviderUnavailable where ONNX Runtime would quietly go on with the CPU alone. Errors in the
+    model are ONNX Runtime's own.
+    """
+    known, provider_options = find_provider(provider), dict(provider_options or {})
+    ort = import_onnxruntime(known)
+    options = options or session_options()
+    if known.key == "dml":
+        options.enable_mem_pattern = False
+        options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+    providers: list[tuple[str, dict[str, str]]] | None = [(known.name, provider_options)]
+    if devices := _plugin_devices(ort, known):
+        # A plugin named in `providers` is ignored without a word.
+        device = _choose_device(known, devices, provider_options.pop("device_type", ""))
+        options.add_provider_for_devices([device], provider_options)
+        providers = None
+    elif known.name not in ort.get_available_providers():
+        raise ProviderUnavailable(
+            f"{known.title} is not in the ONNX Runtime of {sys.executable}; {_how_to_install(known)}"
+        )
+    source = model if isinstance(model, bytes) else os.fspath(model)
+    session = ort.InferenceSession(source, options, providers=providers, enable_fallback=False)
+    session.disable_fallback()
+    if known.name not in session.get_providers():
+        device = provider_options.get("device_type", "")
+        raise ProviderUnavailable(
+            f"ONNX Runtime dropped {known.title}{f' ({device})' * bool(device)} and kept only the CPU; "
+            "install the device's driver and the provider's libraries (`partition doctor` checks them)"
+        )
+    return session
+
+
+def _plugin_devices(ort: Any, provider: KnownProvider) -> list[Any]:
+    """The devices of the provider's plugin, which is registered here unless the application has done it."""
+    if provider.plugin is None or not hasattr(ort, "get_ep_devices"):
+        return []
+
+    def listed() -> list[Any]:
+        devices = [device for device in ort.get_ep_devices() if device.ep_name == provider.name]
+        return [device for device in devices if "library_path" in device.ep_metadata]
+
+    with _registering:
+        if listed() or provider.name in ort.get_available_providers():
+            return listed()
+        try:
+            library = importlib.import_module(provider.plugin).get_library_path()
+        except ImportError:
+            return []
+        try:
+            ort.register_execution_provider_library(provider.key, library)
+        except Exception as error:
+            if "already registered" not in str(error):
+                raise ProviderUnavailable(f"the {provider.title} plugin fails to load: {error}") from None
+        if not listed():
+            raise ProviderUnavailable(f"the {provider.title} plugin finds no device; install the driver")
+        return listed()
+
+
+def _choose_device(provider: KnownProvider, devices: list[Any], device_type: str) -> Any:
+    """`device_type` is OpenVINO's spelling, such as `GPU.1`; without one, the plugin's first device."""
+    kind, _, number = device_type.upper().partition(".")
+    matching = [device for device in devices if not kind or device.device.type.name == kind.partition("_")[0]]
+    index = int(number) if number.isdigit() else 0
+    if index >= len(matching):
+        raise ProviderUnavailable(f"the {provider.title} plugin finds no {device_type}; install its driver")
+    return matching[index]
+
+
+def _how_to_install(provider: KnownProvider) -> str:
+    if provider is CPU or provider.wheel.startswith("onnxruntime-ep-"):
+        return f"run `{provider.install}`"
+    system = " on Windows" if provider.key == "dml" and sys.platform != "win32" else ""
+    return f"run `{provider.install}`{system}, in place of any other onnxruntime wheel"

@@ -1,0 +1,61 @@
+"""Describes an ONNX model from outside, as an InferenceSession would. Only splitting imports this."""
+
+from collections.abc import Iterable
+
+from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
+
+from onnx_partition.runtime.manifest import Argument, Manifest, Metadata, Stage
+
+_FIRST_IR_WITH_DEFAULTS = 4
+_NO_VERSION = 2**63 - 1
+
+
+def manifest_for(original: ModelProto, stages: Iterable[Stage]) -> Manifest:
+    """The manifest of these stages, with the inputs, outputs and metadata of the model that they replace."""
+    graph = original.graph
+    weights = {tensor.name for tensor in graph.initializer}
+    weights.update(tensor.values.name for tensor in graph.sparse_initializer)
+    defaults = weights if original.ir_version >= _FIRST_IR_WITH_DEFAULTS else set()
+    return Manifest(
+        inputs=tuple(_argument(value) for value in graph.input if value.name not in weights),
+        outputs=tuple(_argument(value) for value in graph.output),
+        stages=tuple(stages),
+        overridable=tuple(_argument(value) for value in graph.input if value.name in defaults),
+        metadata=Metadata(
+            producer_name=original.producer_name,
+            graph_name=graph.name,
+            graph_description=graph.doc_string,
+            domain=original.domain,
+            description=original.doc_string,
+            version=original.model_version if original.HasField("model_version") else _NO_VERSION,
+            custom_metadata_map={entry.key: entry.value for entry in original.metadata_props},
+        ),
+    )
+
+
+def _argument(value: ValueInfoProto) -> Argument:
+    inner = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    shape = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in inner.tensor_type.shape.dim
+    ]
+    return Argument(value.name, _type_name(value.type), shape)
+
+
+def _type_name(proto: TypeProto) -> str:
+    match proto.WhichOneof("value"):
+        case "tensor_type":
+            return f"tensor({_element(proto.tensor_type.elem_type)})"
+        case "sparse_tensor_type":
+            return f"sparse_tensor({_element(proto.sparse_tensor_type.elem_type)})"
+        case "sequence_type":
+            return f"seq({_type_name(proto.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({_type_name(proto.optional_type.elem_type)})"
+        case "map_type":
+            return f"map({_element(proto.map_type.key_type)},{_type_name(proto.map_type.value_type)})"
+    return ""
+
+
+def _element(number: int) -> str:
+    return TensorProto.DataType.Name(number).lower()
