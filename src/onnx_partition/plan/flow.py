@@ -1,0 +1,52 @@
+"""An exact s-t minimum cut for capacities of any size."""
+
+from dataclasses import dataclass, field
+
+SOURCE, SINK = 0, 1
+# SciPy's solver works in 32 bits, and a residual is a capacity plus a flow.
+_SOLVER_BITS, _TOTAL_BITS = 29, 61
+
+
+@dataclass
+class Network:
+    size: int = 2
+    tails: list[int] = field(default_factory=list)
+    heads: list[int] = field(default_factory=list)
+    capacities: list[int] = field(default_factory=list)
+
+    def add_vertex(self) -> int:
+        self.size += 1
+        return self.size - 1
+
+    def add_edge(self, tail: int, head: int, capacity: int) -> None:
+        """Costs `capacity` if the tail ends on the source's side and the head on the sink's."""
+        if capacity and tail not in (head, SINK) and head != SOURCE:
+            self.tails.append(tail)
+            self.heads.append(head)
+            self.capacities.append(capacity)
+
+    def source_side(self) -> list[bool]:
+        """For each vertex, whether it is on the source's side of the minimum cut nearest the source."""
+        import numpy as np
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import breadth_first_order, maximum_flow
+
+        excess = max(0, sum(self.capacities).bit_length() - _TOTAL_BITS)  # Only absurd sizes lose bits.
+        capacities = np.array([capacity >> excess for capacity in self.capacities], np.int64)
+        ends = np.array(self.tails, np.int32), np.array(self.heads, np.int32)
+        residual = csr_array((capacities, ends), shape=(self.size, self.size))
+        # Capacity scaling: each round sends the high bits of what the last round left.
+        remaining = int(min(capacities[ends[0] == SOURCE].sum(), capacities[ends[1] == SINK].sum()))
+        while True:
+            shift = max(0, remaining.bit_length() - _SOLVER_BITS)
+            scaled = residual.copy()
+            scaled.data = (np.minimum(scaled.data, remaining) >> shift).astype(np.int32)
+            result = maximum_flow(scaled, SOURCE, SINK)
+            residual = residual - result.flow.astype(np.int64) * (1 << shift)
+            residual.eliminate_zeros()
+            if not shift:
+                break
+            remaining = min(remaining - (int(result.flow_value) << shift), (scaled.nnz + 1) << shift)
+        side = np.zeros(self.size, bool)
+        side[breadth_first_order(residual, SOURCE, return_predecessors=False)] = True
+        return list(side.tolist())

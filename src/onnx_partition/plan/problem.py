@@ -1,0 +1,128 @@
+"""The planner's problem in bare numbers: tasks, what each costs on each provider, and what copies cost.
+
+Providers, tensors and tasks are indices, and costs are integers. Provider 0 is the CPU. A memory is the
+index of the provider that owns it, so memory 0 is the host's.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+HOST = 0
+Placement = Sequence[int]
+"""A provider for each task."""
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """How one provider would run a task."""
+
+    cost: int
+    reads: tuple[tuple[int, int], ...]
+    """Each tensor read, with the memory that it must be in. One tensor may be read in two."""
+    writes: tuple[int, ...]
+    """The memory of each output."""
+    loose: frozenset[int] = frozenset()
+    """Inputs that reach the task from any memory with no copy node, as a nested graph's do."""
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: tuple[Option | None, ...]
+    """By provider; None where it may not run."""
+    guest_of: frozenset[int] = frozenset()
+    """Providers that leave this shape arithmetic to the CPU, so that it can join their stages."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    upload: tuple[int, ...]
+    """By memory; the host's entry is 0."""
+    download: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Tasks are in running order. A tensor that none makes starts on the host, where the outputs end."""
+
+    tasks: tuple[Task, ...]
+    tensors: tuple[Tensor, ...]
+    outputs: frozenset[int]
+    stage_costs: tuple[int, ...]
+    """By provider."""
+    apart: frozenset[tuple[int, int]] = frozenset()
+    """Pairs of a tensor and a reader that no device stage may both make and hold."""
+
+    @property
+    def providers(self) -> range:
+        return range(len(self.stage_costs))
+
+    @cached_property
+    def makers(self) -> list[tuple[int, int] | None]:
+        """For each tensor, the task that makes it and which of its outputs it is."""
+        makers: list[tuple[int, int] | None] = [None] * len(self.tensors)
+        for index, task in enumerate(self.tasks):
+            for slot, tensor in enumerate(task.outputs):
+                makers[tensor] = index, slot
+        return makers
+
+    @cached_property
+    def readers(self) -> list[list[int]]:
+        readers: list[list[int]] = [[] for _ in self.tensors]
+        for index, task in enumerate(self.tasks):
+            for tensor in task.inputs:
+                readers[tensor].append(index)
+        return readers
+
+    def option(self, task: int, provider: int) -> Option:
+        option = self.tasks[task].options[provider]
+        assert option is not None
+        return option
+
+    def nearest(self, wishes: Iterable[int]) -> list[int]:
+        """The placement that gives each task its wish where it may, and otherwise the first it may have."""
+        return [
+            wish if task.options[wish] else next(p for p in self.providers if task.options[p])
+            for task, wish in zip(self.tasks, wishes, strict=True)
+        ]
+
+    def home(self, tensor: int, placement: Placement) -> int:
+        """The memory that a tensor is made in."""
+        maker = self.makers[tensor]
+        return HOST if maker is None else self.option(maker[0], placement[maker[0]]).writes[maker[1]]
+
+    def wanted(self, tensor: int, placement: Placement) -> set[int]:
+        """The memories that a tensor is read in."""
+        memories = {HOST} if tensor in self.outputs else set()
+        for reader in self.readers[tensor]:
+            reads = self.option(reader, placement[reader]).reads
+            memories.update([memory for read, memory in reads if read == tensor])
+        return memories
+
+    def copy_cost(self, tensor: int, home: int, wanted: Iterable[int]) -> int:
+        """A tensor comes down once and goes up once to each device, however many tasks read it."""
+        away = [memory for memory in wanted if memory != home]
+        if not away:
+            return 0
+        prices = self.tensors[tensor]
+        return prices.download[home] + sum([prices.upload[memory] for memory in away])
+
+    def cost(self, placement: Placement) -> int:
+        """Compute and copies; stages are priced apart."""
+        homes = [HOST] * len(self.tensors)
+        away: dict[int, set[int]] = {}
+        total = 0
+        for task, provider in zip(self.tasks, placement, strict=True):
+            option = task.options[provider]
+            assert option is not None
+            total += option.cost
+            for tensor, memory in option.reads:
+                if memory != homes[tensor]:
+                    away.setdefault(tensor, set()).add(memory)
+            for tensor, memory in zip(task.outputs, option.writes, strict=True):
+                homes[tensor] = memory
+        for tensor in self.outputs:
+            away.setdefault(tensor, set()).add(HOST)
+        return total + sum(self.copy_cost(tensor, homes[tensor], wanted) for tensor, wanted in away.items())
