@@ -10,12 +10,12 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, Self
 
 from onnx_partition.errors import CheckError, InputError, MachineError
-from onnx_partition.runtime.text import one_line
+from onnx_partition.runtime.text import StrPath, one_line
 
 Message = dict[str, Any]
 
@@ -42,10 +42,12 @@ class Child:
 
     Messages are JSON and travel over the child's standard streams. Another interpreter sees this package
     and its own packages, and none of ours. An InputError, CheckError or MachineError of the handler is
-    raised here as itself. One thread at a time may talk to a child.
+    raised here as itself. One thread at a time may talk to a child. It inherits `descriptors`.
     """
 
-    def __init__(self, module: str, python: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self, module: str, python: StrPath | None = None, *, descriptors: Sequence[int] = ()
+    ) -> None:
         self._python = os.fspath(python or sys.executable)
         environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1"}
         if self._python == sys.executable:
@@ -60,6 +62,7 @@ class Child:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 env=environment,
+                pass_fds=descriptors,
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         except OSError as error:

@@ -31,7 +31,8 @@ def import_onnxruntime(wanted: KnownProvider = CPU) -> Any:
         ort = importlib.import_module("onnxruntime")
     except ImportError as error:
         cause = "is not installed" if error.name == "onnxruntime" else f"fails to load ({error})"
-        raise MachineError(f"ONNX Runtime {cause} in {sys.executable}; {_how_to_install(wanted)}") from None
+        message = f"ONNX Runtime {cause} in {sys.executable}; {_how_to_install(wanted)}"
+        raise MachineError(message) from None
     if not hasattr(ort, "InferenceSession"):  # Removing one of two wheels leaves an empty folder.
         raise MachineError(f"ONNX Runtime is damaged in {sys.executable}; {wanted.install} --force-reinstall")
     return ort

@@ -1,0 +1,166 @@
+"""Runs the stages of one provider in this process, and moves tensors to and from its device."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from onnx_partition.errors import InputError, MachineError, PartitionError
+from onnx_partition.runtime.manifest import Stage
+from onnx_partition.runtime.providers import KnownProvider
+from onnx_partition.runtime.sessions import import_onnxruntime, open_session, session_options
+from onnx_partition.runtime.text import one_line
+from onnx_partition.runtime.values import Value, from_host_ort_value, is_bindable, is_opaque
+
+# All sessions of these providers share one command queue, which takes one thread at a time.
+SINGLE_THREADED = frozenset({"dml", "webgpu"})
+DEVICE_LOCK = threading.RLock()
+
+_BAD_INPUT = {"InvalidArgument", "InvalidGraph", "InvalidProtobuf", "NoSuchFile", "ValueError", "TypeError"}
+_BAD_INPUT_SIGNS = ("INVALID_ARGUMENT", "Unexpected input data type", "Got invalid dim", "Invalid rank")
+_FATAL_ONLY = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    """A stage that an engine holds, and which of its ports can be in device memory."""
+
+    handle: int
+    device_inputs: Sequence[str]
+    device_outputs: Sequence[str]
+
+
+class Engine(Protocol):
+    """One provider on one device. Its device values mean nothing to any other engine."""
+
+    provider: KnownProvider
+
+    def load(self, path: Path, stage: Stage) -> Loaded: ...
+
+    def run(
+        self, handle: int, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None
+    ) -> list[Value]:
+        """`outputs` says for each name whether it stays on the device."""
+
+    def upload(self, value: Value) -> Value: ...
+
+    def download(self, value: Value) -> Value: ...
+
+    def close(self) -> None: ...
+
+
+class LocalEngine:
+    def __init__(self, provider: KnownProvider, options: Mapping[str, str], threads: int = 0) -> None:
+        self.provider, self._options, self._threads = provider, options, threads
+        # DirectML and WebGPU call their device 0, whichever adapter it is.
+        device_id = options.get("device_id", "0") if provider.key == "cuda" else "0"
+        self._device = (provider.memory, int(device_id) if device_id.isdecimal() else 0)
+        self._sessions: list[tuple[Any, bool]] = []
+        self._movers: dict[int, Any] = {}
+
+    def load(self, path: Path, stage: Stage) -> Loaded:
+        import_onnxruntime(self.provider)
+        try:
+            options = session_options(stage.session_options)
+            options.log_severity_level = _FATAL_ONLY  # Errors are raised; the log would repeat them.
+            # A pure device stage leaves the CPU only shape arithmetic, which needs no thread pool.
+            options.intra_op_num_threads = self._threads if self.provider.key == "cpu" else 1
+            # Otherwise each stage's threads spin on, and take the cores from the next stage.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
+            session = open_session(path, self.provider.key, stage.provider_options, options)
+        except Exception as error:
+            raise _classify(error) from error
+        inputs = {arg.name: arg.type for arg in session.get_inputs() + session.get_overridable_initializers()}
+        outputs = {arg.name: arg.type for arg in session.get_outputs()}
+        for ports, types in ((stage.inputs, inputs), (stage.outputs, outputs)):
+            for port in ports:
+                if port.name not in types:
+                    raise InputError(f"the manifest lists {port.name!r}, which the file lacks")
+        has_memory = self.provider.memory is not None
+        bound = has_memory or any(map(is_opaque, outputs.values()))
+        bound = bound and all(map(is_bindable, (*inputs.values(), *outputs.values())))
+        self._sessions.append((session, bound))
+        return Loaded(
+            handle=len(self._sessions) - 1,
+            device_inputs=[name for name, kind in inputs.items() if has_memory and is_bindable(kind)],
+            device_outputs=list(outputs) if has_memory and bound else [],
+        )
+
+    def run(
+        self, handle: int, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None
+    ) -> list[Value]:
+        session, bound = self._sessions[handle]
+        try:
+            if bound:
+                return self._run_bound(session, feeds, outputs, run_options)
+            results: list[Value] = session.run(list(outputs), feeds, run_options)
+        except Exception as error:
+            raise _classify(error) from error
+        return results
+
+    def upload(self, value: Value) -> Value:
+        return self._move(value, to_device=True)
+
+    def download(self, value: Value) -> Value:
+        return self._move(value, to_device=False)
+
+    def close(self) -> None:
+        self._sessions, self._movers = [], {}
+
+    def _run_bound(
+        self, session: Any, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None
+    ) -> list[Value]:
+        binding = session.io_binding()  # A fresh one holds no tensor past this run, and no thread shares it.
+        for name, value in feeds.items():
+            if isinstance(value, np.ndarray):
+                binding.bind_cpu_input(name, value)
+            else:
+                binding.bind_ortvalue_input(name, value)
+        for name, on_device in outputs.items():
+            binding.bind_output(name, *self._device) if on_device else binding.bind_output(name)
+        session.run_with_iobinding(binding, run_options)
+        results = []
+        for value, on_device in zip(binding.get_outputs(), outputs.values(), strict=True):
+            value.owner = session  # Device memory must not outlive the session that allocated it.
+            results.append(value if on_device else from_host_ort_value(value))
+        return results
+
+    def _move(self, value: Value, *, to_device: bool) -> Value:
+        """Runs a model whose input is its output: the one way to copy that every provider and release has."""
+        try:
+            if isinstance(value, np.ndarray):
+                value = import_onnxruntime().OrtValue.ortvalue_from_numpy(np.asarray(value, order="C"))
+            element = value.element_type()
+            if element not in self._movers:
+                options = session_options()
+                options.intra_op_num_threads = 1
+                mover = open_session(_empty_model(element), self.provider.key, self._options, options)
+                self._movers.setdefault(element, mover)
+            return self._run_bound(self._movers[element], {"x": value}, {"x": to_device})[0]
+        except Exception as error:
+            raise _classify(error) from error
+
+
+def _classify(error: Exception) -> PartitionError:
+    if isinstance(error, PartitionError):
+        return error
+    message = one_line(error) or type(error).__name__
+    ours = type(error).__name__ in _BAD_INPUT or any(sign in message for sign in _BAD_INPUT_SIGNS)
+    return InputError(message) if ours else MachineError(message)
+
+
+def _empty_model(element_type: int) -> bytes:
+    """A serialised ModelProto with no node, whose input `x` is its output. Running needs no `onnx`."""
+
+    def number(field: int, value: int) -> bytes:
+        return bytes([field << 3, value])
+
+    def message(field: int, body: bytes) -> bytes:
+        return bytes([field << 3 | 2, len(body)]) + body
+
+    value_info = message(1, b"x") + message(2, message(1, number(1, element_type)))
+    graph = message(2, b"move") + message(11, value_info) + message(12, value_info)
+    return number(1, 8) + message(7, graph) + message(8, number(2, 13))

@@ -1,0 +1,259 @@
+"""Runs a split model as if it were one InferenceSession."""
+
+import contextlib
+import copy
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from onnx_partition.errors import InputError, MachineError, PartitionError
+from onnx_partition.runtime.engine import DEVICE_LOCK, SINGLE_THREADED, Engine, LocalEngine
+from onnx_partition.runtime.manifest import Argument, Metadata, Stage
+from onnx_partition.runtime.manifest_file import check_files, read_manifest
+from onnx_partition.runtime.providers import CPU, KnownProvider, find_provider
+from onnx_partition.runtime.schedule import OpenStage, Place, RunStep, Schedule
+from onnx_partition.runtime.sessions import ProviderUnavailable, import_onnxruntime
+from onnx_partition.runtime.text import StrPath, one_line
+from onnx_partition.runtime.values import NUMPY_TYPES, Value, from_host_ort_value, is_ort_value
+
+_SCHEDULES_KEPT = 256
+
+
+class FeedError(InputError, ValueError):
+    """A wrong call to `run`. It is a ValueError too, as InferenceSession's is."""
+
+
+class Pipeline:
+    """The stages in a folder that `split` wrote, chained. Several threads may call `run` at once.
+
+    Args:
+        folder: holds pipeline.json.
+        allow_cpu: runs a stage on the CPU when its provider is missing, in place of raising MachineError.
+        python: for a provider, the interpreter that runs its stages, as in `{"openvino": PATH}`.
+        provider_options: for a provider, options that are laid over the manifest's.
+        threads: the threads of each CPU stage; 0 leaves it to ONNX Runtime.
+        timeout: the seconds that a stage in another interpreter may run; loading gets ten times as long.
+        check_hashes: reads every file once, to refuse one that has changed.
+    """
+
+    def __init__(
+        self,
+        folder: StrPath,
+        *,
+        allow_cpu: bool = False,
+        python: Mapping[str, StrPath] | None = None,
+        provider_options: Mapping[str, Mapping[str, object]] | None = None,
+        threads: int = 0,
+        timeout: float | None = 120.0,
+        check_hashes: bool = True,
+    ) -> None:
+        if python is not None and not isinstance(python, Mapping):
+            raise InputError('`python` maps a provider to an interpreter, as in {"openvino": PATH}')
+        if timeout is not None and not 0 < timeout * 10 < threading.TIMEOUT_MAX:
+            raise InputError(f"the timeout must be a number of seconds above 0, not {timeout}")
+        self._folder = Path(folder).absolute()
+        self._manifest = manifest = read_manifest(folder)
+        check_files(folder, manifest, hashes=check_hashes)
+        self._pythons = {find_provider(key): path for key, path in (python or {}).items()}
+        self._overrides = {find_provider(key): value for key, value in (provider_options or {}).items()}
+        self._threads, self._timeout = threads, timeout
+        self._input_types = {arg.name: arg.type for arg in (*manifest.inputs, *manifest.overridable)}
+        self._output_names = tuple(arg.name for arg in manifest.outputs)
+        self._engines: dict[object, Engine] = {}
+        self._stages: list[OpenStage] = []
+        self._schedules: dict[object, Schedule] = {}
+        self._closed = False
+        self._lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        try:
+            for index, stage in enumerate(manifest.stages):
+                self._stages.append(self._open(index, stage, allow_cpu))
+        except BaseException:
+            self.close()
+            raise
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Value],
+        run_options: Any = None,
+        *,
+        keep_on_device: bool | Collection[str] = False,
+    ) -> list[Value]:
+        """Computes the named outputs, or all of them for None, with only the stages that they need.
+
+        A feed may be an OrtValue, in host or device memory. The outputs in `keep_on_device` (True for all)
+        come back as OrtValues, in the memory where their stage makes them.
+        """
+        if isinstance(output_names, str) or isinstance(keep_on_device, str):
+            raise FeedError("give output names as a list, not as one string")
+        outputs = tuple(output_names or self._output_names)
+        kept = outputs if keep_on_device is True else tuple(keep_on_device or ())
+        with self._lock:
+            values, places = self._read_feeds(input_feed)
+            request = (outputs, kept, tuple(input_feed), places)
+            schedule = self._schedules.get(request) or self._schedule(*request)
+            results = _execute(schedule, values, run_options)
+        for index, name in enumerate(outputs):
+            if name in input_feed and isinstance(results[index], np.ndarray):
+                results[index] = results[index].copy()
+            if name in kept:
+                results[index] = _as_ort_value(results[index])
+        return results
+
+    def get_inputs(self) -> list[Argument]:
+        return copy.deepcopy(list(self._manifest.inputs))
+
+    def get_outputs(self) -> list[Argument]:
+        return copy.deepcopy(list(self._manifest.outputs))
+
+    def get_overridable_initializers(self) -> list[Argument]:
+        return copy.deepcopy(list(self._manifest.overridable))
+
+    def get_modelmeta(self) -> Metadata:
+        return copy.deepcopy(self._manifest.metadata)
+
+    def get_providers(self) -> list[str]:
+        """The provider that really runs each stage, in order."""
+        return [stage.engine.provider.name for stage in self._stages]
+
+    def close(self) -> None:
+        """Ends the workers and releases the sessions. Dropping the last reference does the same."""
+        self._closed = True
+        with self._lock:
+            for engine in self._engines.values():
+                engine.close()
+            self._schedules.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self, index: int, stage: Stage, allow_cpu: bool) -> OpenStage:
+        provider = find_provider(stage.provider)
+        overrides = {key: str(value) for key, value in self._overrides.get(provider, {}).items()}
+        stage = replace(stage, provider_options={**stage.provider_options, **overrides})
+        label = f"stage {index} ({stage.file}, {provider.title})"
+        try:
+            engine = self._engine(provider, stage.provider_options)
+            with self._lock:
+                return OpenStage(label, stage, engine, engine.load(self._folder / stage.file, stage))
+        except ProviderUnavailable as error:
+            if allow_cpu and provider is not CPU:
+                return self._open(index, replace(stage, provider=CPU.name, provider_options={}), allow_cpu)
+            raise MachineError(
+                f"{label}: {error}. Or use another environment's Python (--python {provider.key}=PATH), "
+                "or the CPU (--allow-cpu, allow_cpu=True)"
+            ) from None
+        except PartitionError as error:
+            raise _named(f"{label} failed to load", error) from error
+
+    def _engine(self, provider: KnownProvider, options: Mapping[str, str]) -> Engine:
+        # Other options may mean another adapter, whose memory is not this one's.
+        key = (provider, frozenset(options.items()) if provider.memory else None)
+        if key in self._engines:
+            return self._engines[key]
+        if provider in self._pythons:
+            from onnx_partition.runtime.worker import WorkerEngine
+
+            python = self._pythons[provider]
+            self._engines[key] = WorkerEngine(provider, options, self._threads, python, self._timeout)
+        else:
+            self._engines[key] = LocalEngine(provider, options, self._threads)
+            if provider.key in SINGLE_THREADED:
+                self._lock = DEVICE_LOCK
+        return self._engines[key]
+
+    def _read_feeds(self, feeds: Mapping[str, Value]) -> tuple[list[Value], tuple[Place, ...]]:
+        values, places = [], []
+        for name, value in feeds.items():
+            place = None
+            if not isinstance(value, np.ndarray):
+                try:
+                    value, place = self._convert_feed(value, self._input_types.get(name, ""))
+                except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+                    raise FeedError(f"the input {name!r} cannot be used: {one_line(error)}") from None
+            values.append(value)
+            places.append(place)
+        return values, tuple(places)
+
+    def _convert_feed(self, value: Value, type_name: str) -> tuple[Value, Place]:
+        if not is_ort_value(value):
+            if type_name not in NUMPY_TYPES:
+                return value, None
+            if value is None:
+                raise TypeError(f"None is not a {type_name}")
+            return np.asarray(value, NUMPY_TYPES[type_name]), None
+        if value.is_tensor():
+            memory = value.device_name()
+            for stage in self._stages:
+                if isinstance(stage.engine, LocalEngine) and stage.engine.provider.memory == memory:
+                    return value, stage.engine
+        return from_host_ort_value(value), None
+
+    def _schedule(
+        self, outputs: tuple[str, ...], kept: tuple[str, ...], fed: tuple[str, ...], places: tuple[Place, ...]
+    ) -> Schedule:
+        if self._closed:
+            raise FeedError("the pipeline is closed")
+        _refuse_unknown("input", fed, self._input_types)
+        _refuse_unknown("output", (*outputs, *kept), self._output_names)
+        # A worker's device memory cannot be handed to the caller.
+        remote = [stage.stage for stage in self._stages if not isinstance(stage.engine, LocalEngine)]
+        reachable = set(kept).difference(port.tensor for stage in remote for port in stage.outputs)
+        schedule = Schedule(self._stages, dict(zip(fed, places, strict=True)), outputs, reachable)
+        required = [arg.name for arg in self._manifest.inputs if not arg.type.startswith("optional")]
+        if missing := [name for name in required if name in schedule.missing]:
+            raise FeedError(f"required inputs are missing: {', '.join(map(repr, missing))}")
+        if len(self._schedules) >= _SCHEDULES_KEPT:
+            self._schedules.clear()
+        self._schedules[outputs, kept, fed, places] = schedule
+        return schedule
+
+
+def _execute(schedule: Schedule, values: list[Value], run_options: Any) -> list[Value]:
+    values += [None] * (schedule.size - len(values))
+    try:
+        for step in schedule.steps:
+            if isinstance(step, RunStep):
+                _run_stage(step, values, run_options)
+            else:
+                move = step.engine.upload if step.to_device else step.engine.download
+                values[step.result] = move(values[step.source])
+            for slot in step.frees:
+                values[slot] = None
+        return [values[slot] for slot in schedule.outputs]
+    except PartitionError as error:
+        raise _named(f"{step.label} failed", error) from error
+    finally:
+        values.clear()
+
+
+def _run_stage(step: RunStep, values: list[Value], run_options: Any) -> None:
+    """A function of its own, so that no local variable keeps a freed tensor alive."""
+    feeds = {name: values[slot] for name, slot in step.inputs.items()}
+    results = step.engine.run(step.handle, feeds, step.outputs, run_options)
+    for slot, value in zip(step.results, results, strict=True):
+        values[slot] = value
+
+
+def _as_ort_value(value: Value) -> Value:
+    """Strings, sequences and maps stay as they are: Python cannot make an OrtValue of them."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return import_onnxruntime().OrtValue.ortvalue_from_numpy(value)
+    return value
+
+
+def _refuse_unknown(role: str, names: Sequence[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise FeedError(f"unknown {role} {name!r}; the model has {one_line(', '.join(map(repr, known)))}")
+
+
+def _named(place: str, error: PartitionError) -> PartitionError:
+    return (InputError if isinstance(error, InputError) else MachineError)(f"{place}: {error}")
