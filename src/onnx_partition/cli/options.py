@@ -60,7 +60,7 @@ _TARGET = (
     _option("shape", list[str], "INPUT=N,N,...", "Fix an input's whole shape. Repeatable."),
     _option("without", list[str], "TYPE", "The adapter lacks float64 or float16. Repeatable."),
     _option("layout", str, "LAYOUT", "WebGPU's preferred layout: nhwc (default) or nchw."),
-    _option("rules", Path, "PATH", "Your own provider rules, in place of those shipped."),
+    _option("rules", Path, "DIR", "A folder of your own provider rules, tried before ours."),
     _option("python", str, "PATH", "The interpreter whose onnxruntime to use."),
 )
 

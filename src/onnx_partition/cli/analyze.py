@@ -1,0 +1,129 @@
+"""`partition analyze`."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnx_partition.cli.options import (
+    HtmlOption,
+    JsonOption,
+    ModelArgument,
+    TargetOptions,
+    target_options,
+)
+from onnx_partition.errors import InputError
+from onnx_partition.report import console
+
+OTHER_PROVIDERS = ("openvino:gpu", "cuda", "webgpu")
+"""With no --providers, these get a row each beside the default."""
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+    markdown = "markdown"
+
+
+class FailOn(StrEnum):
+    hazard = "hazard"
+    warning = "warning"
+
+
+@target_options()
+def analyze(
+    model: ModelArgument,
+    target: TargetOptions,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List every partition, copy, cause and node.")
+    ] = False,
+    as_json: JsonOption = False,
+    output_format: Annotated[
+        Format, typer.Option("--format", metavar="FORMAT", help="text, json or markdown.")
+    ] = Format.text,
+    html: HtmlOption = None,
+    annotate: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Also write the model with placements in its metadata, for Netron."
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Let --annotate replace a file.")] = False,
+    max_copies: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Fail above this many copies, feeds and fetches apart."),
+    ] = None,
+    max_copy_bytes: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Fail if those copies move more, as in 2MB.")
+    ] = None,
+    fail_on: Annotated[
+        list[FailOn] | None,
+        typer.Option(metavar="KIND", help="Fail on a hazard (a failed load or run), or on any warning."),
+    ] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Fail if anything is worse than in this --json report."),
+    ] = None,
+) -> None:
+    """Predict where ONNX Runtime puts each node, what it copies, and why.
+
+    Needs no GPU. Exits with 1 only when a --max-*, --fail-on or --baseline check fails.
+    """
+    from onnx_partition.model.files import read_model
+    from onnx_partition.model.writing import check_output_path, save_model
+    from onnx_partition.placement.simulate import simulate
+    from onnx_partition.providers.target import make_target
+    from onnx_partition.report import gate
+
+    output_format = Format.json if as_json else output_format
+    byte_limit = None if max_copy_bytes is None else _parse_size(max_copy_bytes)
+    earlier = None if baseline is None else gate.read_baseline(baseline)
+    if html:
+        from onnx_partition.report import page
+
+        page.check_page_path(html)
+    chosen = make_target(**target)
+    with console.progress(f"Analyzing {model.name}"):
+        source = read_model(model)
+        if annotate:
+            check_output_path(source, annotate, force)
+        analysis = simulate(source, chosen)
+        overview = "providers" not in target and output_format != Format.json
+        others = [
+            simulate(source, make_target(**(target | {"providers": providers, "without": ()})))
+            for providers in (OTHER_PROVIDERS if overview else ())
+        ]
+    checks = gate.run_gate(
+        analysis, max_copies=max_copies, max_copy_bytes=byte_limit, fail_on=fail_on or (), baseline=earlier
+    )
+
+    if html:
+        page.write_page(html, analysis)
+    if annotate:
+        from onnx_partition.report.annotate import annotated
+
+        save_model(source.with_proto(annotated(source.proto, analysis)), annotate)
+
+    if output_format == Format.json:
+        console.show_json(analysis.to_dict() | {"checks": [vars(check) for check in checks]})
+    elif output_format == Format.markdown:
+        from onnx_partition.report.markdown import analysis_markdown
+
+        console.show(analysis_markdown(analysis, others=others, checks=checks, everything=everything))
+    else:
+        from onnx_partition.report.analyze import analysis_lines
+
+        console.show(analysis_lines(analysis, others=others, everything=everything))
+        console.show(["", *gate.gate_lines(checks)] if checks else [])
+    if not all(check.passed for check in checks):
+        raise typer.Exit(1)
+
+
+def _parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,30}(?:\.\d+)?) ?([kmg]i?)?b?", text.strip().lower())
+    if not match:
+        raise InputError(f"--max-copy-bytes wants a size such as 4096, 500kB or 2MiB, not '{text}'")
+    return round(float(match[1]) * _UNITS[match[2] or ""])

@@ -1,0 +1,90 @@
+"""A copy of the user's model with each node's placement in its metadata, which Netron shows."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from onnx_partition.model.walk import subgraphs
+from onnx_partition.placement.analysis import Analysis, PlacedNode
+from onnx_partition.report.console import format_bytes
+from onnx_partition.report.phrases import KINDS, direction, target_title
+from onnx_partition.report.verdict import verdict
+
+_PREFIX = "partition."
+Branches = tuple[str, ...]
+"""The attribute at each level of nesting. Sibling graphs may use the same names; this tells them apart."""
+
+
+def annotated(proto: ModelProto, analysis: Analysis) -> ModelProto:
+    """Only metadata changes, and only keys that start with `partition.`."""
+    result = ModelProto()
+    result.CopyFrom(proto)
+    by_name = {(_branches(node), node.name, node.op_type): i for i, node in enumerate(analysis.nodes)}
+    by_output = {
+        (_branches(node), tensor): i
+        for i, node in enumerate(analysis.nodes)
+        for tensor in node.outputs
+        if tensor
+    }
+    extras = _copies_and_hazards(analysis)
+    for branches, node in _nodes(result.graph, ()):
+        makers = [by_output[branches, tensor] for tensor in node.output if (branches, tensor) in by_output]
+        # A fusion hands a node its successor's output, so the name is tried too.
+        index = makers[0] if makers else by_name.get((branches, node.name, node.op_type))
+        if index is None:
+            _set_metadata(node, {"provider": "none: optimised away, or merged into another node"})
+        else:
+            _set_metadata(node, _placement(analysis, analysis.nodes[index], node.op_type) | extras[index])
+    answer = verdict(analysis)
+    _set_metadata(
+        result, {"target": target_title(analysis), "verdict": f"{answer.headline}. {answer.detail}"}
+    )
+    return result
+
+
+def _placement(analysis: Analysis, node: PlacedNode, written_as: str) -> dict[str, str]:
+    entries = {"provider": node.provider, "index": str(node.partition)}
+    if node.op_type != written_as:
+        entries["runs_as"] = node.op_type
+    if node.fallback is not None:
+        cause = analysis.fallbacks[node.fallback]
+        entries |= {"reason": f"[{cause.code}] {cause.reason}", "help": cause.help}
+    return entries
+
+
+def _copies_and_hazards(analysis: Analysis) -> dict[int, dict[str, str]]:
+    entries: dict[int, dict[str, str]] = defaultdict(dict)
+
+    def add(index: int, key: str, text: str) -> None:
+        entries[index][key] = "; ".join(filter(None, [entries[index].get(key), text]))
+
+    for copy in analysis.copies:
+        text = (
+            f"{copy.tensor} {direction(analysis, copy)} ({KINDS[copy.kind][0]}, {format_bytes(copy.bytes)})"
+        )
+        for index in copy.readers[:1] if copy.producer is None else [copy.producer]:
+            add(index, "copies", text)
+    makers = {tensor: index for index, node in enumerate(analysis.nodes) for tensor in node.outputs}
+    for hazard in analysis.hazards:
+        if hazard.tensor and hazard.tensor in makers:
+            add(makers[hazard.tensor], "hazards", f"{hazard.severity}[{hazard.code}] {hazard.reason}")
+    return entries
+
+
+def _set_metadata(owner: NodeProto | ModelProto, entries: dict[str, str]) -> None:
+    kept = [(entry.key, entry.value) for entry in owner.metadata_props if not entry.key.startswith(_PREFIX)]
+    del owner.metadata_props[:]
+    for key, value in [*kept, *((_PREFIX + key, value) for key, value in entries.items() if value)]:
+        owner.metadata_props.add(key=key, value=value)
+
+
+def _nodes(graph: GraphProto, branches: Branches) -> Iterator[tuple[Branches, NodeProto]]:
+    for node in graph.node:
+        yield branches, node
+        for attribute, nested in subgraphs(node):
+            yield from _nodes(nested, (*branches, attribute))
+
+
+def _branches(node: PlacedNode) -> Branches:
+    return tuple(level.rpartition(":")[2] for level in node.graph)

@@ -1,0 +1,179 @@
+// Draws one picture (see picture.py) as SVG. Text is only ever set as text, never as markup.
+
+const BOX_WIDTH = 208, LINE_HEIGHT = 16;
+// Layout time grows faster than the graph, so a larger one is drawn a sheet at a time.
+const BOXES_PER_SHEET = 220;
+
+function element(tag, attributes = {}, ...children) {
+  const node = tag.startsWith("svg:")
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag.slice(4))
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name === "onclick") node.onclick = value;
+    else node.setAttribute(name, value);
+  }
+  for (const child of children.flat()) if (child) node.append(child);
+  return node;
+}
+
+const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+
+function boxLines(box) {
+  const lines = [[box.size, ""], [box.operators, "aside"], [box.graph && `in ${box.graph}`, "aside"]];
+  return [...lines, [box.inside, "inside"], [box.fails && "✕ fails here", "fails"]].filter(([text]) => text);
+}
+
+// A curve that is guided by the inner points and passes through the two ends.
+function curve(points) {
+  let path = `M${points[0].x},${points[0].y}`;
+  for (let i = 1; i < points.length - 1; i++) {
+    const [point, next] = [points[i], points[i + 1]];
+    const end = i === points.length - 2 ? next : { x: (point.x + next.x) / 2, y: (point.y + next.y) / 2 };
+    path += `Q${point.x},${point.y} ${end.x},${end.y}`;
+  }
+  return path;
+}
+
+class Graph {
+  constructor(panel, picture, { onBox, onArrow }) {
+    Object.assign(this, { panel, picture, onBox, onArrow, marks: null, sheet: 0 });
+    this.canvas = panel.querySelector(".canvas");
+    this.sheets = Math.ceil(picture.boxes.length / BOXES_PER_SHEET);
+    this.heaviest = picture.arrows.reduce((most, arrow) => Math.max(most, arrow.weight || 0), 1);
+    this.drawStrip();
+    this.drawSheet(0);
+    this.listen();
+  }
+
+  drawStrip() {
+    this.strip = this.picture.boxes.map((box, index) => {
+      const bar = element("i", { class: box.kind, onclick: () => this.onBox(index, true) });
+      bar.style.flexGrow = Math.sqrt(box.nodes.length);
+      return bar;
+    });
+    for (const bar of this.strip) this.panel.querySelector(".strip").append(bar);
+  }
+
+  layOut(first, last) {
+    const layout = new dagre.graphlib.Graph();
+    layout.setGraph({ nodesep: 28, edgesep: 14, ranksep: 34, marginx: 20, marginy: 16 });
+    for (let index = first; index < last; index++) {
+      const box = this.picture.boxes[index];
+      const height = 28 + LINE_HEIGHT * boxLines(box).length;
+      layout.setNode(index, { width: box.kind === "end" ? 84 : BOX_WIDTH, height });
+    }
+    for (const arrow of this.picture.arrows) {
+      if (!arrow.link.every((index) => first <= index && index < last)) continue;
+      const label = arrow.label ? { width: 7 * arrow.label.length, height: 12, labeloffset: 10 } : {};
+      layout.setEdge(...arrow.link, { ...label, arrow, weight: arrow.kind === "copy" ? 2 : 1 });
+    }
+    dagre.layout(layout);
+    return layout;
+  }
+
+  drawSheet(sheet) {
+    const first = sheet * BOXES_PER_SHEET;
+    const layout = this.layOut(first, Math.min(first + BOXES_PER_SHEET, this.picture.boxes.length));
+    const { width, height } = layout.graph();
+    this.boxes = new Map(layout.nodes().map((key) => [+key, this.drawBox(+key, layout.node(key))]));
+    this.arrows = new Map(layout.edges().map((key) => layout.edge(key)).map((e) => [e.arrow, this.drawArrow(e)]));
+    const drawn = [...this.arrows.values(), ...this.boxes.values()];
+    this.svg = element("svg:svg", { viewBox: `0 0 ${width} ${height}` }, drawn);
+    Object.assign(this, { sheet, width, height });
+    this.canvas.replaceChildren(this.svg);
+    const pager = this.panel.querySelector(".pager");
+    pager.hidden = this.sheets === 1;
+    pager.querySelector("span").textContent = `sheet ${sheet + 1} of ${this.sheets}`;
+    this.zoom(this.readableScale());
+    this.boxes.get(first).scrollIntoView({ block: "nearest", inline: "center" });
+    this.mark(this.marks);
+  }
+
+  drawBox(index, { x, y, width, height }) {
+    const box = this.picture.boxes[index];
+    const corner = box.kind.startsWith("device") || box.kind === "end" ? 14 : 0;
+    const text = (row, kind, content, more = {}) =>
+      element("svg:text", { x: 12, y: 19 + LINE_HEIGHT * row, class: kind, ...more }, content);
+    return this.control(
+      { class: `box ${box.kind}`, transform: `translate(${x - width / 2},${y - height / 2})` },
+      () => this.onBox(index),
+      element("svg:rect", { width, height, rx: corner }),
+      box.kind === "end"
+        ? text(0, "title", box.title, { x: width / 2, "text-anchor": "middle" })
+        : [text(0, "title", box.title), text(0, "aside", `#${box.number}`, { x: width - 12, "text-anchor": "end" })],
+      boxLines(box).map(([content, kind], row) => text(row + 1, kind, clip(content, 30))),
+    );
+  }
+
+  drawArrow({ arrow, points, x, y }) {
+    const thickness = arrow.kind === "flow" ? 1 : 1.5 + 6.5 * Math.sqrt(arrow.weight / this.heaviest);
+    const [before, tip] = points.slice(-2);
+    const angle = Math.atan2(tip.y - before.y, tip.x - before.x);
+    const head = 5 + thickness;
+    const neck = { x: tip.x - head * Math.cos(angle), y: tip.y - head * Math.sin(angle) };
+    const parts = [
+      element("svg:path", { d: curve([...points.slice(0, -1), neck]), "stroke-width": thickness }),
+      element("svg:polygon", {
+        points: `0,0 ${-head - 1},${head * 0.6} ${-head - 1},${-head * 0.6}`,
+        transform: `translate(${tip.x},${tip.y}) rotate(${(angle * 180) / Math.PI})`,
+      }),
+    ];
+    if (arrow.kind === "flow") return element("svg:g", { class: "arrow flow" }, parts);
+    const label = element("svg:text", { x, y: y + 4, "text-anchor": "middle" }, arrow.label);
+    return this.control({ class: `arrow ${arrow.kind}` }, () => this.onArrow(arrow), parts, label);
+  }
+
+  control(attributes, onclick, ...children) {
+    const group = element("svg:g", { ...attributes, onclick, role: "button", tabindex: 0 }, ...children);
+    group.onkeydown = (event) => event.key === "Enter" && onclick();
+    return group;
+  }
+
+  // As wide as the panel allows, but never so small that the text can't be read.
+  readableScale() {
+    return Math.min(1, Math.max(0.75, (this.canvas.clientWidth - 18) / this.width));
+  }
+
+  zoom(scale) {
+    const { canvas } = this;
+    const across = (canvas.scrollLeft + canvas.clientWidth / 2) / canvas.scrollWidth;
+    const down = canvas.scrollTop / canvas.scrollHeight;
+    this.scale = Math.min(Math.max(scale, 0.02), 3);
+    this.svg.setAttribute("width", this.width * this.scale);
+    this.svg.setAttribute("height", this.height * this.scale);
+    canvas.scrollTo(across * canvas.scrollWidth - canvas.clientWidth / 2, down * canvas.scrollHeight);
+  }
+
+  // Dims all but the given sets of boxes and copies; with null, nothing.
+  mark(marks) {
+    this.marks = marks;
+    const outside = (index) => Boolean(marks) && !marks.boxes.has(index);
+    this.strip.forEach((bar, index) => bar.classList.toggle("dimmed", outside(index)));
+    for (const [index, group] of this.boxes) {
+      group.classList.toggle("dimmed", outside(index));
+      group.classList.toggle("marked", Boolean(marks) && !outside(index));
+    }
+    for (const [arrow, group] of this.arrows) {
+      group.classList.toggle("dimmed", Boolean(marks) && !arrow.copies.some((copy) => marks.copies.has(copy)));
+    }
+  }
+
+  reveal(index) {
+    if (!this.boxes.has(index)) this.drawSheet(Math.floor(index / BOXES_PER_SHEET));
+    this.boxes.get(index).scrollIntoView({ block: "center", inline: "center" });
+  }
+
+  listen() {
+    const { canvas } = this;
+    const whole = () => Math.min(1, canvas.clientWidth / this.width, canvas.clientHeight / this.height);
+    const tools = {
+      in: () => this.zoom(this.scale * 1.3),
+      out: () => this.zoom(this.scale / 1.3),
+      fit: () => this.zoom(this.scale < this.readableScale() ? this.readableScale() : whole()),
+      earlier: () => this.drawSheet(Math.max(this.sheet - 1, 0)),
+      later: () => this.drawSheet(Math.min(this.sheet + 1, this.sheets - 1)),
+    };
+    for (const button of this.panel.querySelectorAll("[data-tool]")) button.onclick = tools[button.dataset.tool];
+    canvas.onmousemove = (event) => event.buttons === 1 && canvas.scrollBy(-event.movementX, -event.movementY);
+  }
+}

@@ -1,0 +1,102 @@
+"""Hazards and fallbacks as diagnostics, most harmful first: a code, the cause, the place, the cost, the cure."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from onnx_partition.placement.analysis import CPU, Analysis, Fallback, Hazard
+from onnx_partition.report.console import format_share, plural
+from onnx_partition.report.phrases import copies_cost, operator_counts
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    severity: str
+    code: str
+    message: str
+    help: str
+    names: tuple[str, ...] = ()
+    """The nodes' names."""
+    nodes: tuple[int, ...] = ()
+    copies: tuple[int, ...] = ()
+    cost: str = ""
+    symptom: str = ""
+    """What ONNX Runtime would say."""
+    rewrite: str | None = None
+
+    @property
+    def cure(self) -> str:
+        """The help, and the rewrite that does it."""
+        if not self.rewrite or "partition rewrite" in self.help:
+            return self.help
+        return f"{self.help} (rewrite: {self.rewrite})"
+
+
+def findings(analysis: Analysis) -> list[Finding]:
+    """Failures, then fallbacks, then the lesser hazards. Harmless shape arithmetic is left out."""
+    hazards = _hazard_findings(analysis)
+    total = analysis.flops()
+    fallbacks = [
+        _fallback_finding(analysis, cause, total) for cause in analysis.fallbacks if not cause.harmless
+    ]
+    return [
+        *(finding for finding in hazards if finding.severity == "error"),
+        *fallbacks,
+        *(finding for finding in hazards if finding.severity == "warning"),
+        *(finding for finding in hazards if finding.severity == "note"),
+    ]
+
+
+def harmless_finding(analysis: Analysis) -> Finding | None:
+    """All the shape arithmetic that costs no copy, as one note."""
+    nodes = tuple(index for cause in analysis.fallbacks if cause.harmless for index in cause.nodes)
+    if not nodes:
+        return None
+    message = f"{plural(len(nodes), 'node')} of shape arithmetic on the CPU: no copy, no harm"
+    return Finding("note", "harmless", message, "", tuple(analysis.nodes[i].name for i in nodes), nodes)
+
+
+def _fallback_finding(analysis: Analysis, cause: Fallback, total_flops: float) -> Finding:
+    nodes = [analysis.nodes[index] for index in cause.nodes]
+    on_cpu = [node for node in nodes if node.provider == CPU]
+    if cause.op_type:
+        subject = f"{len(nodes):,} {cause.op_type}"
+    else:
+        subject = f"{plural(len(nodes), 'node')} ({operator_counts((node.op_type for node in nodes), 2)})"
+    place = " on CPU" if nodes and len(on_cpu) == len(nodes) else ""
+    costs = [copies_cost([analysis.copies[index] for index in cause.copies])]
+    if (flops := sum(node.flops for node in on_cpu)) >= total_flops / 100 > 0:
+        costs.append(f"{format_share(flops, total_flops)} of the arithmetic")
+    return Finding(
+        "warning",
+        cause.code,
+        f"{subject}{place}: {cause.reason}" if nodes else cause.reason,
+        cause.help,
+        names=tuple(node.name for node in nodes),
+        nodes=cause.nodes,
+        copies=cause.copies,
+        cost=", ".join(filter(None, costs)),
+        rewrite=cause.rewrite,
+    )
+
+
+def _hazard_findings(analysis: Analysis) -> list[Finding]:
+    """Hazards that differ only in their node are told once."""
+    alike: dict[tuple[str | None, ...], list[Hazard]] = defaultdict(list)
+    for hazard in analysis.hazards:
+        alike[hazard.severity, hazard.code, hazard.provider, hazard.op_type, hazard.reason].append(hazard)
+    makers = {tensor: index for index, node in enumerate(analysis.nodes) for tensor in node.outputs}
+    return [_hazard_finding(hazards, makers) for hazards in alike.values()]
+
+
+def _hazard_finding(hazards: list[Hazard], makers: dict[str, int]) -> Finding:
+    first = hazards[0]
+    return Finding(
+        first.severity,
+        first.code,
+        f"{len(hazards):,} {first.op_type}: {first.reason}" if first.op_type else first.reason,
+        first.help,
+        names=tuple(hazard.node for hazard in hazards if hazard.node),
+        nodes=tuple(makers[hazard.tensor] for hazard in hazards if hazard.tensor and hazard.tensor in makers),
+        symptom=first.message,
+        rewrite=first.rewrite,
+    )

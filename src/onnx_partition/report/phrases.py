@@ -1,0 +1,108 @@
+"""The words for providers, sizes and lists that the text, Markdown and HTML reports share."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from onnx_partition.model.types import ValueType
+from onnx_partition.placement.analysis import CPU, Analysis, Copy
+from onnx_partition.providers.target import Provider
+from onnx_partition.report.console import format_bytes, plural, shorten
+
+KINDS = {
+    "memcpy": ("copy node", "copy nodes"),
+    "cluster": ("cluster border", "at cluster borders"),
+    "implicit": ("nested graph", "at nested graphs"),
+    "feed": ("feed", "feeds"),
+    "fetch": ("fetch", "fetches"),
+}
+"""What each kind of copy is called: in a table's cell, and after a count."""
+
+
+def provider_title(provider: Provider, *, release: bool = True) -> str:
+    """`DirectML 1.24`, or `OpenVINO GPU 1.24` for a provider that has several devices."""
+    device = f" {provider.device.upper()}" if ":" in provider.label else ""
+    return f"{provider.title}{device}" + (f" {provider.release}" if release and provider.name != CPU else "")
+
+
+def target_title(analysis: Analysis) -> str:
+    """The providers in order. The CPU goes without saying when it is the last of several."""
+    providers = analysis.target.providers
+    if len(providers) > 1 and providers[-1].name == CPU:
+        providers = providers[:-1]
+    return ", ".join(map(provider_title, providers))
+
+
+def device_name(analysis: Analysis) -> str:
+    """`GPU` or `NPU`: where a copy to the device goes."""
+    return next((p.device.upper() for p in analysis.target.providers if p.has_memory), "device")
+
+
+def direction(analysis: Analysis, copy: Copy) -> str:
+    return "to CPU" if copy.direction == "to_host" else f"to {device_name(analysis)}"
+
+
+def total_size(copies: Sequence[Copy]) -> str:
+    """`48 MB`, `at least 48 MB` when some sizes are unknown, or `size unknown`."""
+    known = sum(copy.bytes or 0 for copy in copies)
+    if all(copy.bytes is not None for copy in copies):
+        return format_bytes(known)
+    # A few known bytes beside an unknown megabyte would only mislead.
+    telling = known * 2 > sum(copy.nominal_bytes for copy in copies)
+    return f"at least {format_bytes(known)}" if telling else "size unknown"
+
+
+def copies_cost(copies: Sequence[Copy]) -> str:
+    """`101 copies, 48 MB a run`, and those in a loop apart."""
+    once = [copy for copy in copies if not copy.per_iteration]
+    looped = [copy for copy in copies if copy.per_iteration]
+    return " and ".join(
+        f"{plural(len(some), 'copy')} {when} ({total_size(some)})"
+        for some, when in ((once, "a run"), (looped, "per loop iteration"))
+        if some
+    )
+
+
+def type_text(value: ValueType) -> str:
+    """`float[1,3,height,?]`."""
+    if value.shape is None:
+        return value.name or "?"
+    return f"{value.name}[{','.join('?' if dim is None else str(dim) for dim in value.shape)}]"
+
+
+def operator_counts(op_types: Iterable[str], limit: int = 3) -> str:
+    """`12 Conv, 3 Relu, Add and 7 more`."""
+    counts = Counter(op_types)
+    shown = counts.most_common(limit)
+    words = [f"{count:,} {op_type}" if count > 1 else op_type for op_type, count in shown]
+    rest = counts.total() - sum(count for _, count in shown)
+    return ", ".join(words) + (f" and {rest:,} more" if rest else "")
+
+
+def some_names(names: Sequence[str], width: int) -> str:
+    """As many names as fit in the width, then how many are left."""
+    room = width - len(f" and {len(names):,} more")
+    if len(", ".join(names[:width])) <= width:
+        return ", ".join(names)
+    if len(names) == 1:
+        return shorten(names[0], width)
+    text, shown = shorten(names[0], room), 1
+    while len(text) + 2 + len(names[shown]) <= room:
+        text, shown = f"{text}, {names[shown]}", shown + 1
+    return f"{text} and {len(names) - shown:,} more"
+
+
+def dim_flags(free_dims: Sequence[str]) -> str:
+    """The flags that fix these dimensions, ready to paste once each N is filled in."""
+    return " ".join(
+        f"--dim {name}=N" if name.replace(".", "_").isidentifier() else f'--dim "{name}=N"'
+        for name in free_dims
+    )
+
+
+def size_advice(analysis: Analysis, copies: Sequence[Copy]) -> str:
+    """What would settle the unknown sizes among these copies; empty if there are none."""
+    if all(copy.bytes is not None for copy in copies):
+        return ""
+    if analysis.free_dims:
+        return f"to see the unknown sizes, add {dim_flags(analysis.free_dims)}"
+    return "the unknown sizes follow from no input's shape: they are settled only in a run"

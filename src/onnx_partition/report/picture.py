@@ -1,0 +1,174 @@
+"""An analysis as the data that the HTML page draws: a box for each partition, an arrow for each flow."""
+
+from collections import defaultdict
+from typing import Any
+
+from onnx_partition.placement.analysis import CPU, Analysis, Copy, Group
+from onnx_partition.report.console import format_bytes, format_share, plural, printable
+from onnx_partition.report.findings import Finding, findings, harmless_finding
+from onnx_partition.report.phrases import KINDS, direction, operator_counts, total_size, type_text
+from onnx_partition.report.verdict import Verdict
+
+Picture = dict[str, Any]
+Link = tuple[int, int]
+"""From one box to another. Box 0 is the model's inputs, box n + 1 is partition n, and the last its outputs."""
+
+
+def picture(analysis: Analysis, title: str, answer: Verdict, part: str = "partition") -> Picture:
+    """`part` is what a partition is called here."""
+    harmless = harmless_finding(analysis)
+    links = [_link(analysis, copy) for copy in analysis.copies]
+    carried: dict[Link, list[int]] = defaultdict(list)
+    for index, link in enumerate(links):
+        carried[link].append(index)
+    total = analysis.flops()
+    failing = {node for found in findings(analysis) if found.severity == "error" for node in found.nodes}
+    return {
+        "title": title,
+        "part": part,
+        "verdict": {"tone": answer.tone, "headline": answer.headline, "detail": printable(answer.detail)},
+        "figures": _figures(analysis, part),
+        "boxes": [
+            {"title": "Inputs", "kind": "end", "nodes": []},
+            *(
+                _box(analysis, group, number, total, carried.get((number + 1, number + 1), []), failing)
+                for number, group in enumerate(analysis.partitions)
+            ),
+            {"title": "Outputs", "kind": "end", "nodes": []},
+        ],
+        "arrows": _arrows(analysis, carried),
+        "findings": [_finding(found) for found in [*findings(analysis), *([harmless] if harmless else [])]],
+        "nodes": [
+            [
+                printable(node.name),
+                printable(node.op_type),
+                node.partition + 1,
+                printable(" ".join(node.outputs)),
+            ]
+            for node in analysis.nodes
+        ],
+        "copies": [_copy(analysis, copy, link) for copy, link in zip(analysis.copies, links, strict=True)],
+    }
+
+
+def _figures(analysis: Analysis, part: str) -> list[tuple[str, str]]:
+    crossings, preferred = analysis.crossings, analysis.target.preferred
+    return [
+        (f"{len(crossings):,}", "copy" if len(crossings) == 1 else "copies"),
+        (total_size(crossings).removeprefix("size "), "copied"),
+        (f"{len(analysis.partitions):,}", part + "s" * (len(analysis.partitions) != 1)),
+        (
+            format_share(analysis.flops(preferred.name), analysis.flops()),
+            f"of the arithmetic on {preferred.title}",
+        ),
+    ]
+
+
+def _box(
+    analysis: Analysis, group: Group, number: int, total_flops: float, inside: list[int], failing: set[int]
+) -> Picture:
+    providers = analysis.target.providers
+    rank, provider = next((i, p) for i, p in enumerate(providers) if p.name == group.provider)
+    nodes = [analysis.nodes[index] for index in group.nodes]
+    flops = sum(node.flops for node in nodes)
+    harmless = all(node.fallback is not None and analysis.fallbacks[node.fallback].harmless for node in nodes)
+    share = [f"{format_share(flops, total_flops)} of arithmetic"] if flops >= total_flops / 100 > 0 else []
+    return {
+        "title": provider.title,
+        "number": number,
+        "kind": "harmless" if harmless else "cpu" if provider.name == CPU else f"device{min(rank, 2)}",
+        "size": ", ".join([plural(len(nodes), "node"), *(["harmless"] if harmless else share)]),
+        "operators": printable(operator_counts((node.op_type for node in nodes), 2)),
+        "graph": printable(" > ".join(group.graph)),
+        "inside": f"{plural(len(inside), 'copy')} inside" if inside else "",
+        "fails": not failing.isdisjoint(group.nodes),
+        "nodes": list(group.nodes),
+    }
+
+
+def _link(analysis: Analysis, copy: Copy) -> Link:
+    """A tensor is copied once, so it is drawn once: into the first partition that reads it."""
+    readers = [analysis.nodes[index].partition + 1 for index in copy.readers]
+    end = min(readers, default=len(analysis.partitions) + 1)
+    if copy.producer is not None:
+        return analysis.nodes[copy.producer].partition + 1, end
+    return 0, end
+
+
+def _arrows(analysis: Analysis, carried: dict[Link, list[int]]) -> list[Picture]:
+    arrows = []
+    for link, indices in carried.items():
+        if link[0] != link[1]:
+            copies = [analysis.copies[index] for index in indices]
+            size = total_size(copies)
+            count = plural(len(copies), "copy") if len(copies) > 1 or size == "size unknown" else ""
+            label = ", ".join(
+                filter(None, [count, size.replace("size unknown", "").replace("at least ", ">")])
+            )
+            arrows.append(
+                {
+                    "link": link,
+                    "kind": "edge" if all(copy.kind in ("feed", "fetch") for copy in copies) else "copy",
+                    "label": label + " per iteration" * any(copy.per_iteration for copy in copies),
+                    "weight": sum(copy.nominal_bytes for copy in copies),
+                    "copies": indices,
+                }
+            )
+    flows = _essential_flows(_flows(analysis), set(carried))
+    return arrows + [{"link": link, "kind": "flow", "copies": []} for link in flows]
+
+
+def _flows(analysis: Analysis) -> set[Link]:
+    """Which partitions read from which, whether or not that takes a copy."""
+    makers = {(node.graph, tensor): node.partition + 1 for node in analysis.nodes for tensor in node.outputs}
+    flows, holders = set(), {}
+    for node in analysis.nodes:
+        box = node.partition + 1
+        holders[len(node.graph) + 1] = box  # A nested graph's nodes follow the node that holds it.
+        tensors = [(node.graph, tensor) for tensor in (*node.inputs, *node.implicit_inputs) if tensor]
+        flows.update((makers[tensor], box) for tensor in tensors if tensor in makers)
+        if node.graph and not any(tensor in makers for tensor in tensors):
+            flows.add((holders.get(len(node.graph), 0), box))
+    flows = {(start, end) for start, end in flows if start != end}
+    last = len(analysis.partitions) + 1
+    outer = {number + 1 for number, group in enumerate(analysis.partitions) if not group.graph}
+    fed, read = {end for _, end in flows}, {start for start, end in flows if end in outer}
+    return flows | {(0, box) for box in outer - fed} | {(box, last) for box in outer - read}
+
+
+def _essential_flows(flows: set[Link], drawn: set[Link]) -> list[Link]:
+    """Leaves out each flow that a longer path already implies: skip connections would bury the copies."""
+    sources: dict[int, list[int]] = defaultdict(list)
+    for start, end in flows | drawn:
+        sources[end].append(start)
+    ancestors: dict[int, int] = defaultdict(int)  # A bit for each box.
+    kept = []
+    for end in sorted(sources):
+        for start in sorted(sources[end], reverse=True):
+            if (start, end) not in drawn and not ancestors[end] >> start & 1:
+                kept.append((start, end))
+            ancestors[end] |= ancestors[start] | 1 << start
+    return kept
+
+
+def _finding(finding: Finding) -> Picture:
+    return {
+        "severity": finding.severity,
+        "code": finding.code,
+        "message": printable(finding.message),
+        "cost": finding.cost,
+        "says": printable(finding.symptom),
+        "help": printable(finding.cure),
+        "nodes": finding.nodes,
+        "copies": finding.copies,
+    }
+
+
+def _copy(analysis: Analysis, copy: Copy, link: Link) -> Picture:
+    size = format_bytes(copy.bytes) + " per iteration" * copy.per_iteration
+    return {
+        "tensor": printable(copy.tensor),
+        "about": printable(f"{type_text(copy.type)}, {KINDS[copy.kind][0]} {direction(analysis, copy)}"),
+        "size": size,
+        "link": link,
+    }

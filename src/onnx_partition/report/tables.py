@@ -1,0 +1,101 @@
+"""An analysis as rows of text, a header first, for the terminal and for Markdown."""
+
+from collections.abc import Sequence
+
+from onnx_partition.placement.analysis import CPU, Analysis, Copy
+from onnx_partition.placement.document import summary_document
+from onnx_partition.report.console import format_bytes, format_share, shorten, styled
+from onnx_partition.report.phrases import (
+    KINDS,
+    direction,
+    operator_counts,
+    provider_title,
+    target_title,
+    total_size,
+    type_text,
+)
+from onnx_partition.report.verdict import doubt, verdict
+
+Rows = list[list[str]]
+Table = tuple[Rows, str]
+"""The rows, and a `<` or `>` for each column's alignment."""
+
+
+def overview_table(analyses: Sequence[Analysis]) -> Table:
+    """One row for each target. A star marks a prediction that may be off."""
+    rows = [["provider", "verdict", "its arithmetic", "copies", "copied"]]
+    for analysis in analyses:
+        answer, crossings = verdict(analysis), analysis.crossings
+        rows.append(
+            [
+                target_title(analysis) + "*" * bool(doubt(analysis)),
+                styled(answer.headline[0].lower() + answer.headline[1:], answer.tone),
+                format_share(analysis.flops(analysis.target.preferred.name), analysis.flops()),
+                f"{len(crossings):,}",
+                size_cell(crossings),
+            ]
+        )
+    return rows, "<<>>>"
+
+
+def size_cell(copies: Sequence[Copy]) -> str:
+    return total_size(copies).replace("at least ", ">").removeprefix("size ") if copies else "-"
+
+
+def provider_table(analysis: Analysis) -> Table:
+    rows = [["placed on", "nodes", "arithmetic", "partitions"]]
+    totals = summary_document(analysis)["providers"]
+    for provider, total in zip(analysis.target.providers, totals, strict=True):
+        if total["nodes"] or provider.name != CPU:
+            share = format_share(analysis.flops(provider.name), analysis.flops())
+            title = provider_title(provider, release=False)
+            rows.append([title, f"{total['nodes']:,}", share, f"{total['partitions']:,}"])
+    if analysis.groups:
+        clusters = any(provider.compiles for provider in analysis.target.providers)
+        counts = [f"{total['groups']:,}" if total["groups"] else "" for total in totals]
+        for row, cell in zip(rows, ["clusters" if clusters else "fused graphs", *counts], strict=False):
+            row.append(cell)
+    return rows, "<" + ">" * (len(rows[0]) - 1)
+
+
+def copy_counts(analysis: Analysis) -> str:
+    """`2 copy nodes (8 kB), 1 feed (4 kB), 1 fetch (40 B)`."""
+    counts = []
+    for kind, (one, several) in KINDS.items():
+        if copies := [copy for copy in analysis.copies if copy.kind == kind]:
+            noun = one if len(copies) == 1 and several.startswith(one) else several
+            counts.append(f"{len(copies):,} {noun} ({total_size(copies).removeprefix('size ')})")
+    return ", ".join(counts)
+
+
+def ranked_copies(analysis: Analysis) -> list[Copy]:
+    """Crossings before feeds and fetches, those in a loop before the rest, then the largest first."""
+    return sorted(
+        analysis.copies,
+        key=lambda copy: (copy.kind in ("feed", "fetch"), not copy.per_iteration, -copy.nominal_bytes),
+    )
+
+
+def copy_table(analysis: Analysis, copies: Sequence[Copy]) -> Table:
+    rows = [["tensor", "type", "direction", "kind", "size"]]
+    rows += [
+        [
+            copy.tensor,
+            shorten(type_text(copy.type), 24),
+            direction(analysis, copy),
+            KINDS[copy.kind][0],
+            format_bytes(copy.bytes) + " per iteration" * copy.per_iteration,
+        ]
+        for copy in copies
+    ]
+    return rows, "<<<<>"
+
+
+def partition_table(analysis: Analysis) -> Table:
+    titles = {provider.name: provider.title for provider in analysis.target.providers}
+    rows = [["partition", "provider", "nodes", "operators"]]
+    for number, partition in enumerate(analysis.partitions):
+        operators = operator_counts(analysis.nodes[index].op_type for index in partition.nodes)
+        provider = titles[partition.provider] + " (nested)" * bool(partition.graph)
+        rows.append([str(number), provider, f"{len(partition.nodes):,}", operators])
+    return rows, "><><"

@@ -1,0 +1,87 @@
+"""The answer in plain words, before any detail."""
+
+from dataclasses import dataclass
+
+from onnx_partition.placement.analysis import CPU, Analysis
+from onnx_partition.placement.document import fallback_nodes
+from onnx_partition.report.console import format_share, plural
+from onnx_partition.report.phrases import copies_cost, device_name, provider_title
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    tone: str
+    """A console style: good, warning or error."""
+    headline: str
+    """A few words, short enough for a table's cell."""
+    detail: str
+
+
+def verdict(analysis: Analysis) -> Verdict:
+    preferred = analysis.target.preferred
+    title = provider_title(preferred, release=False)
+    if analysis.errors:
+        when = "load" if any(hazard.when == "load" for hazard in analysis.errors) else "run"
+        return Verdict("error", f"Fails to {when}", _failure(analysis, when))
+    if not analysis.nodes:
+        return Verdict("good", "Nothing to run", "No node is left once the constants are folded.")
+    if all(node.provider == CPU for node in analysis.nodes):
+        if preferred.is_cpu:
+            return Verdict("good", "All on the CPU", "Nothing is copied.")
+        why = ": the CPU is listed before it" if analysis.target.providers[0].is_cpu else " of this model"
+        return Verdict("warning", "All on the CPU", f"{title} gets no node{why}.")
+
+    fallen, crossings = fallback_nodes(analysis), analysis.crossings
+    copies = f"{copies_cost(crossings)} between the CPU and the {device_name(analysis)}"
+    if not fallen:
+        takers = [p for p in analysis.target.providers if p.name != CPU and _has_nodes(analysis, p.name)]
+        who = " and ".join(provider_title(provider, release=False) for provider in takers)
+        but = " but harmless shape arithmetic" if _has_nodes(analysis, CPU) else ""
+        runs = f"{who} run{'s' * (len(takers) == 1)} everything{but}"
+        if crossings:
+            return Verdict("warning", "Makes copies", f"{runs}, yet with {copies}.")
+        copied = ", and only inputs and outputs are copied" if analysis.copies else ""
+        return Verdict("good", "No fallback", f"{runs}{copied}.")
+
+    flops, total = sum(node.flops for node in fallen), analysis.flops()
+    share = f", with {format_share(flops, total)} of the arithmetic," if flops else ""
+    falls = f"{plural(len(fallen), 'node')}{share} fall{'s' * (len(fallen) == 1)} back to the CPU"
+    if crossings:
+        cost = f". The cost is {copies_cost(crossings)}"
+    elif preferred.compiles:
+        cost = f", and {title} runs the rest as {plural(len(analysis.groups), 'cluster')}"
+    else:
+        cost = ", at no extra copy"
+    return Verdict(
+        "warning", "Mostly on the CPU" if flops * 2 > total else "Partly on the CPU", f"{falls}{cost}."
+    )
+
+
+def doubt(analysis: Analysis) -> str:
+    """Why this prediction may be off, in a clause; empty if there is no such reason."""
+    preferred = analysis.target.preferred
+    reasons = []
+    if analysis.target.optimization != "disable":
+        if analysis.optimizer is None:
+            reasons.append("the graph was analyzed as written, not as ONNX Runtime optimises it")
+        elif preferred.name != CPU and analysis.optimizer.split(".")[:2] != preferred.release.split(".")[:2]:
+            reasons.append(f"ONNX Runtime {analysis.optimizer} optimised the graph, not {preferred.release}")
+    reasons += [
+        f"the rules for {provider_title(provider, release=False)} were never checked on such a device"
+        for provider in analysis.target.providers
+        if not provider.verified
+    ]
+    return ", and ".join(reasons)
+
+
+def _has_nodes(analysis: Analysis, provider: str) -> bool:
+    return any(node.provider == provider for node in analysis.nodes)
+
+
+def _failure(analysis: Analysis, when: str) -> str:
+    errors = [hazard for hazard in analysis.errors if hazard.when == when]
+    what = "Creating the session will fail" if when == "load" else "The session opens, but a run will fail"
+    operators = sorted({hazard.op_type for hazard in errors if hazard.op_type})
+    if len(operators) == 1 and all(hazard.node for hazard in errors):
+        what += f" on {plural(len(errors), f'{operators[0]} node')}"
+    return f"{what}. The placement shown is what it would be otherwise."
