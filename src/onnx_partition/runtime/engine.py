@@ -1,5 +1,6 @@
 """Runs the stages of one provider in this process, and moves tensors to and from its device."""
 
+import itertools
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -58,7 +59,8 @@ class LocalEngine:
         # DirectML and WebGPU call their device 0, whichever adapter it is.
         device_id = options.get("device_id", "0") if provider.key == "cuda" else "0"
         self._device = (provider.memory, int(device_id) if device_id.isdecimal() else 0)
-        self._sessions: list[tuple[Any, bool]] = []
+        self._sessions: dict[int, tuple[Any, bool]] = {}
+        self._handles = itertools.count()
         self._movers: dict[int, Any] = {}
 
     def load(self, path: Path, stage: Stage) -> Loaded:
@@ -82,9 +84,10 @@ class LocalEngine:
         has_memory = self.provider.memory is not None
         bound = has_memory or any(map(is_opaque, outputs.values()))
         bound = bound and all(map(is_bindable, (*inputs.values(), *outputs.values())))
-        self._sessions.append((session, bound))
+        handle = next(self._handles)
+        self._sessions[handle] = session, bound
         return Loaded(
-            handle=len(self._sessions) - 1,
+            handle=handle,
             device_inputs=[name for name, kind in inputs.items() if has_memory and is_bindable(kind)],
             device_outputs=list(outputs) if has_memory and bound else [],
         )
@@ -107,8 +110,11 @@ class LocalEngine:
     def download(self, value: Value) -> Value:
         return self._move(value, to_device=False)
 
+    def unload(self, handle: int) -> None:
+        del self._sessions[handle]
+
     def close(self) -> None:
-        self._sessions, self._movers = [], {}
+        self._sessions, self._movers = {}, {}
 
     def _run_bound(
         self, session: Any, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None

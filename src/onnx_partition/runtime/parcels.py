@@ -47,7 +47,7 @@ def pack(values: Sequence[Value], memory: SharedMemory) -> tuple[list[Any], Bloc
         if isinstance(value, dict):
             return ["map", [[_plain(key), _plain(item)] for key, item in value.items()]]
         if is_ort_value(value) and value.is_tensor():
-            return ["opaque", value.shape(), value.element_type(), place(_bytes_of(value))]
+            return ["opaque", value.shape(), value.element_type(), place(bytes_of(value))]
         if value is None or isinstance(value, str | int | float):
             return ["plain", value]
         raise InputError(f"a {type(value).__name__} cannot be passed to another interpreter")
@@ -77,13 +77,14 @@ def unpack(description: list[Any], block: np.ndarray, *, copy: bool) -> Value:
             return dict(pairs)
         case ["opaque", shape, element_type, offset]:
             value = import_onnxruntime().OrtValue.ortvalue_from_shape_and_type(shape, element_type)
-            content = _bytes_of(value)
+            content = bytes_of(value)
             content[...] = block[offset : offset + content.size]
             return value
     return description[1]
 
 
-def _bytes_of(value: Value) -> np.ndarray:
+def bytes_of(value: Value) -> np.ndarray:
+    """A view of an OrtValue in host memory, valid while the value lives."""
     size = value.tensor_size_in_bytes()
     if not size:
         return np.empty(0, np.uint8)

@@ -1,5 +1,6 @@
 """Runs the stages of one provider in another interpreter. worker_main.py is the other side."""
 
+import sys
 import threading
 import weakref
 from collections import deque
@@ -28,16 +29,20 @@ _SMALLEST_LOAN = 1 << 17
 _MOST_LOANS = 16
 
 
+class WorkerLost(MachineError):
+    """The worker died, hung or was closed."""
+
+
 class WorkerEngine:
     def __init__(
         self,
         provider: KnownProvider,
         options: Mapping[str, str],
         threads: int,
-        python: StrPath,
+        python: StrPath | None,
         timeout: float | None,
     ) -> None:
-        self.provider, self._python, self._timeout = provider, python, timeout
+        self.provider, self._python, self._timeout = provider, python or sys.executable, timeout
         self._outgoing, self._incoming = SharedMemory(), SharedMemory()
         tokens = [self._outgoing.token, self._incoming.token]
         descriptors = [token for token in tokens if isinstance(token, int)]
@@ -55,10 +60,18 @@ class WorkerEngine:
         self._returned: deque[Block] = deque()
         self._dropped: deque[int] = deque()
 
+    @property
+    def alive(self) -> bool:
+        return self._child.alive
+
     def load(self, path: Path, stage: Stage) -> Loaded:
         request = {"do": "load", "start": self._start, "path": str(path), "stage": asdict(stage)}
         with self._lock:
             return Loaded(**self._call(request, self._timeout and self._timeout * _LOADING_FACTOR))
+
+    def unload(self, handle: int) -> None:
+        with self._lock:
+            self._call({"do": "unload", "handle": handle}, self._timeout)
 
     def run(
         self, handle: int, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None
@@ -80,7 +93,7 @@ class WorkerEngine:
     def _exchange(self, request: Message, values: list[Value]) -> list[Value]:
         with self._lock:
             if self._death:
-                raise MachineError(self._death)
+                raise WorkerLost(self._death)
             request["values"], sent = pack(values, self._outgoing)
             returned = _drain(self._returned)
             self._loans.difference_update(returned)
@@ -107,7 +120,7 @@ class WorkerEngine:
             return self._child.call(request, timeout)
         except ChildDied as error:
             self._abandon(str(error).removeprefix("the child process "))
-            raise MachineError(self._death) from None
+            raise WorkerLost(self._death) from None
         except ChildError as error:
             if error.kind == ProviderUnavailable.__name__:
                 raise ProviderUnavailable(str(error)) from None

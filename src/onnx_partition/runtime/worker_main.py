@@ -16,7 +16,7 @@ from onnx_partition.runtime.values import Value
 
 class _Worker:
     def __init__(self, provider: str, options: dict[str, str], threads: int, memory: list[int | str]) -> None:
-        self._engine = LocalEngine(PROVIDERS[provider], options, threads)
+        self.engine = LocalEngine(PROVIDERS[provider], options, threads)
         self._incoming, self._outgoing = map(SharedMemory, memory)
         self._held: dict[int, Value] = {}
         self._numbers = itertools.count()
@@ -25,7 +25,7 @@ class _Worker:
         for side in ("inputs", "outputs"):
             fields[side] = tuple(Port(**port) for port in fields[side])
         fields["session_options"] = SessionSettings(**fields["session_options"])
-        loaded = self._engine.load(Path(path), Stage(**fields))
+        loaded = self.engine.load(Path(path), Stage(**fields))
         return {name: getattr(loaded, name) for name in ("handle", "device_inputs", "device_outputs")}
 
     def compute(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -37,12 +37,12 @@ class _Worker:
         values = [unpack(description, content, copy=False) for description in request["values"]]
         values = [self._held[value.number] if isinstance(value, Held) else value for value in values]
         if request["do"] == "upload":
-            results = [self._hold(self._engine.upload(values[0]))]
+            results = [self._hold(self.engine.upload(values[0]))]
         elif request["do"] == "download":
-            results = [self._engine.download(values[0])]
+            results = [self.engine.download(values[0])]
         else:
             feeds, outputs = dict(zip(request["inputs"], values, strict=True)), request["outputs"]
-            made = zip(self._engine.run(request["handle"], feeds, outputs), outputs.values(), strict=True)
+            made = zip(self.engine.run(request["handle"], feeds, outputs), outputs.values(), strict=True)
             results = [self._hold(value) if on_device else value for value, on_device in made]
         descriptions, block = pack(results, self._outgoing)
         return {"values": descriptions, "block": block}
@@ -61,4 +61,7 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     _worker = _worker or _Worker(**request["start"])
     if request["do"] == "load":
         return _worker.load(request["path"], request["stage"])
+    if request["do"] == "unload":
+        _worker.engine.unload(request["handle"])
+        return {}
     return _worker.compute(request)

@@ -1,0 +1,121 @@
+"""Edits private copies of models, so that their insides can be seen, fed and repeated."""
+
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from onnx_partition.model.walk import all_graphs, all_nodes, attribute
+from onnx_partition.model.weights import all_tensors
+from onnx_partition.verify.compare import TOLERANCES
+
+_RANDOM = {
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Multinomial",
+    "Bernoulli",
+}
+_FLOATS = {
+    TensorProto.BFLOAT16: "bfloat16",
+    TensorProto.FLOAT16: "float16",
+    TensorProto.FLOAT: "float32",
+    TensorProto.DOUBLE: "float64",
+}
+
+
+def copy_of(proto: ModelProto) -> ModelProto:
+    copy = ModelProto()
+    copy.CopyFrom(proto)
+    return copy
+
+
+def made_tensors(proto: ModelProto) -> list[str]:
+    """The outputs of the main graph's nodes, in file order."""
+    return [name for node in proto.graph.node for name in node.output if name]
+
+
+def drop_annotations(proto: ModelProto) -> None:
+    """Removes what can stop a load but cannot change a result: stated types, and repeated node names."""
+    for graph in all_graphs(proto.graph):
+        del graph.value_info[:]
+        names = set()
+        for node in graph.node:
+            if node.name in names:
+                node.name = ""
+            names.add(node.name)
+
+
+def expose(proto: ModelProto, tensors: Iterable[str]) -> None:
+    present = {value.name for value in proto.graph.output}
+    for name in dict.fromkeys(tensors):
+        if name not in present:
+            proto.graph.output.add(name=name)
+
+
+def random_outputs(proto: ModelProto) -> set[str]:
+    return {node.output[0] for node in _unseeded(proto)}
+
+
+def seed_random_nodes(proto: ModelProto, shared: Collection[str]) -> None:
+    """Seeds each random node, so that a fresh session repeats its numbers and a change in them shows.
+
+    A node whose output is `shared` with the other model has a seed of its own. The rest have one between
+    them, which lets a renamed node still match.
+    """
+    for node in _unseeded(proto):
+        seed = 2 + zlib.crc32(node.output[0].encode()) % 2**20 if node.output[0] in shared else 1
+        node.attribute.append(
+            helper.make_attribute("seed", seed if node.op_type == "Dropout" else float(seed))
+        )
+
+
+def _unseeded(proto: ModelProto) -> Iterator[NodeProto]:
+    bodies: list[GraphProto | FunctionProto] = [proto.graph, *proto.functions]
+    for body in bodies:
+        for node in all_nodes(body):
+            is_random = node.op_type in _RANDOM or (node.op_type == "Dropout" and len(node.input) > 2)
+            if is_random and not node.domain and all(item.name != "seed" for item in node.attribute):
+                yield node
+
+
+def changed_tensors(original: ModelProto, candidate: ModelProto) -> list[str]:
+    """The tensors that both models make, but not by the same node with the same weights."""
+    makers = {name: node for node in original.graph.node for name in node.output if name}
+    weights = {tensor.name: tensor for tensor in original.graph.initializer}
+    altered = {tensor.name for tensor in candidate.graph.initializer if weights.get(tensor.name) != tensor}
+    return [
+        name
+        for node in candidate.graph.node
+        for name in node.output
+        if name in makers and (makers[name] != node or not altered.isdisjoint(node.input))
+    ]
+
+
+def cut_open(proto: ModelProto, examples: Mapping[str, np.ndarray]) -> dict[str, str]:
+    """Makes each named tensor an input for its readers, and returns the new outputs that hold its maker's."""
+    suffix = "#made"
+    taken = {name for graph in all_graphs(proto.graph) for node in graph.node for name in node.output}
+    while any(name + suffix in taken for name in examples):
+        suffix += "#"
+    renamed = {name: name + suffix for name in examples}
+    for node in proto.graph.node:
+        node.output[:] = [renamed.get(name, name) for name in node.output]
+    for value in proto.graph.output:
+        value.name = renamed.get(value.name, value.name)
+    for name, example in examples.items():
+        element = helper.np_dtype_to_tensor_dtype(example.dtype)
+        proto.graph.input.append(helper.make_tensor_value_info(name, element, None))
+    expose(proto, renamed.values())
+    return renamed
+
+
+def model_tolerance(proto: ModelProto) -> float:
+    """What rounding explains in the coarsest floating-point type that the model computes with."""
+    used = {value.type.tensor_type.elem_type for value in (*proto.graph.input, *proto.graph.output)}
+    cast_only = {node.input[0] for node in all_nodes(proto.graph) if node.op_type == "Cast" and node.input}
+    used.update(tensor.data_type for tensor in all_tensors(proto) if tensor.name not in cast_only)
+    used.update(attribute(node, "to") for node in all_nodes(proto.graph) if node.op_type == "Cast")
+    return TOLERANCES[next((name for number, name in _FLOATS.items() if number in used), "float32")]
