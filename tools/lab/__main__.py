@@ -1,0 +1,185 @@
+"""Real ONNX Runtime providers on a Linux machine with no GPU. See docs/lab.md."""
+
+import argparse
+import dataclasses
+import json
+import shlex
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from tools.lab import corpus, record, rules, sweep
+from tools.lab.install import install
+from tools.lab.interpreters import full_environment, python_command, run_python
+from tools.lab.score import Judge, Verdict, summary
+from tools.lab.targets import DEVICE_TARGETS, HOME, REPOSITORY, VERSIONS, LabError, lab_target
+
+Arguments = argparse.Namespace
+
+
+def setup(args: Arguments) -> None:
+    """Install targets now, and not on first use."""
+    for key in args.targets or (*DEVICE_TARGETS, "cpu"):
+        install(lab_target(key, args.ort))
+
+
+def models(args: Arguments) -> None:
+    """Fetch the corpus of public models, and print its folder."""
+    corpus.fetch_models(args.names)
+    print(corpus.FOLDER)
+
+
+def probe(args: Arguments) -> None:
+    """Show what the real provider does with models."""
+    for judge in _judges(args):
+        for model in args.models:
+            seen = judge.observe(model, count_fused=True)
+            label = f"{judge.target.name:9}{model.stem:28}"
+            if args.json:
+                print(
+                    json.dumps({"model": str(model), "target": judge.target.name, **dataclasses.asdict(seen)})
+                )
+            elif seen.error:
+                print(label, "FAILS", sweep.readable(seen.error, None if args.verbose else 200))
+            else:
+                on_cpu = Counter(node["op_type"] for node in seen.cpu_nodes)
+                counts = f"device {len(seen.nodes) - on_cpu.total():4}  cpu {on_cpu.total():4}"
+                print(
+                    label,
+                    counts,
+                    f" copies {len(seen.copies):3}  groups {seen.groups}",
+                    dict(on_cpu.most_common(4)),
+                )
+                if args.verbose:
+                    print(*seen.lines(), sep="\n")
+
+
+def score(args: Arguments) -> bool:
+    """Hold the product's predictions for models against the real provider."""
+    missed = False
+    for judge in _judges(args):
+        verdicts: Counter[Verdict] = Counter()
+        for model in args.models:
+            result = judge.score(model)
+            verdicts[result.verdict] += 1
+            if result.verdict.is_miss or args.verbose:
+                print(f"{model.stem:28} {result.verdict.value}", *result.details, sep="\n    ", flush=True)
+            missed |= result.verdict.is_miss
+        print(summary(judge.target.name, verdicts), flush=True)
+    return missed
+
+
+def run_sweep(args: Arguments) -> bool:
+    """Score generated models, and save the misses."""
+    missed = False
+    for judge in _judges(args):
+        sample = sweep.operator_sample if args.kind == "operators" else sweep.random_sample
+        cases, title = sample(args.only, args.seed, args.count), f"{judge.target.name} {args.kind}"
+        if args.ask_only:
+            print(
+                f"{title}: {sum(judge.observe(case.model).error is not None for case in cases)} fail to load"
+            )
+            continue
+        outcome = sweep.sweep(judge, cases, args.shrink)
+        if outcome.misses:
+            sweep.save_misses(outcome.misses, args.out / judge.target.name)
+            print(*sweep.describe_misses(outcome.misses, args.verbose), sep="\n")
+            print(f"The misses are in {args.out / judge.target.name}")
+        print(summary(title, outcome.verdicts), flush=True)
+        missed |= bool(outcome.misses)
+    return missed
+
+
+def regenerate_rules(args: Arguments) -> None:
+    """Regenerate the measured files of rules/."""
+    rules.regenerate(args.out, args.targets or tuple(VERSIONS))
+
+
+def record_answers(args: Arguments) -> None:
+    """Record the real providers' answers for testmodels/."""
+    record.record()
+
+
+def python(args: Arguments) -> int:
+    """Run the Python that has a target's provider. It can import the product."""
+    target = lab_target(args.target, args.ort)
+    if target.key != "dml":
+        command = [*python_command(target), *args.arguments]
+        return subprocess.run(command, env=full_environment(target, product=True)).returncode
+    # Windows Python under Wine 8 does not start when its output is a regular file.
+    done = run_python(target, *args.arguments, cwd=Path.cwd(), timeout=24 * 3600)
+    sys.stdout.write(done.stdout)
+    sys.stderr.write(done.stderr)
+    return done.returncode
+
+
+def env(args: Arguments) -> None:
+    """Print the variables that a target needs, for a shell's `eval`."""
+    target = lab_target(args.target, args.ort)
+    install(target)
+    for name, value in target.environment.items():
+        print(f"export {name}={shlex.quote(value)}")
+
+
+def _judges(args: Arguments) -> Iterator[Judge]:
+    for key in args.target.split(","):
+        newest = getattr(args, "optimizer", "own") == "newest"
+        yield Judge(lab_target(key, args.ort), args.level, dict(args.dim), args.without, args.layout, newest)
+
+
+def _dim(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    return name, int(size)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m tools.lab", description=__doc__)
+    verbs = parser.add_subparsers(required=True)
+    actions = {
+        "setup": setup, "models": models, "probe": probe, "score": score, "sweep": run_sweep,
+        "rules": regenerate_rules, "record": record_answers, "python": python, "env": env,
+    }  # fmt: skip
+    for name, action in actions.items():
+        verbs.add_parser(name, help=action.__doc__, description=action.__doc__).set_defaults(action=action)
+
+    def option(names: str, *flags: str, **settings: object) -> None:
+        for name in names.split():
+            verbs.choices[name].add_argument(*flags, **settings)
+
+    asking = "probe score sweep"
+    option("setup rules", "targets", nargs="*", metavar="TARGET", help="default: all")
+    option("models", "names", nargs="*", metavar="NAME", help="default: all")
+    option("probe score", "models", nargs="+", type=Path, metavar="MODEL")
+    option("sweep", "kind", choices=["operators", "random"])
+    option("python env", "target", choices=VERSIONS)
+    option("python", "arguments", nargs=argparse.REMAINDER)
+    option(asking, "--target", default=",".join(DEVICE_TARGETS), help="one or several; default: %(default)s")
+    option(f"{asking} setup python env", "--ort", metavar="RELEASE", help="default: the target's newest")
+    option(asking, "--level", choices=["disable", "basic", "extended", "all"], default="all")
+    option(asking, "--dim", type=_dim, action="append", default=[], metavar="NAME=N")
+    option(asking, "--without", choices=["float64", "float16"], action="append", default=[], help="on dml")
+    option(asking, "--layout", choices=["nhwc", "nchw"], help="on webgpu")
+    option(asking, "-v", "--verbose", action="store_true")
+    option("probe", "--json", action="store_true", help="one JSON object a line")
+    option(
+        "score sweep", "--optimizer", choices=["own", "newest"], default="own", help="the product's runtime"
+    )
+    option("sweep", "--only", type=lambda text: text.split(","), default=[], metavar="OPERATOR,CASE")
+    option("sweep", "--seed", type=int, default=0)
+    option("sweep", "--count", type=int, help="default: every operator case, or 200 random graphs")
+    option("sweep", "--shrink", type=int, default=10, metavar="N", help="shrink the first N random misses")
+    option("sweep", "--out", type=Path, default=HOME / "misses", help="default: %(default)s")
+    option("sweep", "--ask-only", action="store_true", help="only fill the store of real answers")
+    option("rules", "--out", type=Path, default=REPOSITORY / "rules")
+    return parser
+
+
+if __name__ == "__main__":
+    arguments = _parser().parse_args()
+    try:
+        sys.exit(int(arguments.action(arguments) or 0))
+    except LabError as error:
+        print(f"lab: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Generators of the models that the sweeps try."""

@@ -1,0 +1,51 @@
+"""`server.py TARGET`: answers JSON requests, one a line, about the provider in this interpreter."""
+
+import json
+import os
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+from kernel_slots import host_slots
+from sessions import Sessions
+
+_RULES_PROBE = Path(__file__).parents[3] / "src/onnx_partition/live/rules_probe_child.py"
+_PROBE = runpy.run_path(str(_RULES_PROBE))
+
+
+def list_kernels() -> dict[str, Any]:
+    """What `partition rules probe` sees, with each kernel's host-pinned slots."""
+    kernels = []
+    for kernel in ort.capi._pybind_state.get_all_opkernel_def():
+        inputs, outputs = host_slots(kernel)
+        kernels.append({**_PROBE["describe_kernel"](kernel), "host_inputs": inputs, "host_outputs": outputs})
+    return {"kernels": kernels}
+
+
+def main(target: str) -> None:
+    # Native code prints as it pleases, so the replies move to a descriptor of their own.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sessions = Sessions(target)
+    actions = {
+        "start": sessions.start,
+        "open": sessions.observe,
+        "kernels": list_kernels,
+        "runtime": _PROBE["describe_runtime"],
+    }
+    for line in sys.stdin.buffer:
+        request = json.loads(line)
+        try:
+            reply = actions[request.pop("action")](**request)
+        except Exception:
+            reply = {"traceback": traceback.format_exc()}
+        replies.write(json.dumps(reply).encode() + b"\n")
+        replies.flush()
+    os._exit(0)  # Some providers crash in their destructors.
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

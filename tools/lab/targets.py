@@ -1,0 +1,96 @@
+"""The providers and releases that the lab can run, and where each is installed."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx_partition.runtime.providers import PROVIDERS
+
+HOME = Path(os.environ.get("PARTITION_LAB") or Path.home() / ".cache/partition-lab")
+LAB = Path(__file__).resolve().parent
+REPOSITORY = LAB.parent.parent
+
+VERSIONS = {
+    "dml": ("1.24.4", "1.23.0", "1.22.0", "1.21.1", "1.20.1"),
+    "openvino": ("1.24.1", "1.23.0", "1.22.0"),
+    "cuda": ("1.32.0", "1.24.4", "1.23.2"),
+    "webgpu": ("1.32.0",),
+    "cpu": ("1.32.0", "1.24.4", "1.23.2", "1.22.0", "1.21.1", "1.20.1"),
+}
+"""Newest first."""
+DEVICE_TARGETS = ("dml", "openvino", "cuda", "webgpu")
+
+
+class LabError(Exception):
+    """The lab itself failed, which says nothing about the model or the product."""
+
+
+@dataclass(frozen=True)
+class LabTarget:
+    """One provider in one release of ONNX Runtime."""
+
+    key: str
+    version: str
+
+    @property
+    def release(self) -> str:
+        return release_of(self.version)
+
+    @property
+    def provider(self) -> str:
+        return PROVIDERS[self.key].name
+
+    @property
+    def name(self) -> str:
+        if self.version != VERSIONS[self.key][0]:
+            return f"{self.key}-{self.release}"
+        return "base" if self.key == "cpu" else self.key
+
+    @property
+    def folder(self) -> Path:
+        return HOME / self.name
+
+    @property
+    def interpreter(self) -> Path:
+        """It needs `environment`; on DirectML it is a Windows program."""
+        return self.folder / ("py/python.exe" if self.key == "dml" else "bin/python")
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that its interpreter needs."""
+        by_provider = {
+            "cuda": {"LD_LIBRARY_PATH": str(self.folder / "mock")},
+            "webgpu": {
+                "VK_ICD_FILENAMES": str(self.folder / "vk_swiftshader_icd.json"),
+                "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1",
+                "XDG_RUNTIME_DIR": os.environ.get("XDG_RUNTIME_DIR", str(HOME)),
+            },
+            "dml": {
+                "WINEPREFIX": str(HOME / "dml/prefix"),
+                "WINEDEBUG": "-all",
+                "LC_ALL": "C.UTF-8",
+                "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d;d3d12,dxgi,dxcore=n",
+            },
+        }
+        return {"ORT_DISABLE_TELEMETRY": "1", **by_provider.get(self.key, {})}
+
+    def path(self, path: str | os.PathLike[str]) -> str:
+        """A file of this machine, as its interpreter spells it."""
+        absolute = str(Path(path).absolute())
+        return "Z:" + absolute.replace("/", "\\") if self.key == "dml" else absolute
+
+
+def release_of(version: str) -> str:
+    return ".".join(version.split(".")[:2])
+
+
+def lab_target(key: "str | LabTarget", release: str | None = None) -> LabTarget:
+    """The target for a provider's key, in its newest release unless one is named."""
+    if isinstance(key, LabTarget):
+        return key
+    if key not in VERSIONS:
+        raise LabError(f"no target {key!r}; the lab has {', '.join(VERSIONS)}")
+    for version in VERSIONS[key]:
+        if release in (None, version, release_of(version)):
+            return LabTarget(key, version)
+    raise LabError(f"the lab has no {key} {release}; it has {', '.join(map(release_of, VERSIONS[key]))}")
