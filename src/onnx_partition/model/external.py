@@ -7,8 +7,17 @@ from onnx import ModelProto, TensorProto
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.formats import LFS_ADVICE, is_lfs_pointer
+from onnx_partition.model.limits import MAX_RANK
 from onnx_partition.model.types import ValueType
-from onnx_partition.model.weights import SMALL_BYTES, Extent, all_tensors, embed, is_deferred, point_at
+from onnx_partition.model.weights import (
+    DATA_FIELDS,
+    SMALL_BYTES,
+    Extent,
+    all_tensors,
+    embed,
+    is_deferred,
+    point_at,
+)
 
 
 def resolve_weights(proto: ModelProto, path: Path | None, own_location: str = "") -> tuple[Path, ...]:
@@ -22,6 +31,7 @@ def resolve_weights(proto: ModelProto, path: Path | None, own_location: str = ""
         found[own_location] = (path.resolve(), path.stat().st_size)
     for tensor in all_tensors(proto):
         if not is_deferred(tensor):
+            _check_inline(tensor)
             continue
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
@@ -72,18 +82,33 @@ def _find(location: str, model: Path | None, weight: str) -> tuple[Path, int]:
     return resolved, status.st_size
 
 
+def _declared_bytes(tensor: TensorProto, stored: int) -> int:
+    """The bytes that the type and shape call for, which `stored` must equal unless it is 0."""
+    dims = tensor.dims[:]
+    declared = ValueType.from_tensor(tensor).bytes if len(dims) <= MAX_RANK else None
+    if declared is None or min(dims, default=0) < 0:
+        raise InputError(f"weight {tensor.name!r} has an invalid type or shape")
+    if stored and stored != declared:
+        raise InputError(f"weight {tensor.name!r} has {stored:,} bytes, but its shape needs {declared:,}")
+    return declared
+
+
+def _check_inline(tensor: TensorProto) -> None:
+    if tensor.data_type == TensorProto.STRING:
+        return
+    stored = len(tensor.raw_data)
+    if _declared_bytes(tensor, stored) and not stored and not any(getattr(tensor, f) for f in DATA_FIELDS):
+        raise InputError(f"weight {tensor.name!r} holds no data; export the model again with its weights")
+
+
 def _extent(tensor: TensorProto, entries: dict[str, str], file: Path, file_size: int) -> Extent:
-    declared = ValueType.from_tensor(tensor).bytes
     try:
         offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0)
     except ValueError:
         offset = length = -1
     if offset < 0 or length < 0:
         raise InputError(f"weight {tensor.name!r} has an invalid offset or length in its external data")
-    if declared is None or min(tensor.dims, default=0) < 0:
-        raise InputError(f"weight {tensor.name!r} has an invalid type or shape")
-    if length and length != declared:
-        raise InputError(f"weight {tensor.name!r} has {length:,} bytes, but its shape needs {declared:,}")
+    declared = _declared_bytes(tensor, length)
     if offset + declared > file_size:
         raise InputError(
             f"external data {file.name!r} is cut off: it has {file_size:,} bytes, and weight "

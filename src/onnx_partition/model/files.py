@@ -12,8 +12,10 @@ from onnx import ModelProto
 
 from onnx_partition.errors import InputError
 from onnx_partition.model import formats, wire
+from onnx_partition.model.encoding import parse_model
 from onnx_partition.model.external import resolve_weights
-from onnx_partition.model.structure import TOO_DEEP, check_structure
+from onnx_partition.model.limits import TOO_DEEP
+from onnx_partition.model.structure import check_structure
 from onnx_partition.model.text import parse_text
 from onnx_partition.model.walk import all_nodes
 
@@ -95,7 +97,7 @@ def _parse_file(path: Path, own_location: str) -> ModelProto:
         # Every exporter writes the IR version first, which tells a damaged model from another file.
         began_as_onnx = re.match(rb"\x08[\x01-\x40]([\x12\x1a\x22\x28\x32\x3a\x42]|\Z)", head)
         try:
-            proto = ModelProto.FromString(wire.without_weights(file, own_location))
+            proto = parse_model(wire.without_weights(file, own_location))
         except (wire.WireError, DecodeError, UnicodeDecodeError) as error:
             cause = _damage(error, status.st_size) if began_as_onnx else "is not an ONNX model"
             raise InputError(f"{path} {cause}") from None
@@ -107,7 +109,11 @@ def _parse_file(path: Path, own_location: str) -> ModelProto:
 def _damage(error: Exception, size: int) -> str:
     if isinstance(error, wire.CutOffError):
         return f"is cut off: it has {size:,} bytes of at least {error.needed:,}; download or export it again"
-    if isinstance(error, wire.TooDeepError) or re.search("depth|recursion", str(error), re.IGNORECASE):
+    if isinstance(error, wire.LimitError):
+        return f"cannot be read: {error}"
+    if re.search("memory|alloc", str(error), re.IGNORECASE):
+        return "cannot be read: its graph does not fit in memory"
+    if re.search("depth|recursion", str(error), re.IGNORECASE):
         return f"cannot be read: {TOO_DEEP}"
     return "is damaged: it starts as an ONNX model but cannot be parsed; download or export it again"
 

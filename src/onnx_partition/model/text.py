@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from onnx_partition.errors import InputError
-from onnx_partition.model.structure import MAX_DEPTH, TOO_DEEP
+from onnx_partition.model.limits import MAX_DEPTH, TOO_DEEP
 from onnx_partition.runtime.text import one_line, read_text
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")

@@ -17,7 +17,7 @@ from onnx_partition.errors import InputError
 # Shapes, axes and scalars are far below this, and shape inference needs their values.
 SMALL_BYTES = 1024
 _CHUNK_BYTES = 8 << 20
-_DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
+DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ def extent_of(tensor: TensorProto) -> Extent:
 
 def point_at(tensor: TensorProto, extent: Extent) -> None:
     """Makes the tensor a reference to the extent, in place of any data that it held."""
-    for field in _DATA_FIELDS:
+    for field in DATA_FIELDS:
         tensor.ClearField(field)  # type: ignore[arg-type]
     del tensor.external_data[:]
     tensor.data_location = TensorProto.EXTERNAL

@@ -11,11 +11,13 @@ from typing import BinaryIO, NamedTuple
 
 from onnx import TensorProto
 
+from onnx_partition.model.limits import MAX_NODES, TOO_DEEP, TOO_MANY_NODES
 from onnx_partition.model.weights import SMALL_BYTES, Extent
 
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 _LONGEST_HEADER = 20
 _WINDOW_BYTES = 16 << 10
+_MOST_FIELDS = 4 * MAX_NODES
 _DEEPEST = 100  # Protobuf's own parser stops here too.
 
 # The paths from a model to its tensors: for each message, its fields' numbers and their messages.
@@ -29,6 +31,7 @@ _CHILDREN = {
 }
 # Of the tensors in attributes only a Constant's `value` is a weight: runtimes read the others inline.
 _NAMED_VALUE = b"\x0a\x05value"
+_ATTRIBUTE_LISTS = (7, 8, 9)
 _DATA_TYPE, _RAW_DATA = 2, 9
 _OTHER_STORAGE = {3, 5, 6, 7, 11, 13, 14}
 # Packed float_data and double_data have the same bytes as raw_data.
@@ -49,8 +52,8 @@ class CutOffError(WireError):
         self.needed = needed
 
 
-class TooDeepError(WireError):
-    """Messages are nested deeper than protobuf will parse."""
+class LimitError(WireError):
+    """The model is too large to parse safely. The message names the limit."""
 
 
 class _Field(NamedTuple):
@@ -127,28 +130,47 @@ def _header(number: int, length: int) -> bytes:
 def without_weights(file: BinaryIO, location: str) -> bytes:
     """The serialized model, with each large tensor's data replaced by a reference to `location`."""
     size = file.seek(0, os.SEEK_END)
-    return _strip(_Window(file), "model", 0, size, location, 0)
+    return _Stripper(_Window(file), location).strip("model", 0, size, 0)
 
 
-def _strip(window: _Window, message: str, start: int, end: int, location: str, depth: int) -> bytes:
-    if depth > _DEEPEST:
-        raise TooDeepError
-    if message == "tensor":
-        return _strip_tensor(window, start, end, location)
-    if message == "attribute" and window.read(start, start + len(_NAMED_VALUE)) == _NAMED_VALUE:
-        message = "value attribute"
-    children, parts, copied = _CHILDREN[message], [], start
-    for field in window.fields(start, end):
-        if field.end - field.body > SMALL_BYTES and field.number in children:
-            parts.append(window.read(copied, field.start))
-            try:
-                body = _strip(window, children[field.number], field.body, field.end, location, depth + 1)
-            except CutOffError:
-                raise WireError from None  # It overruns its parent, not the file.
-            parts += (_header(field.number, len(body)), body)
-            copied = field.end
-    parts.append(window.read(copied, end))
-    return b"".join(parts)
+class _Stripper:
+    def __init__(self, window: _Window, location: str) -> None:
+        self._window, self._location = window, location
+        self._nodes = self._fields = 0
+
+    def strip(self, message: str, start: int, end: int, depth: int) -> bytes:
+        window = self._window
+        if depth > _DEEPEST:
+            raise LimitError(TOO_DEEP)
+        if message == "tensor":
+            return _strip_tensor(window, start, end, self._location)
+        if message == "attribute" and window.read(start, start + len(_NAMED_VALUE)) == _NAMED_VALUE:
+            message = "value attribute"
+        children, parts, copied = _CHILDREN[message], [], start
+        for field in window.fields(start, end):
+            child = children.get(field.number)
+            if message.endswith("attribute") and field.number in _ATTRIBUTE_LISTS:
+                break  # A forest's lists run to millions of fields, and no tensor follows them.
+            self._count(child)
+            if child and field.end - field.body > SMALL_BYTES:
+                parts.append(window.read(copied, field.start))
+                try:
+                    body = self.strip(child, field.body, field.end, depth + 1)
+                except CutOffError:
+                    raise WireError from None  # It overruns its parent, not the file.
+                parts += (_header(field.number, len(body)), body)
+                copied = field.end
+        parts.append(window.read(copied, end))
+        return b"".join(parts)
+
+    def _count(self, child: str | None) -> None:
+        """Parsed, a part takes up to a hundred times its bytes, so they are counted first."""
+        self._nodes += child == "node"
+        self._fields += 1
+        if self._nodes > MAX_NODES:
+            raise LimitError(TOO_MANY_NODES)
+        if self._fields > _MOST_FIELDS:
+            raise LimitError(f"it has more than {_MOST_FIELDS:,} nodes, weights and declarations together")
 
 
 def _strip_tensor(window: _Window, start: int, end: int, location: str) -> bytes:

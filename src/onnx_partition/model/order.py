@@ -1,0 +1,62 @@
+"""Puts a graph's nodes in an order in which they can run."""
+
+import heapq
+from collections.abc import Sequence
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from onnx_partition.errors import InputError
+from onnx_partition.model.walk import implicit_inputs
+
+_GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
+
+
+def node_reads(node: NodeProto) -> list[str]:
+    """The names that a node reads, itself or in its nested graphs. An omitted input is empty."""
+    names = node.input[:]
+    for attribute in node.attribute[:]:
+        if attribute.type in _GRAPH_KINDS:
+            return names + implicit_inputs(node)
+    return names
+
+
+def running_order(graph: GraphProto | FunctionProto) -> Sequence[NodeProto]:
+    """The nodes, each after those that it reads from, and otherwise in the file's order."""
+    nodes = graph.node[:]
+    return [nodes[index] for index in running_indices(nodes)]
+
+
+def running_indices(nodes: Sequence[NodeProto]) -> Sequence[int]:
+    read: set[str] = set()
+    for node in nodes:
+        read.update(node_reads(node))
+        read.discard("")
+        if not read.isdisjoint(node.output[:]):
+            return _sort(nodes)
+    return range(len(nodes))
+
+
+def _sort(nodes: Sequence[NodeProto]) -> list[int]:
+    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs = [{makers[name] for name in node_reads(node) if name in makers} for node in nodes]
+    readers: list[list[int]] = [[] for _ in nodes]
+    for index, needed in enumerate(needs):
+        for maker in needed:
+            readers[maker].append(index)
+    waiting = [len(needed) for needed in needs]
+    ready, order = [index for index, count in enumerate(waiting) if not count], []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for reader in readers[order[-1]]:
+            waiting[reader] -= 1
+            if not waiting[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(nodes):
+        # Walking back through waiting nodes must come round, and then stands on the cycle itself.
+        index, seen = next(index for index, count in enumerate(waiting) if count), set()
+        while index not in seen:
+            seen.add(index)
+            index = min(maker for maker in needs[index] if waiting[maker])
+        output = next(name for name in nodes[index].output if name)
+        raise InputError(f"the graph has a cycle: {output!r} is computed from itself")
+    return order
