@@ -129,6 +129,8 @@ class Analysis:
     """Connected runs of one provider, with no cycle between them. Every node is in exactly one."""
     notes: tuple[str, ...] = ()
     """What limits this prediction: another optimiser release, unchecked rules and the like."""
+    open_inputs: tuple[str, ...] = ()
+    """The inputs with a free dimension that has no name, which only `shapes` can fix."""
     free_dims: tuple[str, ...] = ()
     """The inputs' symbolic dimensions that no `dims` fixed."""
     types: Mapping[str, ValueType] = field(default_factory=dict, repr=False)

@@ -1,0 +1,85 @@
+"""Partitioning: each provider in turn takes the nodes that it can, and what is left is expanded."""
+
+from collections.abc import Mapping
+
+from onnx import NodeProto
+
+from onnx_partition.model.typed_graph import Graph, Node
+from onnx_partition.placement.clusters import propose_clusters
+from onnx_partition.placement.inline import expand_late
+from onnx_partition.placement.names import Names
+from onnx_partition.placement.prefer_cpu import cpu_preferred
+from onnx_partition.placement.state import Cluster, Placement
+from onnx_partition.providers.provider import Provider, Refusal
+from onnx_partition.providers.target import Target
+
+CPU_PREFERRED = Refusal("cpu-preferred", "", "")
+_OVERLAP = Refusal(
+    "cluster-dropped",
+    "its cluster came up only after a function was expanded, and holds a node that the CPU already had",
+    "expand the function in the model itself",
+)
+
+
+def assign(graph: Graph, target: Target, names: Names, bodies: Mapping[str, list[NodeProto]]) -> Placement:
+    placement = Placement(graph, target)
+    while True:
+        for provider in target.providers:
+            for part in list(graph.all_graphs()):
+                if provider.compiles:
+                    _take_clusters(placement, provider, part)
+                else:
+                    placement.providers |= dict.fromkeys(single_claims(placement, provider, part), provider)
+        if not expand_late([n for n in graph.all_nodes() if n not in placement.providers], names, bodies):
+            return placement
+
+
+def would_be_claimed(graph: Graph, target: Target) -> set[Node]:
+    """The nodes that some provider asks for while nothing is placed yet."""
+    nothing = Placement(graph, target)
+    claimed: set[Node] = set()
+    for provider in target.providers:
+        for part in graph.all_graphs():
+            if provider.compiles:
+                claimed.update(*propose_clusters(nothing, provider, part))
+            else:
+                claimed.update(single_claims(nothing, provider, part))
+    return claimed
+
+
+def single_claims(placement: Placement, provider: Provider, graph: Graph) -> list[Node]:
+    """The free nodes that a provider with kernels asks for."""
+    placed = placement.providers
+    accepted = []
+    for node in graph.nodes:
+        if node in placed:
+            continue
+        if refusal := provider.refusal(node):
+            placement.refuse(provider, node, refusal)
+        else:
+            accepted.append(node)
+    if provider.is_cpu:
+        return accepted
+    tentative = {
+        "kernel": graph.nodes,
+        "accepted": accepted + [node for node in graph.nodes if placed.get(node) is provider],
+        "unassigned": accepted,
+    }[provider.behaviour.tentative]
+    kernels = {node: kernel for node in tentative if (kernel := provider.kernel(node))}
+    preferred = cpu_preferred(graph, kernels, placed)
+    for node in preferred.intersection(accepted):
+        placement.refuse(provider, node, CPU_PREFERRED)
+    return [node for node in accepted if node not in preferred]
+
+
+def _take_clusters(placement: Placement, provider: Provider, graph: Graph) -> None:
+    for nodes in propose_clusters(placement, provider, graph):
+        if any(node in placement.providers for node in nodes):
+            for node in nodes:
+                if provider is placement.target.preferred:
+                    placement.refusals.setdefault(node, _OVERLAP)
+            continue
+        placement.clusters.append(Cluster(provider, nodes))
+        # The provider compiles a nested graph along with the node that holds it.
+        inner = [inner for node in nodes for nested in node.subgraphs for inner in nested.all_nodes()]
+        placement.providers |= dict.fromkeys(nodes + inner, provider)

@@ -1,0 +1,59 @@
+"""The runs of nodes that DirectML compiles into one graph. Fusion saves launches, and moves no copy."""
+
+from onnx_partition.model.typed_graph import Graph, Node
+from onnx_partition.placement.state import Cluster, Placement
+from onnx_partition.providers.provider import Provider
+
+
+def fused_groups(placement: Placement) -> list[Cluster]:
+    return [
+        Cluster(provider, nodes)
+        for provider in placement.target.providers
+        if fuses(provider)
+        for graph in placement.graph.all_graphs()
+        if not any(node.subgraphs for node in graph.nodes)
+        for nodes in _groups(placement, provider, graph)
+    ]
+
+
+def fuses(provider: Provider) -> bool:
+    return "fusion" in provider.behaviour.details.values
+
+
+def has_static_shapes(node: Node) -> bool:
+    return all(node.graph.type(name).elements is not None for name in (*node.inputs, *node.outputs) if name)
+
+
+def _groups(placement: Placement, provider: Provider, graph: Graph) -> list[list[Node]]:
+    """A node joins every open group that feeds it into one. A node that cannot fuse closes them."""
+    rules = provider.behaviour.details.table("fusion")
+    never, pairs_only = rules.words("never"), rules.words("two_inputs_only")
+    leader: dict[Node, Node] = {}
+    closed: set[Node] = set()
+
+    def group_of(node: Node) -> Node:
+        while leader[node] is not node:
+            leader[node] = node = leader[leader[node]]
+        return node
+
+    for node in graph.nodes:
+        feeding = {group_of(other) for other in graph.predecessors(node) if other in leader} - closed
+        fusable = placement.providers[node] is provider and node.key not in never
+        if fusable and (node.key not in pairs_only or len(node.inputs) == 2) and _is_fixed(provider, node):
+            leader |= dict.fromkeys([node, *feeding], node)
+        else:
+            closed |= feeding
+    groups: dict[Node, list[Node]] = {}
+    for node in leader:
+        groups.setdefault(group_of(node), []).append(node)
+    return list(groups.values())
+
+
+def _is_fixed(provider: Provider, node: Node) -> bool:
+    """Whether everything that compiling needs is known at load."""
+    kernel, graph = provider.kernel(node), node.graph
+    pinned = [name for slot, name in enumerate(node.inputs) if kernel and slot in kernel.host_inputs]
+    on_device = [name for name in (*node.inputs, *node.outputs) if name and name not in pinned]
+    return all(graph.initializer(name) is not None for name in pinned if name) and all(
+        graph.type(name).elements for name in on_device
+    )

@@ -1,0 +1,94 @@
+"""What a provider accepts and then fails on, and what slows it down unseen."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+from onnx_partition.model.typed_graph import Node
+from onnx_partition.placement.analysis import Hazard
+from onnx_partition.placement.copies import Move
+from onnx_partition.placement.fused_groups import fuses, has_static_shapes
+from onnx_partition.placement.state import Placement
+from onnx_partition.providers.behaviour import for_release
+from onnx_partition.providers.provider import Provider
+
+_FIX_SIZES = "fix the free dimensions with `partition rewrite --dim` or `--shape`"
+
+
+def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[str, str]) -> Iterator[Hazard]:
+    def at(node: Node) -> dict[str, Any]:
+        tensor = next(filter(None, node.outputs), None)
+        return {"node": names.get(node.name, node.name), "op_type": node.op_type, "tensor": tensor}
+
+    for node in placement.orphans:
+        refusal = placement.target.cpu.refusal(node)
+        yield Hazard(
+            "no-provider", "error", "load", placement.target.cpu.name,
+            f"no provider in the list can run it: {refusal.reason if refusal else 'it has no kernel'}",
+            refusal.help if refusal else "give it another type",
+            message=f"Could not find an implementation for {node.op_type}({node.version}) node",
+            **at(node),
+        )  # fmt: skip
+    clusters = {node: members for c in placement.clusters for members in [set(c.nodes)] for node in members}
+    for node in placement.graph.all_nodes():
+        provider = placement.providers[node]
+        facts = provider.facts(node, clusters.get(node, ()))
+        for rule, reason in provider.behaviour.hazards.matches(provider.rule_key(node), facts):
+            severity, when = cast(Any, (rule.severity, rule.at))
+            yield Hazard(
+                rule.code, severity, when, provider.name, reason, rule.help, message=rule.message, **at(node)
+            )
+            break
+    for provider in placement.target.providers:
+        yield from _pairings(placement, provider)
+        nodes = [node for node in placement.graph.all_nodes() if placement.providers[node] is provider]
+        if nodes:
+            yield from _dynamic_shapes(placement, provider, nodes)
+        if nodes and provider.behaviour.details.get("graph_capture", bool, False):
+            for node, reason, cure in _capture_blockers(placement, moves):
+                yield Hazard("graph-capture", "note", "speed", provider.name, reason, cure, **at(node))
+
+
+def _pairings(placement: Placement, provider: Provider) -> Iterator[Hazard]:
+    """Two providers that cannot share a session."""
+    for rule in for_release(provider.behaviour.details, "pairings", placement.target.release):
+        for other in placement.target.providers:
+            if other.key in rule.words("with"):
+                yield Hazard(
+                    "two-providers",
+                    cast(Any, rule.choice("severity", ("error", "warning"), "error")),
+                    cast(Any, rule.choice("at", ("load", "run"), "load")),
+                    provider.name,
+                    rule.get("reason", str).replace("{other}", other.title),
+                    "give each provider a session of its own with `partition split`",
+                    message=rule.get("message", str, "").replace("{other}", other.name),
+                )
+
+
+def _dynamic_shapes(placement: Placement, provider: Provider, nodes: list[Node]) -> Iterator[Hazard]:
+    graph = placement.graph
+    dynamic = sum(not has_static_shapes(node) for node in nodes)
+    free = any(graph.type(name).elements is None and graph.type(name).is_tensor for name in graph.inputs)
+    cure = (
+        _FIX_SIZES if free else "their sizes depend on data: run them on the CPU with `partition split --pin`"
+    )
+    share = f"{dynamic:,} of its {len(nodes):,} nodes have dynamic shapes"
+    if dynamic and provider.device in provider.behaviour.details.words("static_devices"):
+        reason = f"the {provider.device.upper()} compiles only static shapes, and {share}"
+        yield Hazard("dynamic-shape", "warning", "load", provider.name, reason, cure)
+    elif dynamic and free and fuses(provider):
+        reason = f"{provider.title} fuses only static shapes, and {share}, so each is launched alone"
+        yield Hazard("unfused", "warning", "speed", provider.name, reason, cure)
+
+
+def _capture_blockers(placement: Placement, moves: list[Move]) -> Iterator[tuple[Node, str, str]]:
+    for node in placement.graph.nodes:
+        if node.subgraphs:
+            yield (
+                node,
+                "control flow rules out graph capture",
+                "inline the branch that is taken, or unroll it",
+            )
+    copies = [move for move in moves if move.kind == "memcpy" and move.host_nodes]
+    if copies:
+        count = "a copy node rules" if len(copies) == 1 else f"{len(copies):,} copy nodes rule"
+        yield copies[0].host_nodes[0], f"{count} out graph capture", "cure the fallbacks that cause copies"

@@ -1,0 +1,80 @@
+"""Expands the functions that no provider takes whole.
+
+ONNX Runtime does so after partitioning, and also before optimising if the model defines functions of its own.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from onnx_partition.model.functions import LocalFunctions, expand_node
+from onnx_partition.model.typed_graph import Graph, Node
+from onnx_partition.model.walk import all_nodes
+from onnx_partition.model.weights import is_deferred
+from onnx_partition.placement.names import Names
+
+
+def body_of(node: Node, names: Names, functions: LocalFunctions) -> list[NodeProto] | None:
+    """Inner tensors and nodes are named after the node that they came from."""
+    call = NodeProto()
+    call.CopyFrom(node.proto)
+    call.input[:], call.output[:] = node.inputs, node.outputs
+    types = [node.graph.type_proto(name) if name else None for name in node.inputs]
+
+    def fresh(inner: str) -> str:
+        return names.fresh(f"{node.name}/{inner}")
+
+    body = expand_node(call, node.graph.opsets, types, functions, fresh)
+    if body is None:
+        return None
+    holder = GraphProto(node=body)
+    for piece in all_nodes(holder):
+        piece.name = piece.name or fresh(piece.op_type)
+    return list(holder.node)
+
+
+def expand_late(
+    nodes: Iterable[Node], names: Names, known_bodies: Mapping[str, list[NodeProto]]
+) -> list[Node]:
+    """Replaces those of the nodes that have a body by it, and returns them."""
+    expanded: dict[Graph, dict[Node, list[Node]]] = {}
+    for node in sorted(nodes, key=lambda node: node.index):
+        body = body_of(node, names, {}) or _named(known_bodies.get(node.name, []), node, names.fresh)
+        if body:
+            typed = _with_types(node, body)
+            node.graph.declare((value.name, value.type) for value in typed.value_info)
+            expanded.setdefault(node.graph, {})[node] = node.graph.adopt(typed.node)
+    for graph, pieces in expanded.items():
+        graph.nodes = [piece for node in graph.nodes for piece in pieces.get(node, [node])]
+        graph.reorder()
+    return [node for pieces in expanded.values() for node in pieces]
+
+
+def _named(body: list[NodeProto], node: Node, fresh: Callable[[str], str]) -> list[NodeProto]:
+    for piece in body:
+        piece.name = fresh(f"{node.name}/{piece.op_type}")
+    return body
+
+
+def _with_types(node: Node, body: list[NodeProto]) -> GraphProto:
+    graph, alone = node.graph, GraphProto(node=body)
+    made = {name for piece in body for name in piece.output}
+    for name in dict.fromkeys([*node.reads, *(name for piece in body for name in piece.input)]):
+        if name in made or not name:
+            continue
+        constant = graph.constant(name)
+        if constant is not None and not is_deferred(constant):
+            alone.initializer.append(constant)
+            alone.initializer[-1].name = name
+        else:
+            alone.input.add(name=name, type=graph.type_proto(name))
+    imports = [helper.make_opsetid(domain, version) for domain, version in graph.opsets.items()]
+    try:
+        typed = onnx.shape_inference.infer_shapes(
+            ModelProto(graph=alone, opset_import=imports, ir_version=10)
+        )
+    except onnx.shape_inference.InferenceError:
+        return alone
+    inner = [value for value in typed.graph.value_info if value.name not in node.outputs]
+    return GraphProto(node=typed.graph.node, value_info=inner)

@@ -1,0 +1,149 @@
+"""The graph that providers see: the model after ONNX Runtime's own level-1 optimisation."""
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from onnx_partition.errors import InputError, MachineError
+from onnx_partition.model.dims import fix_dims
+from onnx_partition.model.files import read_model
+from onnx_partition.model.repair import repair, sort_nodes
+from onnx_partition.model.typed_graph import Graph
+from onnx_partition.model.walk import all_graphs, all_nodes, opsets
+from onnx_partition.model.weights import SMALL_BYTES
+from onnx_partition.placement.cpu_traces import TraceRemover
+from onnx_partition.placement.graph_types import typed_graph
+from onnx_partition.placement.inline_early import expand_early
+from onnx_partition.placement.names import name_nodes
+from onnx_partition.placement.stand_ins import hide_weights
+from onnx_partition.providers.target import Target
+from onnx_partition.runtime import optimizer
+from onnx_partition.runtime.child import ChildError
+from onnx_partition.runtime.text import one_line
+
+# Every supported release reads this IR version, and none holds a model's types against it.
+_READABLE_IR = 10
+
+
+@dataclass(frozen=True)
+class Optimized:
+    proto: ModelProto
+    graph: Graph
+    names_in_file: dict[str, str]
+    version: str | None
+    """The ONNX Runtime at hand, if any."""
+    failure: str | None = None
+    """Why it did not optimise the model, which then stands as written."""
+    bodies: dict[str, list[NodeProto]] = field(default_factory=dict)
+
+
+def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
+    """`mend` repairs the defects that keep the model from loading, so that the rest can be told."""
+    optimizer.start(target.python)
+    proto = ModelProto()
+    proto.CopyFrom(fix_dims(source, target.dims, target.shapes))
+    names_in_file = name_nodes(proto.graph)
+    if mend:
+        repair(proto)
+    _modernize(proto)
+    if proto.functions:
+        expand_early(proto, target)
+    age = {node.name: index for index, node in enumerate(all_nodes(proto.graph))}
+    version, failure = _runtime_version(target.python), None
+    if version:
+        try:
+            result, remover = _optimized(proto, target)
+        except _Refused as error:
+            failure = str(error)
+        else:
+            if remover.changed:
+                sort_nodes(result.graph)
+            graph = typed_graph(result, target.signatures, trust_stated=True)
+            _restore_ages(graph, age, reorder=remover.changed)
+            return Optimized(result, graph, names_in_file, version, bodies=remover.bodies)
+    sort_nodes(proto.graph)
+    graph = typed_graph(proto, target.signatures)
+    _restore_ages(graph, age, reorder=True)
+    return Optimized(proto, graph, names_in_file, version, failure)
+
+
+class _Refused(Exception):
+    pass
+
+
+def _runtime_version(python: str | None) -> str | None:
+    try:
+        return optimizer.version(python)
+    except ChildError as error:
+        if python:
+            raise InputError(f"the Python at {python} does not work: {error}") from None
+        return None  # Importing the installed runtime crashes.
+
+
+def _modernize(proto: ModelProto) -> None:
+    if proto.ir_version < 4:  # Weights had to be listed as inputs then, and were constant all the same.
+        for graph in all_graphs(proto.graph):
+            weights = {tensor.name for tensor in graph.initializer}
+            inputs = GraphProto(input=[value for value in graph.input if value.name not in weights])
+            del graph.input[:]
+            graph.input.extend(inputs.input)
+    proto.ir_version = min(max(proto.ir_version, 4), _READABLE_IR)
+
+
+def _optimized(proto: ModelProto, target: Target) -> tuple[ModelProto, TraceRemover]:
+    options = {k: v for provider in target.providers for k, v in provider.behaviour.session_options.items()}
+    basic = target.optimization != "disable"
+    folded = frozenset({"DequantizeLinear"} if options.get("session.disable_quant_qdq") == "1" else ())
+    given = ModelProto()
+    given.CopyFrom(proto)
+    graphs = list(all_graphs(given.graph))
+    try:
+        with tempfile.TemporaryDirectory(prefix="partition-", ignore_cleanup_errors=True) as folder:
+            model, zeros, output = (Path(folder, name) for name in ("model.onnx", "zeros", "optimized.onnx"))
+            hide_weights(given, zeros, folded if basic else None)
+            for graph in all_graphs(given.graph):
+                _ask_for_types(graph)
+            model.write_bytes(given.SerializeToString())
+            # Compiling leaves fewer traces, but before 1.25 it writes nested graphs unoptimised.
+            methods = ["session", "compile"] if len(graphs) > 1 else ["compile", "session"]
+            reply = optimizer.optimize(
+                target.python, model=str(model), zeros=str(zeros), output=str(output), methods=methods,
+                basic=basic, options=options, small_bytes=SMALL_BYTES,
+            )  # fmt: skip
+            if "errors" in reply:
+                message = reply["errors"][methods.index("session")]
+                raise _Refused(one_line(message.replace(f" from {model}", "")))
+            result = _read_result(output)
+    except ChildError as error:
+        raise _Refused(str(error)) from None
+    except OSError as error:
+        raise MachineError(f"cannot write to the temporary folder: {error.strerror}") from None
+    remover = TraceRemover(proto.graph, opsets(proto), cancelled_casts=reply["method"] == "session")
+    remover.clean(result.graph, proto.graph)
+    return result, remover
+
+
+def _read_result(path: Path) -> ModelProto:
+    try:
+        return read_model(path).proto
+    except InputError as error:
+        raise _Refused(f"its result cannot be read: {str(error).removeprefix(str(path))}") from None
+
+
+def _ask_for_types(graph: GraphProto) -> None:
+    """ONNX Runtime saves the type that it inferred for each tensor that value_info names."""
+    listed = {value.name for value in (*graph.value_info, *graph.output)}
+    for name in (name for node in graph.node for name in node.output):
+        if name and name not in listed:
+            graph.value_info.add(name=name)
+
+
+def _restore_ages(graph: Graph, age: dict[str, int], reorder: bool) -> None:
+    """The file's nodes keep their places; those that the optimiser made are newer."""
+    for part in graph.all_graphs():
+        for index, node in enumerate(sorted(part.nodes, key=lambda n: age.get(n.name, len(age) + n.index))):
+            node.index = index
+        if reorder:
+            part.reorder()

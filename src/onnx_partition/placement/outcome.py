@@ -1,0 +1,124 @@
+"""Turns a finished placement into the sized, indexed, frozen parts of an Analysis."""
+
+from collections.abc import Iterable
+
+from onnx_partition.model.arithmetic import node_flops
+from onnx_partition.model.sizes import measure
+from onnx_partition.model.typed_graph import Node
+from onnx_partition.model.types import UNKNOWN, ValueType
+from onnx_partition.placement.analysis import Copy, Fallback, Group, PlacedNode
+from onnx_partition.placement.causes import find_causes
+from onnx_partition.placement.copies import Move
+from onnx_partition.placement.fused_groups import fused_groups
+from onnx_partition.placement.optimize import Optimized
+from onnx_partition.placement.partitions import find_partitions
+from onnx_partition.placement.state import Cluster, Placement
+
+
+class Outcome:
+    def __init__(self, placement: Placement, moves: list[Move], result: Optimized) -> None:
+        self._placement, self._moves, self._names = placement, moves, result.names_in_file
+        self._index = {node: index for index, node in enumerate(placement.graph.all_nodes())}
+        sizes = measure(result.proto)
+        self.types: dict[str, ValueType] = dict(sizes.exact)
+        nominal = dict(sizes.nominal)
+        for node in self._index:
+            self._size_late_tensors(node, nominal)
+        self.nominal_bytes = {name: kind.bytes or 0 for name, kind in nominal.items()}
+        self._flops = {node: node_flops(node.proto, nominal) for node in self._index}
+        self._causes = find_causes(
+            placement, moves, lambda name: self.nominal_bytes.get(name, 0), self._flops
+        )
+        self._groups = placement.clusters + fused_groups(placement)
+        harmless = {node for cause in self._causes if cause.harmless for node in cause.nodes}
+        self._partitions = find_partitions(placement, harmless)
+
+    def _size_late_tensors(self, node: Node, nominal: dict[str, ValueType]) -> None:
+        """Placement itself makes tensors. One of unknown size is guessed to be like its node's first input."""
+        for name in filter(None, (*node.inputs, *node.outputs)):
+            if not self.types.get(name, UNKNOWN).name:
+                kind = self.types[name] = node.graph.type(name)
+                like = nominal.get(node.inputs[0], UNKNOWN) if node.inputs else UNKNOWN
+                nominal[name] = kind if kind.elements is not None else ValueType(kind.name, like.shape or ())
+
+    def nodes(self) -> tuple[PlacedNode, ...]:
+        placement = self._placement
+        cause = _numbered([n for n in c.nodes if placement.on_cpu(n)] for c in self._causes)
+        group = _numbered(cluster.nodes for cluster in self._groups)
+        partition = _numbered(cluster.nodes for cluster in self._partitions)
+        preferred = placement.target.preferred
+        nodes = []
+        for node in self._index:
+            kernel = preferred.kernel(node) if preferred.has_memory else None
+            nodes.append(
+                PlacedNode(
+                    name=self._names.get(node.name, node.name),
+                    op_type=node.op_type,
+                    domain=node.domain,
+                    version=node.version,
+                    graph=node.graph.path,
+                    inputs=tuple(node.inputs),
+                    outputs=tuple(node.outputs),
+                    implicit_inputs=tuple(node.implicit_inputs),
+                    provider=placement.providers[node].name,
+                    pinned_inputs=kernel.host_inputs if kernel else (),
+                    pinned_outputs=kernel.host_outputs if kernel else (),
+                    fallback=cause.get(node),
+                    group=group.get(node),
+                    partition=partition[node],
+                    flops=self._flops[node],
+                )
+            )
+        return tuple(nodes)
+
+    def copies(self) -> tuple[Copy, ...]:
+        cause = {move: index for index, found in enumerate(self._causes) for move in found.moves}
+        return tuple(
+            Copy(
+                tensor=move.tensor,
+                direction="to_device" if move.to_device else "to_host",
+                kind=move.kind,
+                graph=move.graph.path,
+                type=self.types.get(move.tensor, UNKNOWN),
+                bytes=self.types.get(move.tensor, UNKNOWN).bytes,
+                nominal_bytes=self.nominal_bytes.get(move.tensor, 0),
+                per_iteration=move.graph.repeats,
+                producer=self._index[move.producer] if move.producer else None,
+                readers=self._indexes(move.readers),
+                fallback=cause.get(move),
+            )
+            for move in self._moves
+        )
+
+    def fallbacks(self) -> tuple[Fallback, ...]:
+        position = {move: index for index, move in enumerate(self._moves)}
+        return tuple(
+            Fallback(
+                code=cause.refusal.code,
+                provider=self._placement.target.preferred.name,
+                op_type=cause.op_type,
+                reason=cause.refusal.reason,
+                help=cause.refusal.help,
+                nodes=self._indexes(cause.nodes),
+                copies=tuple(position[move] for move in cause.moves),
+                harmless=cause.harmless,
+                safe_opset=cause.refusal.safe_opset,
+            )
+            for cause in self._causes
+        )
+
+    def groups(self) -> tuple[Group, ...]:
+        return tuple(map(self._group, self._groups))
+
+    def partitions(self) -> tuple[Group, ...]:
+        return tuple(map(self._group, self._partitions))
+
+    def _group(self, cluster: Cluster) -> Group:
+        return Group(cluster.provider.name, cluster.nodes[0].graph.path, self._indexes(cluster.nodes))
+
+    def _indexes(self, nodes: Iterable[Node]) -> tuple[int, ...]:
+        return tuple(sorted(self._index[node] for node in nodes))
+
+
+def _numbered(groups: Iterable[list[Node]]) -> dict[Node, int]:
+    return {node: index for index, nodes in enumerate(groups) for node in nodes}

@@ -1,0 +1,48 @@
+"""The one judge: goes through ONNX Runtime's steps for a model and a target, and tells the outcome."""
+
+from onnx_partition.model.dims import free_dims, open_inputs
+from onnx_partition.model.files import Model
+from onnx_partition.model.repair import find_defects
+from onnx_partition.placement.analysis import Analysis
+from onnx_partition.placement.casts import cancel_casts, place_leftovers
+from onnx_partition.placement.claim import assign
+from onnx_partition.placement.copies import find_moves
+from onnx_partition.placement.hazards import placement_hazards
+from onnx_partition.placement.loading import load_hazards, notes
+from onnx_partition.placement.names import Names
+from onnx_partition.placement.optimize import optimize
+from onnx_partition.placement.outcome import Outcome
+from onnx_partition.providers.target import Target
+
+_SEVERITIES = ("error", "warning", "note")
+
+
+def simulate(model: Model, target: Target) -> Analysis:
+    defects = find_defects(model.proto)
+    result = optimize(model.proto, target, mend=bool(defects))
+    hazards = load_hazards(model.proto, target, defects, result)
+
+    placement = assign(result.graph, target, Names(result.proto.graph), result.bodies)
+    place_leftovers(placement)
+    cancel_casts(placement)
+    moves = find_moves(placement)
+    hazards += placement_hazards(placement, moves, result.names_in_file)
+
+    outcome = Outcome(placement, moves, result)
+    return Analysis(
+        model=model.name,
+        target=target,
+        optimizer=None if result.failure else result.version,
+        nodes=outcome.nodes(),
+        copies=outcome.copies(),
+        fallbacks=outcome.fallbacks(),
+        hazards=tuple(sorted(hazards, key=lambda hazard: _SEVERITIES.index(hazard.severity))),
+        groups=outcome.groups(),
+        partitions=outcome.partitions(),
+        notes=tuple(notes(target, result)),
+        free_dims=free_dims(result.proto),
+        open_inputs=open_inputs(result.proto),
+        types=outcome.types,
+        nominal_bytes=outcome.nominal_bytes,
+        constants=frozenset(name for graph in result.graph.all_graphs() for name in graph.initializers),
+    )

@@ -1,0 +1,182 @@
+"""The `when` expressions of the rules: a small, safe subset of Python over the facts of one node."""
+
+import ast
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_partition.errors import InputError
+from onnx_partition.model.typed_graph import Node
+from onnx_partition.model.types import UNKNOWN, Dim, ValueType
+from onnx_partition.model.walk import attribute
+from onnx_partition.model.weights import is_deferred, tensor_array
+
+
+@dataclass(slots=True)
+class Facts:
+    """What a condition may ask. Slots count from 0, and what is absent or unknown is None."""
+
+    _node: Node
+    device: str
+    without: Collection[str]
+    """The capabilities that the adapter lacks."""
+    pinned: Collection[int] = ()
+    _companions: Collection[Node] = ()
+
+    @property
+    def op(self) -> str:
+        return self._node.op_type
+
+    @property
+    def version(self) -> int:
+        return self._node.version
+
+    @property
+    def inputs(self) -> list[int]:
+        """The input slots that are present."""
+        return [slot for slot, name in enumerate(self._node.inputs) if name]
+
+    @property
+    def outputs(self) -> list[int]:
+        return [slot for slot, name in enumerate(self._node.outputs) if name]
+
+    @property
+    def input_slots(self) -> int:
+        """How many inputs it lists, omitted ones included."""
+        return len(self._node.inputs)
+
+    @property
+    def output_slots(self) -> int:
+        return len(self._node.outputs)
+
+    @property
+    def types(self) -> list[str]:
+        """The known types of all inputs and outputs."""
+        return self._type_names(self._node.inputs + self._node.outputs)
+
+    @property
+    def device_types(self) -> list[str]:
+        """As `types`, without the inputs that stay on the host."""
+        names = [name for slot, name in enumerate(self._node.inputs) if slot not in self.pinned]
+        return self._type_names(names + self._node.outputs)
+
+    @property
+    def nested(self) -> bool:
+        return self._node.graph.parent is not None
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        return attribute(self._node.proto, name, default)
+
+    def name(self, slot: int) -> str:
+        return self._node.inputs[slot] if slot < len(self._node.inputs) else ""
+
+    def type(self, slot: int) -> str:
+        return self._typed(self._node.inputs, slot).name
+
+    def shape(self, slot: int) -> tuple[Dim, ...] | None:
+        return self._typed(self._node.inputs, slot).shape
+
+    def rank(self, slot: int) -> int | None:
+        return self._typed(self._node.inputs, slot).rank
+
+    def size(self, slot: int) -> int | None:
+        return self._typed(self._node.inputs, slot).elements
+
+    def out_type(self, slot: int = 0) -> str:
+        return self._typed(self._node.outputs, slot).name
+
+    def out_shape(self, slot: int = 0) -> tuple[Dim, ...] | None:
+        return self._typed(self._node.outputs, slot).shape
+
+    def out_rank(self, slot: int = 0) -> int | None:
+        return self._typed(self._node.outputs, slot).rank
+
+    def out_size(self, slot: int = 0) -> int | None:
+        return self._typed(self._node.outputs, slot).elements
+
+    def constant(self, slot: int) -> bool:
+        return self._node.graph.constant(self.name(slot)) is not None
+
+    def value(self, slot: int) -> list[Any] | None:
+        """A small constant input's elements, flattened."""
+        tensor = self._node.graph.constant(self.name(slot))
+        if tensor is None or is_deferred(tensor):
+            return None
+        try:
+            return list(tensor_array(tensor).ravel().tolist())
+        except InputError:
+            return None
+
+    def producer(self, *slots: int) -> str | None:
+        """The operator that makes an input; further slots go further back."""
+        node: Node | None = self._node
+        for slot in slots:
+            node = node.graph.producers.get(node.inputs[slot]) if node and slot < len(node.inputs) else None
+        return node.op_type if node else None
+
+    def readers(self, *slots: int) -> list[str]:
+        """The operators that read an output; further slots go further on."""
+        nodes = [self._node]
+        for slot in slots or (0,):
+            names = [node.outputs[slot] for node in nodes if slot < len(node.outputs)]
+            nodes = [reader for name in names for reader in self._node.graph.consumers.get(name, ())]
+        return [node.op_type for node in nodes]
+
+    def enters(self, slot: int) -> bool:
+        """For a hazard: whether a computed or fed input comes from outside the node's cluster."""
+        name = self.name(slot)
+        made_outside = self._node.graph.producers.get(name) not in self._companions
+        return bool(name) and made_outside and not self.constant(slot)
+
+    def _typed(self, names: list[str], slot: int) -> ValueType:
+        return self._node.graph.type(names[slot]) if slot < len(names) and names[slot] else UNKNOWN
+
+    def _type_names(self, names: list[str]) -> list[str]:
+        return [kind for name in names if name and (kind := self._node.graph.type(name).name)]
+
+
+Condition = Callable[[Facts], Any]
+
+_FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, list, max, min, set, sum, zip)} | {
+    "known": lambda dim: isinstance(dim, int)
+}
+_FACTS = {name for name in dir(Facts) if not name.startswith("_")}
+_SYNTAX = (
+    ast.Expression, ast.BoolOp, ast.UnaryOp, ast.BinOp, ast.Compare, ast.IfExp, ast.Call, ast.Name,
+    ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Subscript, ast.Slice, ast.GeneratorExp, ast.ListComp,
+    ast.comprehension, ast.boolop, ast.unaryop, ast.cmpop, ast.expr_context,
+    ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.BitAnd,
+)  # fmt: skip
+
+
+def compile_condition(text: str) -> Condition:
+    """Raises ValueError for anything outside the subset, which has no attribute access and no imports."""
+    try:
+        tree = ast.parse(f"({text}\n)", mode="eval")
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(f"not an expression ({getattr(error, 'msg', 'too complex')})") from None
+    parts = list(ast.walk(tree))
+    bound = {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
+    for part in parts:
+        if not isinstance(part, _SYNTAX):
+            raise ValueError(f"{type(part).__name__} is not allowed in a condition")
+        if isinstance(part, ast.Name) and part.id not in (*_FACTS, *_FUNCTIONS, *bound):
+            raise ValueError(f"unknown name {part.id!r}; the known ones are {', '.join(sorted(_FACTS))}")
+    body = ast.unparse(_ReadFacts(_FACTS - bound).visit(tree))
+    function = eval(f"lambda _facts: ({body})", {"__builtins__": {}, **_FUNCTIONS})
+
+    def holds(facts: Facts) -> Any:
+        try:
+            return function(facts)
+        except (TypeError, IndexError, ValueError, ZeroDivisionError):  # It asked about something unknown.
+            return False
+
+    return holds
+
+
+class _ReadFacts(ast.NodeTransformer):
+    def __init__(self, names: set[str]) -> None:
+        self._names = names
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Attribute(ast.Name("_facts"), node.id) if node.id in self._names else node

@@ -1,0 +1,173 @@
+"""One provider at one release: would it take this node, and if not, why?"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from onnx_partition.model.schemas import Signature
+from onnx_partition.model.typed_graph import Node
+from onnx_partition.providers.behaviour import Behaviour
+from onnx_partition.providers.conditions import Facts
+from onnx_partition.providers.tables import Kernel, Table
+
+_Types = tuple[str | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    code: str
+    reason: str
+    help: str
+    safe_opset: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Provider:
+    key: str
+    name: str
+    title: str
+    device: str
+    release: str
+    table: Table = field(repr=False)
+    behaviour: Behaviour = field(repr=False)
+    without: frozenset[str] = frozenset()
+    layout: str = "nchw"
+    _matches: dict[object, Kernel | Refusal] = field(default_factory=dict, repr=False)
+
+    @property
+    def label(self) -> str:
+        return f"{self.key}:{self.device}" if len(self.behaviour.devices) > 1 else self.key
+
+    @property
+    def verified(self) -> bool:
+        """Whether its rules were checked against the real provider."""
+        return self.device not in self.behaviour.unverified_devices
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.key == "cpu"
+
+    @property
+    def has_memory(self) -> bool:
+        return self.device != "cpu"
+
+    @property
+    def compiles(self) -> bool:
+        return self.behaviour.compiles
+
+    @property
+    def max_opsets(self) -> Mapping[str, int]:
+        return self.table.max_opsets
+
+    @property
+    def max_ir_version(self) -> int:
+        return self.table.max_ir_version
+
+    def versions(self, operator: str) -> list[tuple[int, int]]:
+        """The ranges of an operator's versions that have a kernel."""
+        return sorted({(kernel.first, kernel.last) for kernel in self.table.kernels.get(operator, ())})
+
+    def kernel(self, node: Node, widened: bool = False) -> Kernel | None:
+        """The kernel for the node's version and types; with `widened`, for float32 in place of float16."""
+        found = self._match(node, widened)
+        return found if isinstance(found, Kernel) else None
+
+    def refusal(self, node: Node) -> Refusal | None:
+        if self.compiles:
+            found = None if node.op_type in self.table.operators else self._missing(node)
+        else:
+            found = self._match(node)
+        if isinstance(found, Refusal):
+            return found
+        for rule, reason in self.behaviour.refusals.matches(self.rule_key(node), self.facts(node)):
+            return Refusal(rule.code, reason, rule.help)
+        return None
+
+    def rule_key(self, node: Node) -> str:
+        """A compiling provider goes by the name alone, whatever the domain."""
+        return node.op_type if self.compiles else node.key
+
+    def facts(self, node: Node, companions: Collection[Node] = ()) -> Facts:
+        kernel = None if self.compiles else self.kernel(node)
+        return Facts(node, self.device, self.without, kernel.host_inputs if kernel else (), companions)
+
+    def _match(self, node: Node, widened: bool = False) -> Kernel | Refusal:
+        inputs, outputs = _type_names(node, node.inputs, widened), _type_names(node, node.outputs, widened)
+        key = (node.key, node.graph.opsets.get(node.domain), inputs, outputs)
+        if key not in self._matches:
+            self._matches[key] = self._search(node, inputs, outputs)
+        return self._matches[key]
+
+    def _search(self, node: Node, inputs: _Types, outputs: _Types) -> Kernel | Refusal:
+        kernels = self.table.kernels.get(node.key)
+        if not kernels or not node.signature:
+            return self._missing(node)
+        kernels = tuple(kernel for kernel in kernels if kernel.first <= node.version <= kernel.last)
+        if not kernels:
+            return self._other_version(node)
+        bound = _bound_types(node.signature, inputs, outputs)
+        misfits = [
+            [name for name, kinds in kernel.types.items() if bound.get(name) and bound[name] not in kinds]
+            for kernel in kernels
+        ]
+        if [] in misfits:
+            return kernels[misfits.index([])]
+        name = min(misfits, key=len)[0]
+        taken = sorted({kind for kernel in kernels for kind in kernel.types.get(name, ())} - {bound[name]})
+        plain = [kind for kind in taken if "(" not in kind]
+        return Refusal(
+            "type",
+            f"{self.title} has no {bound[name]} kernel for it",
+            f"give it a type that the kernel takes: {', '.join(plain)}" if plain else "give it another type",
+        )
+
+    def _missing(self, node: Node) -> Refusal:
+        if node.signature is None:
+            return Refusal(
+                "unknown-operator",
+                f"ONNX Runtime does not define it in the domain {node.domain or 'ai.onnx'}",
+                "it runs wherever your custom operator library registers it; the CPU is assumed",
+            )
+        if node.subgraphs:
+            return Refusal(
+                "control-flow",
+                f"{self.title} does not run it; its nested graph is placed apart",
+                "unroll it, or run it in a CPU stage of its own with `partition split`",
+            )
+        lack = "does not support it" if self.compiles else "has no kernel for it"
+        return Refusal(
+            "no-kernel", f"{self.title} {lack}", f"replace it with operators that {self.title} has"
+        )
+
+    def _other_version(self, node: Node) -> Refusal:
+        opset = node.graph.opsets.get(node.domain, 1)
+        ranges = self.versions(node.key)
+        older = range(min(opset, self.max_opsets.get(node.domain, 1) + 1) - 1, 0, -1)
+        for candidate in (*older, *range(max(opset, 0) + 1, self.max_opsets.get(node.domain, 1) + 1)):
+            other = node.graph.signature_of(node.domain, node.op_type, candidate)
+            if other and any(first <= other.since <= last for first, last in ranges):
+                return Refusal(
+                    "version",
+                    f"version {node.version} has no {self.title} kernel ({other.since} has)",
+                    f"{'lower' if candidate < opset else 'raise'} the opset to {candidate}",
+                    candidate,
+                )
+        return self._missing(node)
+
+
+def _type_names(node: Node, names: list[str], widened: bool) -> _Types:
+    kinds = tuple(node.graph.type(name).name if name else None for name in names)
+    return tuple("float" if kind == "float16" else kind for kind in kinds) if widened else kinds
+
+
+def _bound_types(signature: Signature, inputs: _Types, outputs: _Types) -> dict[str, str]:
+    """Each constraint is judged by the first tensor present that has it. A kernel may also name an input."""
+    bound: dict[str, str] = {}
+    for formals, kinds in (
+        (signature.inputs, inputs),
+        (signature.outputs, outputs),
+        (signature.input_names, inputs),
+    ):
+        for formal, kind in zip(formals, kinds, strict=False):
+            if kind is not None:
+                bound.setdefault(formal, kind)
+    return bound
