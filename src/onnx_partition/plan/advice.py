@@ -1,0 +1,144 @@
+"""The verdict: leave the model whole, split it, or stay on the CPU. `analyze` and `split` share it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from onnx_partition.placement.analysis import CPU, Analysis
+from onnx_partition.plan.abilities import Abilities, shape_arithmetic
+from onnx_partition.plan.costs import PER_SECOND, Machine, Workload, build_problem
+from onnx_partition.plan.problem import HOST, Placement, Problem
+from onnx_partition.plan.search import Search
+from onnx_partition.plan.steps import Pieces, Step, optimised_steps
+from onnx_partition.runtime.text import StrPath
+
+Verdict = Literal["keep", "split", "cpu"]
+WORTHWHILE = 0.9
+"""A change is advised only if it takes at most this share of the time: estimates are rough."""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """The time of one run, from a device profile."""
+
+    seconds: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, cost: int, machine: Machine) -> "Estimate":
+        seconds = cost / PER_SECOND
+        return cls(seconds, seconds / machine.spread, seconds * machine.spread)
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    verdict: Verdict
+    text: str
+    profile: str
+    cpu: Estimate
+    default: Estimate | None
+    """With ONNX Runtime's own placement, in one session; None if that would fail."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Yardsticks:
+    """What a plan must beat, as costs."""
+
+    machine: Machine
+    cpu: int
+    default: int | None
+
+    @classmethod
+    def of(cls, problem: Problem, placement: Placement, analysis: Analysis, machine: Machine) -> "Yardsticks":
+        compiling = {provider.name for provider in machine.providers if provider.compiles}
+        calls = max(1, sum(group.provider in compiling for group in analysis.groups))
+        default = problem.cost(placement) + calls * problem.stage_costs[max(placement, default=HOST)]
+        cpu = problem.cost([HOST] * len(problem.tasks)) + problem.stage_costs[HOST]
+        return cls(machine, cpu, None if analysis.errors else default)
+
+    @property
+    def can_judge(self) -> bool:
+        return any(map(self.machine.knows_speed, range(1, len(self.machine.providers))))
+
+    @property
+    def to_beat(self) -> float:
+        return self.cpu if self.default is None else WORTHWHILE * min(self.cpu, self.default)
+
+    def advice(self, split_pays: bool, subject: str = "a split") -> Advice:
+        verdict, text = self._judge(split_pays, subject)
+        default = None if self.default is None else Estimate.of(self.default, self.machine)
+        return Advice(verdict, text, self.machine.name, Estimate.of(self.cpu, self.machine), default)
+
+    def _judge(self, split_pays: bool, subject: str) -> tuple[Verdict, str]:
+        others = self.machine.providers[1:]
+        titles = " and ".join(provider.title for provider in others)
+        if not others:
+            return "cpu", "Stay on the CPU: no other provider is listed."
+        if self.default is None:
+            if split_pays or not self.can_judge:
+                return "split", f"Split it: the whole model would fail on {titles}, and stages avoid that."
+            return (
+                "cpu",
+                f"Stay on the CPU: the whole model would fail on {titles}, and {subject} gains nothing.",
+            )
+        if not self.can_judge:
+            return (
+                "keep",
+                f"Don't split unmeasured: {titles} shares the CPU's cores, so estimates cannot tell.",
+            )
+        if split_pays:
+            return "split", f"Split it: {subject} is estimated to beat both the whole model and the CPU."
+        if self.cpu <= self.default:
+            return "cpu", f"Stay on the CPU: {titles} is estimated to be no faster, whole or split."
+        return "keep", f"Don't split: {subject} is estimated to gain little or nothing over the whole model."
+
+
+def advise(analysis: Analysis, device: StrPath | None = None) -> Advice:
+    """The verdict of `split` for the preferred provider, found without planning where a bound settles it."""
+    machine = Machine.of(analysis.target.only(analysis.target.preferred), device)
+    steps, pieces, outputs = optimised_steps(analysis)
+    reading, arithmetic = Abilities(analysis, pieces), shape_arithmetic(steps, analysis)
+    abilities = [reading.of(step, step.node in arithmetic) for step in steps]
+    workload = Workload(steps, outputs, [abilities], analysis.nominal_bytes)
+    problem = build_problem(workload, machine)
+    placement = problem.nearest(own_placement(steps, pieces, analysis, machine))
+    yardsticks = Yardsticks.of(problem, placement, analysis, machine)
+    if fatal := {hazard.tensor for hazard in analysis.errors}:
+        kept_off = {step.node: (HOST,) for step in steps if fatal.intersection(step.outputs)}
+        problem = build_problem(workload, machine, kept_off)
+    return yardsticks.advice(yardsticks.can_judge and _can_beat(problem, placement, yardsticks.to_beat))
+
+
+def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, machine: Machine) -> list[int]:
+    """Where ONNX Runtime runs each step. One that it removed goes with the maker of its input."""
+    numbers = {provider.name: index for index, provider in enumerate(machine.providers)}
+    preferred = numbers[analysis.target.providers[0].name]
+    homes: dict[str, int] = {}
+    placement = []
+    for step in steps:
+        if step.node in pieces:
+            providers = (analysis.nodes[position].provider for position in pieces[step.node])
+            provider = numbers.get(next((name for name in providers if name != CPU), CPU), HOST)
+        else:
+            provider = next((homes[name] for name in step.inputs if name in homes), preferred)
+        gives_shape = step.op_type in ("Shape", "Size") and not machine.providers[provider].compiles
+        homes.update(dict.fromkeys(step.outputs, HOST if gives_shape else provider))
+        placement.append(provider)
+    return placement
+
+
+def _can_beat(problem: Problem, placement: Placement, cost: float) -> bool:
+    free_copies = sum(min(option.cost for option in task.options if option) for task in problem.tasks)
+    if free_copies + min(problem.stage_costs) >= cost:
+        return False
+    search = Search(problem, [problem.nearest(placement)])
+    for solution in search.candidates():
+        if solution.cost < cost:
+            return True
+        if search.bound is not None and search.bound >= cost:
+            break
+    return False

@@ -1,0 +1,58 @@
+"""A plan as JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from onnx_partition.placement.analysis import Copy
+from onnx_partition.placement.document import total_bytes
+from onnx_partition.plan.advice import Estimate
+from onnx_partition.plan.plan import Plan, PlannedStage
+from onnx_partition.plan.writing import stage_files
+
+FORMAT = 1
+Document = dict[str, Any]
+
+
+def plan_document(plan: Plan) -> Document:
+    advice = plan.advice
+    return {
+        "format": FORMAT,
+        "model": plan.analysis.model,
+        "providers": [provider.label for provider in plan.analysis.target.providers],
+        "verdict": advice.verdict,
+        "advice": advice.text,
+        "profile": advice.profile,
+        "cpu": _side((), advice.cpu),
+        "default": _side(plan.analysis.copies, advice.default),
+        "plan": _side(plan.copies, plan.estimate),
+        "bound": plan.bound and {**asdict(plan.bound), "gap": plan.gap},
+        "stages": [_stage(plan, stage, file) for stage, file in zip(plan.stages, stage_files(plan), strict=True)],
+        "copies": [
+            {"tensor": copy.tensor, "direction": copy.direction, "kind": copy.kind, "bytes": copy.bytes}
+            for copy in plan.copies
+        ],
+        "notes": [*plan.notes, *plan.analysis.notes],
+    }
+
+
+def _side(copies: Sequence[Copy], estimate: Estimate | None) -> Document:
+    crossings = [copy for copy in copies if copy.kind not in ("feed", "fetch")]
+    return {
+        "crossings": len(crossings),
+        "crossing_bytes": total_bytes(crossings),
+        "feeds": sum(copy.kind == "feed" for copy in copies),
+        "fetches": sum(copy.kind == "fetch" for copy in copies),
+        "estimate": estimate and asdict(estimate),
+    }
+
+
+def _stage(plan: Plan, stage: PlannedStage, file: str) -> Document:
+    return {
+        "file": file,
+        "provider": stage.provider.name,
+        "nodes": len(stage.nodes),
+        "flops": round(sum(plan.analysis.nodes[index].flops for index in stage.nodes)),
+        "inputs": [asdict(port) for port in stage.inputs],
+        "outputs": [asdict(port) for port in stage.outputs],
+    }

@@ -1,0 +1,140 @@
+"""Builds one stage's model from the user's nodes. Weights stay deferred references."""
+
+import copy
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from google.protobuf.message import Message
+from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
+
+from onnx_partition.errors import CheckError
+from onnx_partition.model.functions import local_functions
+from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, implicit_inputs
+from onnx_partition.plan.borders import BorderTypes
+from onnx_partition.plan.source import Source, rewired
+
+_GRAPH_CONTENTS = (
+    "node", "initializer", "sparse_initializer", "input", "output", "value_info", "quantization_annotation",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A node in a stage. `renames` point it at recomputed tensors, or make it the one that recomputes."""
+
+    node: int
+    renames: tuple[tuple[str, str], ...] = ()
+
+
+class Extractor:
+    def __init__(self, source: Source, types: BorderTypes) -> None:
+        self.source, self.types = source, types
+        proto, graph = source.proto, source.proto.graph
+        self._initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self._sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        self._inputs = {value.name: value for value in graph.input}
+        self._outputs = {value.name: value for value in graph.output}
+        self._value_info = {value.name: value for value in graph.value_info}
+        self._functions = local_functions(proto)
+        self._names = {name for nested in all_graphs(graph) for name in defined_names(nested)}
+        self._origins: dict[str, str] = {}
+        self._header = ModelProto()
+        _copy_fields(proto, self._header, ("graph", "functions", "training_info"))
+        _copy_fields(graph, self._header.graph, _GRAPH_CONTENTS)
+        self._header.graph.name = graph.name or "stage"
+
+    def second_name(self, name: str, suffix: str) -> str:
+        """An unused name for the same value; the same one each time."""
+        second = f"{name}_{suffix}"
+        while second in self._names or self._origins.setdefault(second, name) != name:
+            second += "_"
+        return second
+
+    def origin(self, name: str) -> str:
+        while name in self._origins:
+            name = self._origins[name]
+        return name
+
+    def extract(
+        self, members: Sequence[Member], outputs: Sequence[str], steps: Collection[int]
+    ) -> tuple[ModelProto, list[int]]:
+        """The stage, and the source's index of each of its nodes. `steps` are all nodes that don't float."""
+        source = self.source
+        needed = [*outputs, *(name for member in members for name in source.reads[member.node])]
+        members = [*members, *map(Member, source.floating_into(needed, steps))]
+        members.sort(key=lambda member: source.ranks[member.node])
+        stage = copy.deepcopy(self._header)
+        graph = stage.graph
+        graph.node.extend(rewired(source.nodes[member.node], dict(member.renames)) for member in members)
+        made = dict.fromkeys(name for node in graph.node for name in node.output if name)
+        read = (name for node in graph.node for name in (*node.input, *implicit_inputs(node)))
+        for name in dict.fromkeys((*read, *outputs)):
+            if name and name not in made:
+                self._provide(stage, name, name)
+        graph.output.extend(self._declare(name, self._outputs) for name in outputs)
+        graph.value_info.extend(self._describe(made.keys() - set(outputs), made))
+        graph.quantization_annotation.extend(
+            note for note in source.proto.graph.quantization_annotation if note.tensor_name in made
+        )
+        stage.functions.extend(self._called(graph.node))
+        return stage, [member.node for member in members]
+
+    def feed_twice(self, stage: ModelProto, name: str, slots: Iterable[tuple[NodeProto, int]]) -> str:
+        """Gives these slots of the stage's nodes the input `name` under a second name, which it returns."""
+        second = self.second_name(name, "host")
+        if all(value.name != second for value in stage.graph.input):
+            self._provide(stage, name, second)
+        for node, slot in slots:
+            node.input[slot] = second
+        return second
+
+    def _provide(self, stage: ModelProto, name: str, called: str) -> None:
+        """Adds a weight, an input, or an input with its default."""
+        graph = stage.graph
+        if name in self._initializers:
+            graph.initializer.append(self._initializers[name])
+            graph.initializer[-1].name = called
+        elif name in self._sparse:
+            graph.sparse_initializer.append(self._sparse[name])
+            graph.sparse_initializer[-1].values.name = called
+        if name in self._inputs or name not in self.source.weights:
+            graph.input.append(self._declare(name, self._inputs))
+            graph.input[-1].name = called
+
+    def _declare(self, name: str, declared: Mapping[str, ValueInfoProto]) -> ValueInfoProto:
+        value = copy.deepcopy(declared.get(name) or self._value_info.get(name) or ValueInfoProto(name=name))
+        kind = value.type.WhichOneof("value")
+        if name in declared and kind and (kind != "tensor_type" or value.type.tensor_type.HasField("shape")):
+            return value
+        found = self.types.type_proto(self.origin(name))
+        if found is not None:
+            value.type.CopyFrom(found)
+        elif name not in declared:
+            raise CheckError(
+                f"cannot cut at {name!r}, whose type is unknown; declare it in the model's value_info, "
+                "or --pin its maker and its readers to one provider"
+            )
+        return value
+
+    def _describe(self, names: Collection[str], order: Iterable[str]) -> Iterable[ValueInfoProto]:
+        """The user's value_info, and the ranks that ONNX would lose: some providers fail without them."""
+        for name in (name for name in order if name in names):
+            if self.types.lost_by_onnx(name):
+                yield self._declare(name, {})
+            elif name in self._value_info:
+                yield self._value_info[name]
+
+    def _called(self, nodes: Iterable[NodeProto]) -> list[FunctionProto]:
+        called, pending = set(), list(nodes) if self._functions else []
+        while pending:
+            for node in all_nodes(FunctionProto(node=[pending.pop()])):
+                key = node.domain, node.op_type, node.overload
+                if key in self._functions and key not in called:
+                    called.add(key)
+                    pending += self._functions[key].node
+        return [function for key, function in self._functions.items() if key in called]
+
+
+def _copy_fields(source: Message, target: Message, skipped: Collection[str]) -> None:
+    kept = {field.name: value for field, value in source.ListFields() if field.name not in skipped}
+    target.MergeFrom(type(source)(**kept))

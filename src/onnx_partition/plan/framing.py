@@ -1,0 +1,103 @@
+"""Frames the planner's problem from the survey, the user's demands, and the lessons so far."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from onnx_partition.errors import CheckError
+from onnx_partition.plan.abilities import Ability, is_small, shape_arithmetic
+from onnx_partition.plan.advice import own_placement
+from onnx_partition.plan.costs import Machine, Workload, build_problem, dearest
+from onnx_partition.plan.pins import Labels, pinned_providers, pinned_steps
+from onnx_partition.plan.plan import Demands
+from onnx_partition.plan.problem import HOST, Problem
+from onnx_partition.plan.purity import Lessons
+from onnx_partition.plan.source import Source
+from onnx_partition.plan.steps import Step
+from onnx_partition.plan.survey import Survey
+
+
+@dataclass(frozen=True)
+class Framing:
+    workload: Workload
+    timed: Problem
+    """Priced in time alone, and free of the user's demands."""
+    problem: Problem
+    """The one to solve. It has the same tasks and tensors."""
+    crossing_price: int
+    own: list[int]
+    """ONNX Runtime's placement, as near as `problem` allows."""
+    small: frozenset[int]
+    pinned: Collection[int]
+
+
+def frame(survey: Survey, source: Source, machine: Machine, demands: Demands, lessons: Lessons) -> Framing:
+    steps = source.steps(lessons.grounded)
+    arithmetic = shape_arithmetic(steps, survey.analysis)
+    abilities = [
+        [lessons.amend(reading.of(step, step.node in arithmetic), provider, step.node) for step in steps]
+        for provider, reading in enumerate(survey.alone, 1)
+    ]
+    sizes = {name: size for reading in survey.alone for name, size in reading.analysis.nominal_bytes.items()}
+    workload = Workload(steps, [value.name for value in source.proto.graph.output], abilities, sizes)
+    own = own_placement(steps, survey.pieces, survey.analysis, machine)
+    pins = pinned_providers(demands.pins, machine.providers)
+    pinned = pinned_steps(pins, _labels(steps, source, survey)) if pins else {}
+    allowed: dict[int, Collection[int]] = {}
+    for step, provider, *by_provider in zip(steps, own, *abilities, strict=True):
+        able = [index for index, ability in enumerate(by_provider, 1) if not ability.refusal]
+        able = [index for index in able if index < len(machine.providers)]
+        if step.node in pinned:
+            allowed[step.node] = _pinned_to(step, *pinned[step.node], by_provider, machine, lessons)
+        elif demands.objective == "copies" and provider in able and by_provider[provider - 1].heavy:
+            allowed[step.node] = (provider,)
+        elif able and (HOST, step.node) in lessons.refusals:
+            allowed[step.node] = able
+    timed = build_problem(workload, machine)
+    price = dearest(timed) if demands.objective == "copies" else 0
+    problem = build_problem(workload, machine, allowed, price) if allowed or price else timed
+    if lessons.apart:
+        tensors, tasks = workload.tensor_numbers(), {step.node: index for index, step in enumerate(steps)}
+        apart = (
+            (tensors[name], tasks[node]) for name, node in lessons.apart if name in tensors and node in tasks
+        )
+        problem = replace(problem, apart=frozenset(apart))
+    small = frozenset(step.node for step in steps if is_small(step, survey.analysis))
+    return Framing(workload, timed, problem, price, problem.nearest(own), small, pinned)
+
+
+def _pinned_to(
+    step: Step, pattern: str, provider: int, abilities: list[Ability], machine: Machine, lessons: Lessons
+) -> tuple[int, ...]:
+    """Shape arithmetic may stay on the CPU, where the provider itself would leave it."""
+    if provider == HOST:
+        refusal = lessons.refusals.get((HOST, step.node), "")
+    elif abilities[provider - 1].guest or (provider, step.node) in lessons.no_guests:
+        return provider, HOST
+    else:
+        refusal = abilities[provider - 1].refusal
+    if refusal:
+        target = machine.providers[provider]
+        advice = (
+            f"; add --pin {step.op_type}=cpu after it" if provider != HOST and pattern != step.op_type else ""
+        )
+        raise CheckError(
+            f"--pin {pattern}={target.label} cannot be met for {step.op_type} {step.name!r}: {refusal}{advice}"
+        )
+    return (provider,)
+
+
+def _labels(steps: list[Step], source: Source, survey: Survey) -> Labels:
+    """A step answers to its own name and operator, and to those of what is fused into it or nested in it."""
+    nodes = {step.node for step in steps}
+    labels = {}
+    for step in steps:
+        floating = sorted(source.floating_into(source.reads[step.node], nodes), key=source.ranks.__getitem__)
+        varying, fused = set(step.inputs), [source.nodes[step.node]]
+        for index in floating:  # What is computed from weights alone runs nowhere.
+            if varying.intersection(source.reads[index]):
+                varying.update(source.nodes[index].output)
+                fused.append(source.nodes[index])
+        placed = [survey.analysis.nodes[position] for position in survey.pieces.get(step.node, ())]
+        labels[step.node] = {label for node in fused for label in (node.name, node.op_type)}
+        labels[step.node].update(label for node in placed for label in (node.name, node.op_type))
+    return labels

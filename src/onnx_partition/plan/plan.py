@@ -1,0 +1,77 @@
+"""A plan: frozen data that says what each stage holds. Writing it is a separate step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from onnx import ModelProto
+
+from onnx_partition.model.files import Model
+from onnx_partition.placement.analysis import Analysis, Copy
+from onnx_partition.plan.advice import Advice, Estimate
+from onnx_partition.providers.provider import Provider
+from onnx_partition.runtime.manifest import Port
+
+Objective = Literal["time", "copies"]
+
+
+@dataclass(frozen=True)
+class Demands:
+    own_placement: bool = False
+    """Keep ONNX Runtime's placement, and only cut along it."""
+    objective: Objective = "time"
+    pins: Mapping[str, str] = field(default_factory=dict)
+    """From a pattern to a provider. Where several match a node, the last wins."""
+    max_stages: int | None = None
+
+
+@dataclass(frozen=True)
+class PlannedStage:
+    provider: Provider
+    proto: ModelProto = field(repr=False)
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    nodes: tuple[int, ...] = ()
+    """Indices into the nodes of the whole model's analysis."""
+    inner_copies: tuple[Copy, ...] = ()
+    """The crossings within it. A pure stage has them only in and around nested graphs."""
+    config: Mapping[str, str] = field(default_factory=dict)
+    """Session configuration entries that it needs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """The minimum cut, which no plan can beat: its compute and copies, with a single stage's price."""
+
+    seconds: float | None = None
+    crossings: int | None = None
+    """In place of `seconds` when the objective is copies."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: Model
+    """What was cut: the user's model, with its dimensions fixed and its defects repaired."""
+    analysis: Analysis = field(repr=False)
+    """Of that model, whole."""
+    stages: tuple[PlannedStage, ...]
+    copies: tuple[Copy, ...]
+    """Every copy of a run. One between stages has the kind that it would have in one session."""
+    estimate: Estimate | None
+    """None for a whole model that would fail."""
+    advice: Advice
+    bound: Bound | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def crossings(self) -> tuple[Copy, ...]:
+        return tuple(copy for copy in self.copies if copy.kind not in ("feed", "fetch"))
+
+    @property
+    def gap(self) -> float | None:
+        """How far the plan is above its bound, as a share of the bound."""
+        if self.bound and self.bound.seconds and self.estimate:
+            return max(0.0, self.estimate.seconds / self.bound.seconds - 1)
+        if self.bound and self.bound.crossings is not None:
+            return max(0, len(self.crossings) - self.bound.crossings) / max(self.bound.crossings, 1)
+        return None

@@ -1,0 +1,124 @@
+"""Computes a cheap value a second time, on the side that needs it, where that saves its crossing."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field, replace
+
+from onnx_partition.plan.problem import HOST, Option, Placement, Problem, Task
+
+_MOST_COPIED = 8
+
+
+@dataclass(frozen=True)
+class Recomputed:
+    """A problem with more tasks and tensors, and its placement."""
+
+    problem: Problem
+    placement: list[int]
+    origins: list[int]
+    """For each task, the original one."""
+    renames: list[dict[int, int]]
+    """For each task, the new tensors that it reads or makes in place of the original's."""
+    twins: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """For each new tensor, the original one and the provider that recomputes it."""
+
+    def priced_as(self, original: Problem) -> Problem:
+        """The same enlargement of a problem that has the original's tasks and tensors."""
+        tasks = (
+            _renamed(original.tasks[i], names) for i, names in zip(self.origins, self.renames, strict=True)
+        )
+        twins = (original.tensors[tensor] for tensor, _ in self.twins.values())
+        return replace(original, tasks=tuple(tasks), tensors=(*original.tensors, *twins))
+
+
+def recompute(
+    problem: Problem, placement: Placement, cheap: Collection[int], can_redirect: Callable[[int, int], bool]
+) -> Recomputed | None:
+    """None if nothing is saved. `can_redirect` says whether a task can be given another tensor for this one."""
+    present = [
+        {problem.home(t, placement), *problem.wanted(t, placement)} for t in range(len(problem.tensors))
+    ]
+    copies: dict[tuple[int, int], dict[int, int]] = {}  # By task and provider.
+    redirected: dict[int, dict[int, int]] = {}
+    twins: dict[tuple[int, int], int] = {}
+
+    def chain(tensor: int, memory: int, tasks: list[int]) -> bool:
+        """Lists the tasks that would make a tensor in this memory from what is already there."""
+        maker = problem.makers[tensor]
+        if maker is None or maker[0] not in cheap or len(tasks) == _MOST_COPIED:
+            return False
+        option = problem.tasks[maker[0]].options[memory]
+        if option is None or placement[maker[0]] == memory or set(option.writes) != {memory}:
+            return False
+        tasks.append(maker[0])
+        return all(
+            at in present[read] or (at == memory and can_redirect(maker[0], read) and chain(read, at, tasks))
+            for read, at in option.reads
+        )
+
+    for tensor, memory, readers in _crossings(problem, placement):
+        tasks: list[int] = []
+        if not all(can_redirect(reader, tensor) for reader in readers) or not chain(tensor, memory, tasks):
+            continue
+        saved = problem.copy_cost(tensor, problem.home(tensor, placement), [memory])
+        if sum(problem.option(task, memory).cost for task in tasks) >= saved:
+            continue
+        for task in sorted(set(tasks)):
+            for made in problem.tasks[task].outputs:
+                twins.setdefault((made, memory), len(problem.tensors) + len(twins))
+            own = (
+                *problem.tasks[task].outputs,
+                *(t for t, at in problem.option(task, memory).reads if at == memory),
+            )
+            usable = (t for t in own if t in problem.tasks[task].outputs or can_redirect(task, t))
+            copies.setdefault((task, memory), {t: twins[t, memory] for t in usable if (t, memory) in twins})
+        for reader in readers:
+            redirected.setdefault(reader, {})[tensor] = twins[tensor, memory]
+    if not copies:
+        return None
+    entries = [
+        entry
+        for index, provider in enumerate(placement)
+        for entry in (
+            (index, provider, redirected.get(index, {})),
+            *(
+                (index, other, copies[index, other])
+                for other in problem.providers
+                if (index, other) in copies
+            ),
+        )
+    ]
+    positions = {
+        index: position
+        for position, (index, provider, _) in enumerate(entries)
+        if provider == placement[index]
+    }
+    origins, providers, renames = map(list, zip(*entries, strict=True))
+    found = Recomputed(problem, providers, origins, renames, {number: key for key, number in twins.items()})
+    apart = frozenset((tensor, positions[reader]) for tensor, reader in problem.apart)
+    return replace(found, problem=replace(found.priced_as(problem), apart=apart))
+
+
+def _crossings(problem: Problem, placement: Placement) -> Iterator[tuple[int, int, list[int]]]:
+    """Each tensor that goes to another memory, with its readers there, if they read it nowhere else."""
+    for tensor, readers in enumerate(problem.readers):
+        places = {
+            reader: {at for read, at in problem.option(reader, placement[reader]).reads if read == tensor}
+            for reader in readers
+        }
+        for memory in set().union(*places.values()) - {problem.home(tensor, placement)}:
+            far = [reader for reader in readers if memory in places[reader]]
+            fetched = memory == HOST and tensor in problem.outputs
+            if not fetched and all(len(places[reader]) == 1 for reader in far):
+                yield tensor, memory, far
+
+
+def _renamed(task: Task, names: dict[int, int]) -> Task:
+    def option(old: Option | None) -> Option | None:
+        return old and replace(old, reads=tuple((names.get(tensor, tensor), at) for tensor, at in old.reads))
+
+    if not names:
+        return task
+    inputs, outputs = (
+        tuple(names.get(tensor, tensor) for tensor in side) for side in (task.inputs, task.outputs)
+    )
+    return Task(inputs, outputs, tuple(map(option, task.options)), task.guest_of)

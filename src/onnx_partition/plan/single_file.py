@@ -1,0 +1,93 @@
+"""Enforces a placement inside one session, where ONNX Runtime has a switch for single nodes."""
+
+import copy
+from collections.abc import Collection
+from dataclasses import replace
+
+from onnx import ModelProto
+
+from onnx_partition.errors import CheckError
+from onnx_partition.placement.analysis import CPU, Copy
+from onnx_partition.plan.advice import Estimate
+from onnx_partition.plan.crossings import CopyLister
+from onnx_partition.plan.framing import Framing, frame
+from onnx_partition.plan.plan import Demands, Plan
+from onnx_partition.plan.planner import Planner
+from onnx_partition.plan.problem import HOST, Placement
+from onnx_partition.plan.purity import Lessons, blamed_for
+from onnx_partition.plan.search import Search
+from onnx_partition.providers.folders import release_number
+from onnx_partition.providers.target import Target
+
+_FIRST_RELEASE = "1.25"
+_SETTING, _NODE_KEY, _LABEL = "session.layer_assignment_settings", "layer_ann", "partition_cpu"
+
+
+def check_switch(target: Target) -> None:
+    others = [provider for provider in target.providers if not provider.is_cpu]
+    if len(others) != 1:
+        raise CheckError("--single-file needs exactly one provider besides the CPU: a session holds no more")
+    if release_number(target.release) < release_number(_FIRST_RELEASE):
+        raise CheckError(
+            f"--single-file cannot be met: ONNX Runtime {target.release} has no switch that keeps one node off "
+            f"{others[0].title} ({_FIRST_RELEASE} has); write stages, or name a later release with --ort"
+        )
+
+
+def single_file_plan(planner: Planner, demands: Demands) -> Plan:
+    """One model whose CPU nodes are labelled, and the setting that sends that label to the CPU."""
+    survey, (reading,), lessons = planner.survey, planner.survey.alone, Lessons()
+    for hazard in reading.analysis.errors:
+        for node in blamed_for(hazard, reading.analysis, reading.pieces):
+            lessons.refusals[1, node] = hazard.reason
+    framing = frame(survey, planner.source, planner.machine, demands, lessons)
+    problem = replace(framing.problem, stage_costs=(0, 0))
+    placement = framing.own if demands.own_placement else Search(problem, [framing.own]).best().placement
+    if not any(placement):
+        return planner.whole(HOST)
+    steps = framing.workload.steps
+    all_steps = {step.node for step in steps}
+    kept, moved = set(), set()
+    for step, provider in zip(steps, placement, strict=True):
+        fused = planner.source.floating_into(planner.source.reads[step.node], all_steps)
+        (kept if provider else moved).update(fused, [step.node])
+    whole = planner.whole(1)
+    copies = _copies(framing, placement, planner)
+    sides = {(copy.kind, copy.tensor) for copy in copies}
+    (stage,) = whole.stages
+    stage = replace(
+        stage,
+        proto=_labelled(stage.proto, moved - kept),
+        inputs=tuple(replace(p, memory="device" if ("feed", p.name) in sides else "host") for p in stage.inputs),
+        outputs=tuple(replace(p, memory="device" if ("fetch", p.name) in sides else "host") for p in stage.outputs),
+        inner_copies=tuple(copy for copy in copies if copy.kind not in ("feed", "fetch")),
+        config={_SETTING: f"{CPU}(={_LABEL})"},
+    )
+    cost = framing.timed.cost(placement) + framing.timed.stage_costs[1]
+    advice = planner.yardsticks.advice(cost < planner.yardsticks.to_beat, "this placement")
+    note = f"the placement holds only in a session with {_SETTING} = {stage.config[_SETTING]}"
+    estimate = Estimate.of(cost, planner.machine)
+    return replace(whole, stages=(stage,), copies=copies, estimate=estimate, advice=advice, notes=(*whole.notes, note))
+
+
+def _labelled(proto: ModelProto, nodes: Collection[int]) -> ModelProto:
+    proto = copy.deepcopy(proto)
+    for index in nodes:
+        entries = proto.graph.node[index].metadata_props
+        entry = next((entry for entry in entries if entry.key == _NODE_KEY), None) or entries.add()
+        entry.key, entry.value = _NODE_KEY, _LABEL
+    return proto
+
+
+def _copies(framing: Framing, placement: Placement, planner: Planner) -> tuple[Copy, ...]:
+    problem, lister = framing.problem, CopyLister(planner.survey.analysis)
+    for name, tensor in framing.workload.tensor_numbers().items():
+        home, wanted = problem.home(tensor, placement), problem.wanted(tensor, placement)
+        options = (problem.option(reader, placement[reader]) for reader in problem.readers[tensor])
+        read_on_host = any((tensor, HOST) in option.reads for option in options)
+        if home == HOST and wanted - {HOST}:
+            lister.add(name, "to_device", "memcpy" if problem.makers[tensor] or read_on_host else "feed", ())
+        elif home != HOST and HOST in wanted:
+            lister.add(name, "to_host", "memcpy" if read_on_host else "fetch", ())
+    staying = (ability for ability, there in zip(framing.workload.abilities[0], placement, strict=True) if there)
+    return (*lister.copies, *(copy for ability in staying for copy, _ in ability.inner_copies))

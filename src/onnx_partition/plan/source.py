@@ -1,0 +1,186 @@
+"""The user's graph made ready to cut, and its division into steps.
+
+The providers see the graph after ONNX Runtime's optimiser, but stages are cut from the user's own. A node
+that the optimiser removed is no step: it floats, and is copied into each stage that needs its output, where
+the optimiser will remove it again. So does a node computed from weights alone.
+"""
+
+import copy
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper
+
+from onnx_partition.model.types import ValueType
+from onnx_partition.model.walk import attribute, implicit_inputs, subgraphs
+from onnx_partition.plan.abilities import SIZE_READERS
+from onnx_partition.plan.steps import Step
+
+TypeOf = Callable[[str], ValueType]
+_FIRST_IR_WITH_DEFAULTS = 4
+_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
+
+
+@dataclass(frozen=True)
+class Source:
+    """`nodes` stand for the model's own, index for index, and `ranks` has the live ones in running order."""
+
+    proto: ModelProto
+    nodes: list[NodeProto]
+    reads: list[list[str]]
+    """Each node's inputs, implicit ones too."""
+    makers: dict[str, int]
+    ranks: dict[int, int]
+    weights: frozenset[str]
+    """The initializers that no feed can override."""
+    surviving: Collection[int]
+    """The nodes that the optimiser keeps."""
+
+    @classmethod
+    def of(cls, proto: ModelProto, surviving: Collection[int], types: TypeOf) -> "Source":
+        graph = proto.graph
+        weights = {tensor.name for tensor in graph.initializer}
+        weights.update(tensor.values.name for tensor in graph.sparse_initializer)
+        if proto.ir_version >= _FIRST_IR_WITH_DEFAULTS:
+            weights.difference_update(value.name for value in graph.input)
+        nodes = [node if i in surviving else _folded(node, types) for i, node in enumerate(graph.node)]
+        nodes = _without_repeats(proto, nodes, surviving, weights, types)
+        reads = [[name for name in (*node.input, *implicit_inputs(node)) if name] for node in nodes]
+        makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+        order = _running_order(reads, makers, [value.name for value in graph.output])
+        ranks = {node: rank for rank, node in enumerate(order)}
+        return cls(proto, nodes, reads, makers, ranks, frozenset(weights), surviving)
+
+    def steps(self, grounded: Collection[int] = ()) -> list[Step]:
+        """`grounded` are nodes that must be steps, though they would float."""
+        outputs = {value.name for value in self.proto.graph.output}
+        floating: dict[str, tuple[str, ...]] = dict.fromkeys(self.weights, ())
+        from_shapes: set[str] = set()
+        steps = []
+        for index in self.ranks:
+            node = self.nodes[index]
+            made = tuple([name for name in node.output if name])
+            inputs = tuple(
+                {found: None for name in self.reads[index] for found in floating.get(name, (name,))}
+            )
+            if index in self.surviving:
+                floats = not inputs and is_repeatable(node)
+            else:
+                # Shape arithmetic stays where its tensor is, or that tensor would travel for its shape alone.
+                arithmetic = node.op_type in SIZE_READERS or from_shapes.issuperset(inputs)
+                floats = not inputs or (not arithmetic and outputs.isdisjoint(made) and len(inputs) <= 16)
+            if floats and index not in grounded:
+                floating.update(dict.fromkeys(made, inputs))
+                continue
+            if node.op_type in SIZE_READERS or (inputs and from_shapes.issuperset(inputs)):
+                from_shapes.update(made)
+            steps.append(Step(index, node.name, node.op_type, inputs, made, tuple(node.input)))
+        return steps
+
+    def floating_into(self, names: Iterable[str], steps: Collection[int]) -> set[int]:
+        """The floating nodes that these tensors need."""
+        found, pending = set(), list(names)
+        while pending:
+            maker = self.makers.get(pending.pop())
+            if maker is not None and maker not in steps and maker not in found:
+                found.add(maker)
+                pending += self.reads[maker]
+        return found
+
+
+def is_repeatable(node: NodeProto) -> bool:
+    """Whether running it twice is sure to give the same result."""
+    known = node.domain in ("", "com.microsoft")
+    return known and not node.op_type.startswith(_RANDOM) and not any(subgraphs(node))
+
+
+def _folded(node: NodeProto, types: TypeOf) -> NodeProto:
+    """The Shape of a static tensor as a constant, so that the tensor need not be there."""
+    if node.op_type not in SIZE_READERS or node.domain:
+        return node
+    kind = types(node.input[0])
+    if kind.shape is None or kind.elements is None:
+        return node
+    sizes = kind.shape[attribute(node, "start", 0) : attribute(node, "end")]
+    value = np.array(kind.elements if node.op_type == "Size" else sizes, np.int64)
+    return helper.make_node("Constant", [], node.output, node.name, value=numpy_helper.from_array(value))
+
+
+def _without_repeats(
+    proto: ModelProto,
+    nodes: list[NodeProto],
+    surviving: Collection[int],
+    weights: Collection[str],
+    types: TypeOf,
+) -> list[NodeProto]:
+    """Points readers past the no-ops and repeated computations that the optimiser removed."""
+    numbers: dict[object, int] = {}
+    values = {
+        tensor.name: numbers.setdefault((tensor.data_type, *tensor.dims, tensor.raw_data), len(numbers))
+        for tensor in proto.graph.initializer
+        if tensor.name in weights and 0 < len(tensor.raw_data) <= 64
+    }
+
+    def value(name: str) -> object:
+        return values.get(name, name)
+
+    same: dict[str, str] = {}
+    for index, node in enumerate(nodes):
+        if index not in surviving and _is_no_op(node, types):
+            same[node.output[0]] = same.get(node.input[0], node.input[0])
+        elif is_repeatable(node):
+            inputs = tuple([value(same.get(name, name)) for name in node.input])
+            key = node.domain, node.op_type, len(node.output), inputs, *map(_attribute_key, node.attribute)
+            for slot, name in enumerate(node.output):
+                if name:
+                    values[name] = numbers.setdefault((key, slot), len(numbers))
+    kept = {value(name): name for index in sorted(surviving, reverse=True) for name in nodes[index].output}
+    for index, node in enumerate(nodes):
+        if index not in surviving:
+            same.update((name, kept[value(name)]) for name in node.output if name and value(name) in kept)
+    return [rewired(node, {n: same.get(same[n], same[n]) for n in node.input if n in same}) for node in nodes]
+
+
+def _is_no_op(node: NodeProto, types: TypeOf) -> bool:
+    if node.domain or node.op_type not in ("Identity", "Cast"):
+        return False
+    before, after = (types(name).name for name in (node.input[0], node.output[0]))
+    return node.op_type == "Identity" or bool(before and before == after)
+
+
+def _attribute_key(found: AttributeProto) -> bytes:
+    if found.HasField("t") and found.t.name:  # A Constant's tensor may carry a name of its own.
+        found = copy.deepcopy(found)
+        found.t.ClearField("name")
+    return found.SerializeToString()
+
+
+def rewired(node: NodeProto, names: Mapping[str, str]) -> NodeProto:
+    """The node with these of its own inputs and outputs renamed."""
+    if not names:
+        return node
+    node = copy.deepcopy(node)
+    node.input[:] = [names.get(name, name) for name in node.input]
+    node.output[:] = [names.get(name, name) for name in node.output]
+    return node
+
+
+def _running_order(reads: list[list[str]], makers: Mapping[str, int], outputs: list[str]) -> list[int]:
+    """The nodes that the outputs need, in file order but for a maker that must move before its reader."""
+    live, pending = set(), list(outputs)
+    while pending:
+        if (maker := makers.get(pending.pop())) is not None and maker not in live:
+            live.add(maker)
+            pending += reads[maker]
+    order, seen = [], set()
+    stack = [(index, False) for index in sorted(live, reverse=True)]
+    while stack:
+        index, finished = stack.pop()
+        if finished:
+            order.append(index)
+        elif index not in seen:
+            seen.add(index)
+            stack.append((index, True))
+            stack += [(makers[name], False) for name in reads[index] if makers.get(name, index) not in seen]
+    return order

@@ -1,0 +1,71 @@
+"""Steps, the units that a plan moves, and which of an analysis's nodes belong to each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx import NodeProto
+
+from onnx_partition.placement.analysis import Analysis
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A node of the main graph, together with whatever the optimiser fuses into it."""
+
+    node: int
+    name: str
+    op_type: str
+    inputs: tuple[str, ...]
+    """The tensors that it reads in a run, each once; weights are not among them."""
+    outputs: tuple[str, ...]
+    slots: tuple[str, ...]
+    """The node's own inputs, by position."""
+
+
+Pieces = dict[int, list[int]]
+"""For a node of a graph, the indices of the analysis's nodes that it became, nested ones included."""
+
+
+def pieces_of(nodes: Sequence[tuple[int, NodeProto]], analysis: Analysis) -> Pieces:
+    """Maps an optimised graph back to the numbered nodes that it was made from.
+
+    A node belongs to the maker of its output. One with a new output belongs to the node whose name it
+    kept, or else to its reader, as the parts of an expanded function do.
+    """
+    makers = {name: index for index, node in nodes for name in node.output if name}
+    named = {(node.name, node.op_type): index for index, node in nodes}
+    inherited: dict[str, int] = {}
+    pieces: Pieces = {}
+    members: list[int] = []
+    for position in reversed(range(len(analysis.nodes))):
+        placed = analysis.nodes[position]
+        members.append(position)
+        if placed.graph:
+            continue
+        claims = (
+            *(makers.get(name) for name in placed.outputs),
+            named.get((placed.name, placed.op_type)),
+            *(inherited.get(name) for name in placed.outputs),
+        )
+        owner = next((claim for claim in claims if claim is not None), None)
+        if owner is not None:
+            pieces.setdefault(owner, []).extend(members)
+            inherited.update((name, owner) for name in (*placed.inputs, *placed.implicit_inputs) if name)
+        members = []
+    return {owner: positions[::-1] for owner, positions in pieces.items()}
+
+
+def optimised_steps(analysis: Analysis) -> tuple[list[Step], Pieces, list[str]]:
+    """A step for each node of the optimised graph, and its outputs, for estimates that write no stage."""
+    steps: list[Step] = []
+    pieces: Pieces = {}
+    for position, placed in enumerate(analysis.nodes):
+        if not placed.graph:
+            read = dict.fromkeys((*placed.inputs, *placed.implicit_inputs))
+            inputs = tuple(name for name in read if name and name not in analysis.constants)
+            outputs = tuple(name for name in placed.outputs if name)
+            steps.append(Step(position, placed.name, placed.op_type, inputs, outputs, placed.inputs))
+        pieces.setdefault(steps[-1].node, []).append(position)
+    read_by_any = {name for step in steps for name in step.inputs}
+    ends = [step.outputs[0] for step in steps if step.outputs and read_by_any.isdisjoint(step.outputs)]
+    return steps, pieces, [*ends, *(copy.tensor for copy in analysis.copies if copy.kind == "fetch")]
