@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from onnx_partition.cli.options import (
+    DeviceOption,
     HtmlOption,
     JsonOption,
     ModelArgument,
@@ -37,9 +38,8 @@ class FailOn(StrEnum):
 def analyze(
     model: ModelArgument,
     target: TargetOptions,
-    everything: Annotated[
-        bool, typer.Option("--all", help="List every partition, copy, cause and node.")
-    ] = False,
+    everything: Annotated[bool, typer.Option("--all", help="List every partition, copy and cause.")] = False,
+    device: DeviceOption = None,
     as_json: JsonOption = False,
     output_format: Annotated[
         Format, typer.Option("--format", metavar="FORMAT", help="text, json or markdown.")
@@ -72,11 +72,17 @@ def analyze(
 
     Needs no GPU. Exits with 1 only when a --max-*, --fail-on or --baseline check fails.
     """
+    from onnx_partition.runtime import optimizer
+
+    optimizer.start(target.get("python"))  # Its imports run beside ours.
+
     from onnx_partition.model.files import read_model
     from onnx_partition.model.writing import check_output_path, save_model
     from onnx_partition.placement.simulate import simulate
+    from onnx_partition.plan.advice import advise
     from onnx_partition.providers.target import make_target
     from onnx_partition.report import gate
+    from onnx_partition.report.verdict import advice_sentences
 
     output_format = Format.json if as_json else output_format
     byte_limit = None if max_copy_bytes is None else _parse_size(max_copy_bytes)
@@ -91,6 +97,7 @@ def analyze(
         if annotate:
             check_output_path(source, annotate, force)
         analysis = simulate(source, chosen)
+        advice = advise(analysis, device)
         overview = "providers" not in target and output_format != Format.json
         others = [
             simulate(source, make_target(**(target | {"providers": providers, "without": ()})))
@@ -108,15 +115,29 @@ def analyze(
         save_model(source.with_proto(annotated(source.proto, analysis)), annotate)
 
     if output_format == Format.json:
-        console.show_json(analysis.to_dict() | {"checks": [vars(check) for check in checks]})
+        console.show_json(
+            analysis.to_dict() | {"advice": advice.to_dict(), "checks": [vars(check) for check in checks]}
+        )
     elif output_format == Format.markdown:
         from onnx_partition.report.markdown import analysis_markdown
 
-        console.show(analysis_markdown(analysis, others=others, checks=checks, everything=everything))
+        console.show(
+            analysis_markdown(
+                analysis,
+                others=others,
+                advice=advice_sentences(analysis, advice),
+                checks=checks,
+                everything=everything,
+            )
+        )
     else:
         from onnx_partition.report.analyze import analysis_lines
 
-        console.show(analysis_lines(analysis, others=others, everything=everything))
+        console.show(
+            analysis_lines(
+                analysis, others=others, advice=advice_sentences(analysis, advice), everything=everything
+            )
+        )
         console.show(["", *gate.gate_lines(checks)] if checks else [])
     if not all(check.passed for check in checks):
         raise typer.Exit(1)

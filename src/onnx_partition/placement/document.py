@@ -19,6 +19,7 @@ def analysis_document(analysis: Analysis) -> Document:
         "summary": summary_document(analysis),
         "notes": list(analysis.notes),
         "free_dims": list(analysis.free_dims),
+        "open_inputs": list(analysis.open_inputs),
         "hazards": [_hazard(hazard) for hazard in analysis.hazards],
         "fallbacks": [_fallback(fallback) for fallback in analysis.fallbacks],
         "copies": [_copy(copy) for copy in analysis.copies],

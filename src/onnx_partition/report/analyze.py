@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import Analysis
-from onnx_partition.report.console import WIDTH, Line, diagnostic, plural, shorten, styled, table, wrap
+from onnx_partition.report.console import WIDTH, Line, clip, columns, diagnostic, shorten, styled, table, wrap
 from onnx_partition.report.findings import Finding, findings, harmless_finding
 from onnx_partition.report.phrases import size_advice, some_names, target_title
 from onnx_partition.report.tables import (
@@ -16,42 +16,53 @@ from onnx_partition.report.tables import (
 )
 from onnx_partition.report.verdict import doubt, verdict
 
-SCREEN = 40
+SCREEN = 44
 """The lines that a report may take, unless everything is asked for."""
-_FEWEST_COPIES, _MOST_COPIES = 3, 8
+_FEWEST_COPIES, _MOST_COPIES, _MOST_BRIEFS = 3, 8, 5
 _DETAIL_WIDTH = WIDTH - len("  help: ")
 
 
 def analysis_lines(
-    analysis: Analysis, *, others: Sequence[Analysis] = (), advice: str = "", everything: bool = False
+    analysis: Analysis,
+    *,
+    others: Sequence[Analysis] = (),
+    advice: Sequence[str] = (),
+    everything: bool = False,
 ) -> list[Line]:
     """`others` are the same model on other providers, for the opening rows; `advice` follows the verdict."""
     found = findings(analysis)
-    opening = [_overview([analysis, *others]) if others else [], _verdict(analysis, advice)]
-    opening.append(table(*provider_table(analysis)) if analysis.nodes else [])
+    opening = [
+        _overview([analysis, *others]) if others else [],
+        _verdict(analysis, advice),
+        table(*provider_table(analysis)) if analysis.nodes else [],
+    ]
     if everything:
-        partitions = table(*partition_table(analysis)) if len(analysis.partitions) > 1 else []
-        causes = [_finding(finding, everything=True) for finding in found]
-        copies = _copies(analysis, len(analysis.copies))
-        return _join(*opening, partitions, copies, *causes, _closing(analysis, found, [], cut=False))
-
-    def report(causes: int, copies: int) -> list[Line]:
-        cut = causes < len(found) or copies < len(analysis.copies)
         return _join(
             *opening,
-            _copies(analysis, copies),
-            *map(_finding, found[:causes]),
-            _closing(analysis, found, found[causes:], cut=cut),
+            table(*partition_table(analysis)) if len(analysis.partitions) > 1 else [],
+            _copies(analysis, None),
+            *(_in_full(finding, everything=True) for finding in found),
+            _notes(analysis) + _next_steps(found, cut=False),
         )
 
-    # Causes get the room first, and the list of copies what is left.
-    causes_shown = min(len(found), SCREEN // 3)
-    while causes_shown > 1 and len(report(causes_shown, _FEWEST_COPIES)) > SCREEN:
-        causes_shown -= 1
-    copies_shown = _MOST_COPIES
-    while copies_shown > _FEWEST_COPIES and len(report(causes_shown, copies_shown)) > SCREEN:
-        copies_shown -= 1
-    return report(causes_shown, copies_shown)
+    causes = [finding for finding in found if finding.severity != "note"]
+    remarks = {finding.code: finding for finding in reversed(found) if finding.severity == "note"}
+    notes = [line for note in remarks.values() for line in diagnostic("note", note.code, note.message)]
+    notes += _notes(analysis)
+
+    def report(in_full: int, copies: int) -> list[Line]:
+        closing = notes + _next_steps(found, cut=in_full < len(causes) or copies < len(analysis.copies))
+        told = [*map(_in_full, causes[:in_full]), _in_brief(causes[in_full:])]
+        return _join(*opening, _copies(analysis, copies), *told, closing)
+
+    # The causes get the room first, and the list of copies what is left.
+    in_full = min(len(causes), SCREEN // 3)
+    while in_full > 1 and len(report(in_full, _FEWEST_COPIES)) > SCREEN:
+        in_full -= 1
+    copies = _MOST_COPIES
+    while copies > _FEWEST_COPIES and len(report(in_full, copies)) > SCREEN:
+        copies -= 1
+    return report(in_full, copies)
 
 
 def _join(*blocks: list[Line]) -> list[Line]:
@@ -59,27 +70,28 @@ def _join(*blocks: list[Line]) -> list[Line]:
 
 
 def _overview(analyses: Sequence[Analysis]) -> list[Line]:
-    lines = table(*overview_table(analyses), indent=0)
-    starred = "* may be off; " if any(map(doubt, analyses)) else ""
-    labels = ", ".join(analysis.target.preferred.label for analysis in analyses[1:])
-    return lines + wrap(f"{starred}--providers gives the details of {labels}", style="dim")
+    labels = "|".join(analysis.target.preferred.label for analysis in analyses[1:])
+    starred = "* may be off. " if any(map(doubt, analyses)) else ""
+    footer = f"{starred}For the others in detail: --providers {labels}"
+    return table(*overview_table(analyses), indent=0) + wrap(footer, style="dim")
 
 
-def _verdict(analysis: Analysis, advice: str) -> list[Line]:
+def _verdict(analysis: Analysis, advice: Sequence[str]) -> list[Line]:
     answer, target = verdict(analysis), target_title(analysis)
     lines = wrap(f"{shorten(analysis.model, max(WIDTH - 4 - len(target), 20))} on {target}", style="bold")
     lines += wrap(answer.detail, [styled(f"{answer.headline}.", answer.tone), " "], "")
     if reason := doubt(analysis):
         lines += wrap(f"{reason}.", [styled("May be off:", "warning"), " "], "")
-    return lines + (wrap(advice) if advice else [])
+    return lines + [line for sentence in advice for line in wrap(sentence)]
 
 
-def _copies(analysis: Analysis, limit: int) -> list[Line]:
+def _copies(analysis: Analysis, limit: int | None) -> list[Line]:
+    """The largest few; with no limit, all of them, with their types and whole names."""
     if not analysis.copies:
         return []
-    shown = ranked_copies(analysis)[:limit]
+    shown, whole = ranked_copies(analysis)[:limit], limit is None
     lines = wrap(copy_counts(analysis), [styled("Copies:", "bold"), " "])
-    lines += table(*copy_table(analysis, shown))
+    lines += table(*copy_table(analysis, shown, types=whole), fold=whole)
     if left := len(analysis.copies) - len(shown):
         lines.append([styled(f"  and {left:,} more", "dim")])
     if advice := size_advice(analysis, analysis.copies):
@@ -87,24 +99,43 @@ def _copies(analysis: Analysis, limit: int) -> list[Line]:
     return lines
 
 
-def _finding(finding: Finding, *, everything: bool = False) -> list[Line]:
+def _in_full(finding: Finding, *, everything: bool = False) -> list[Line]:
     names = ", ".join(finding.names) if everything else some_names(finding.names, _DETAIL_WIDTH)
     symptom = finding.symptom if everything else shorten(finding.symptom, 2 * _DETAIL_WIDTH - 20)
     details = [("at", names), ("cost", finding.cost), ("says", symptom), ("help", finding.cure)]
     return diagnostic(finding.severity, finding.code, finding.message, *details)
 
 
-def _closing(analysis: Analysis, found: list[Finding], hidden: list[Finding], *, cut: bool) -> list[Line]:
-    lines: list[Line] = []
-    if hidden:
-        copies = sum(len(finding.copies) for finding in hidden)
-        codes = some_names(list(dict.fromkeys(finding.code for finding in hidden)), 44)
-        cost = f", {plural(copies, 'copy')}" if copies else ""
-        lines += wrap(f"{plural(len(hidden), 'more cause')}{cost}: {codes}", style="warning")
-    if harmless := harmless_finding(analysis):
-        lines += diagnostic("note", "", harmless.message)
-    for note in analysis.notes:
-        lines += diagnostic("note", "", note)
+def _in_brief(found: Sequence[Finding]) -> list[Line]:
+    """A row each for the causes that found no room."""
+    if not found:
+        return []
+    shown = found if len(found) <= _MOST_BRIEFS else found[: _MOST_BRIEFS - 1]
+    rows = [["more causes", "nodes", "copies", "help"]]
+    rows += [
+        [
+            styled(f"{finding.severity}[{finding.code}]", finding.severity),
+            clip(finding.subject, 20),
+            f"{len(finding.copies):,}" if finding.copies else "",
+            finding.help,
+        ]
+        for finding in shown
+    ]
+    room = WIDTH - sum(max(columns(row[i]) for row in rows) + 2 for i in range(3))
+    lines = table([[*row[:3], clip(row[3], room)] for row in rows], "<<><", indent=0)
+    if rest := found[len(shown) :]:
+        codes = some_names(list(dict.fromkeys(finding.code for finding in rest)), 60)
+        lines += wrap(f"and {len(rest):,} more: {codes}", style="dim")
+    return lines
+
+
+def _notes(analysis: Analysis) -> list[Line]:
+    harmless = harmless_finding(analysis)
+    notes = [*([harmless.message] if harmless else []), *analysis.notes]
+    return [line for note in notes for line in diagnostic("note", "", note)]
+
+
+def _next_steps(found: Sequence[Finding], *, cut: bool) -> list[Line]:
     steps = ["`partition rewrite` tries the rewrites named"] * any(finding.rewrite for finding in found)
     steps += ["--all lists everything"] * cut
-    return lines + (wrap("; ".join(steps), [styled("next", "note"), ": "]) if steps else [])
+    return wrap("; ".join(steps), [styled("next", "note"), ": "]) if steps else []

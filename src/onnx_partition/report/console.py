@@ -53,8 +53,16 @@ def shorten(text: str, width: int) -> str:
     if columns(text) <= width:
         return text
     room = max(width - 3, 0)
-    head = _fitting(text, room // 3)
+    head = _fitting(text, room // 4)
     return f"{head}...{_fitting(text[::-1], room - columns(head))[::-1]}"
+
+
+def clip(text: str, width: int) -> str:
+    """Drops the last words of a long phrase."""
+    text = printable(text)
+    if columns(text) <= width:
+        return text
+    return _fitting(text, max(width - 2, 1))[:-1].rsplit(" ", 1)[0].rstrip(",;:") + "..."
 
 
 def _fitting(text: str, width: int) -> str:
@@ -86,26 +94,29 @@ def wrap(text: str, first: Line = "", rest: str | None = None, style: str | None
     ]
 
 
-def table(rows: Sequence[Sequence[str]], align: str, *, header: bool = True, indent: int = 2) -> list[Line]:
-    """Aligned columns; `align` has a `<` or a `>` for each. The widest text columns shrink to fit."""
-    widths = [max(columns(printable(row[i])) for row in rows) for i in range(len(align))]
-    text_columns = [i for i, side in enumerate(align) if side == "<"]
+def table(
+    rows: Sequence[Sequence[str]], align: str, *, header: bool = True, indent: int = 2, fold: bool = False
+) -> list[Line]:
+    """Aligned columns; `align` has a `<` or a `>` for each.
+
+    The widest text columns shrink to fit. With `fold`, the last column runs on below and loses nothing.
+    """
+    widths = [max(columns(printable(row[i])) for row in rows) for i in range(len(align) - fold)]
+    text_columns = [i for i in range(len(widths)) if align[i] == "<"]
     excess = indent + sum(widths) + 2 * (len(widths) - 1) - WIDTH
     for _ in range(excess if text_columns else 0):
         widest = max(text_columns, key=widths.__getitem__)
         widths[widest] = max(widths[widest] - 1, 5)
     lines: list[Line] = []
     for number, row in enumerate(rows):
-        pieces = [" " * indent]
-        for cell, width, side in zip(row, widths, align, strict=True):
-            text = shorten(cell, width)
-            padding = " " * (width - columns(text))
-            style = "dim" if header and not number else getattr(cell, "style", None)
-            piece = styled(text, style) if style else text
+        pieces, row_style = [" " * indent], "dim" if header and not number else None
+        for cell, width, side in zip(row, widths, align, strict=False):
+            text, style = shorten(cell, width), row_style or getattr(cell, "style", None)
+            piece, padding = styled(text, style) if style else text, " " * (width - columns(text))
             pieces += [piece, padding, "  "] if side == "<" else [padding, piece, "  "]
-        while pieces and not pieces[-1].strip():
+        while not fold and pieces and not pieces[-1].strip():
             pieces.pop()
-        lines.append(pieces)
+        lines += wrap(row[-1], pieces, style=row_style) if fold else [pieces]
     return lines
 
 

@@ -1,4 +1,4 @@
-"""Hazards and fallbacks as diagnostics, most harmful first: a code, the cause, the place, the cost, the cure."""
+"""Hazards and fallbacks as diagnostics, worst first: a code, the cause, the place, the cost and the cure."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ class Finding:
     code: str
     message: str
     help: str
+    subject: str = ""
+    """Such as `53 Conv`."""
     names: tuple[str, ...] = ()
     """The nodes' names."""
     nodes: tuple[int, ...] = ()
@@ -52,7 +54,7 @@ def harmless_finding(analysis: Analysis) -> Finding | None:
     if not nodes:
         return None
     message = f"{plural(len(nodes), 'node')} of shape arithmetic on the CPU: no copy, no harm"
-    return Finding("note", "harmless", message, "", tuple(analysis.nodes[i].name for i in nodes), nodes)
+    return Finding("note", "harmless", message, "", nodes=nodes)
 
 
 def _fallback_finding(analysis: Analysis, cause: Fallback, total_flops: float) -> Finding:
@@ -71,6 +73,7 @@ def _fallback_finding(analysis: Analysis, cause: Fallback, total_flops: float) -
         cause.code,
         f"{subject}{place}: {cause.reason}" if nodes else cause.reason,
         cause.help,
+        subject=subject.partition(" (")[0],
         names=tuple(node.name for node in nodes),
         nodes=cause.nodes,
         copies=cause.copies,
@@ -90,11 +93,13 @@ def _hazard_findings(analysis: Analysis) -> list[Finding]:
 
 def _hazard_finding(hazards: list[Hazard], makers: dict[str, int]) -> Finding:
     first = hazards[0]
+    subject = f"{len(hazards):,} {first.op_type}" if first.op_type and first.when != "speed" else ""
     return Finding(
         first.severity,
         first.code,
-        f"{len(hazards):,} {first.op_type}: {first.reason}" if first.op_type else first.reason,
+        f"{subject}: {first.reason}" if subject else first.reason,
         first.help,
+        subject=subject,
         names=tuple(hazard.node for hazard in hazards if hazard.node),
         nodes=tuple(makers[hazard.tensor] for hazard in hazards if hazard.tensor and hazard.tensor in makers),
         symptom=first.message,

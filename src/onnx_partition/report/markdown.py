@@ -28,7 +28,7 @@ def analysis_markdown(
     analysis: Analysis,
     *,
     others: Sequence[Analysis] = (),
-    advice: str = "",
+    advice: Sequence[str] = (),
     checks: Sequence[Check] = (),
     everything: bool = False,
 ) -> list[str]:
@@ -40,7 +40,7 @@ def analysis_markdown(
         [f"### {escape(analysis.model)} on {escape(target_title(analysis))}"],
         [f"**{answer.headline}.** {escape(answer.detail)}"],
         [f"**May be off:** {escape(reason)}."] if reason else [],
-        [escape(advice)] if advice else [],
+        [escape(" ".join(advice))] if advice else [],
         [
             f"- {'Passed' if check.passed else '**Failed**'} `{check.flag}`: {escape(check.text)}"
             for check in checks

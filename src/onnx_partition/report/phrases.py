@@ -1,9 +1,11 @@
 """The words for providers, sizes and lists that the text, Markdown and HTML reports share."""
 
+import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from onnx_partition.model.types import ValueType
+from onnx_partition.model.types import UNKNOWN, ValueType
 from onnx_partition.placement.analysis import CPU, Analysis, Copy
 from onnx_partition.providers.target import Provider
 from onnx_partition.report.console import format_bytes, plural, shorten
@@ -16,6 +18,7 @@ KINDS = {
     "fetch": ("fetch", "fetches"),
 }
 """What each kind of copy is called: in a table's cell, and after a count."""
+_MOST_FLAGS = 5
 
 
 def provider_title(provider: Provider, *, release: bool = True) -> str:
@@ -56,7 +59,7 @@ def copies_cost(copies: Sequence[Copy]) -> str:
     once = [copy for copy in copies if not copy.per_iteration]
     looped = [copy for copy in copies if copy.per_iteration]
     return " and ".join(
-        f"{plural(len(some), 'copy')} {when} ({total_size(some)})"
+        f"{plural(len(some), 'copy')} {when} ({total_size(some)})".removesuffix(" (size unknown)")
         for some, when in ((once, "a run"), (looped, "per loop iteration"))
         if some
     )
@@ -91,18 +94,28 @@ def some_names(names: Sequence[str], width: int) -> str:
     return f"{text} and {len(names) - shown:,} more"
 
 
-def dim_flags(free_dims: Sequence[str]) -> str:
-    """The flags that fix these dimensions, ready to paste once each N is filled in."""
-    return " ".join(
-        f"--dim {name}=N" if name.replace(".", "_").isidentifier() else f'--dim "{name}=N"'
-        for name in free_dims
-    )
+def _fixing_flags(analysis: Analysis) -> list[str]:
+    """The flags that fix every input's size, ready to paste once each N is filled in."""
+    settings = [("--dim", name, "N") for name in analysis.free_dims]
+    for name in analysis.open_inputs:
+        shape = analysis.types.get(name, UNKNOWN).shape
+        sizes = (
+            ["N", "..."] if shape is None else [str(dim) if isinstance(dim, int) else "N" for dim in shape]
+        )
+        settings.append(("--shape", name, ",".join(sizes)))
+    return [
+        f"{flag} {name}={value}"
+        if re.fullmatch(r"[\w.:/-]+", name)
+        else f"{flag} {shlex.quote(f'{name}={value}')}"
+        for flag, name, value in settings
+    ]
 
 
 def size_advice(analysis: Analysis, copies: Sequence[Copy]) -> str:
     """What would settle the unknown sizes among these copies; empty if there are none."""
     if all(copy.bytes is not None for copy in copies):
         return ""
-    if analysis.free_dims:
-        return f"to see the unknown sizes, add {dim_flags(analysis.free_dims)}"
-    return "the unknown sizes follow from no input's shape: they are settled only in a run"
+    if not (flags := _fixing_flags(analysis)):
+        return "the unknown sizes depend on the data, so only a run can tell them"
+    more = f" and {len(flags) - _MOST_FLAGS:,} more" if len(flags) > _MOST_FLAGS else ""
+    return f"for the unknown sizes, add {' '.join(flags[:_MOST_FLAGS])}{more}"

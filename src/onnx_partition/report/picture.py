@@ -11,7 +11,7 @@ from onnx_partition.report.verdict import Verdict
 
 Picture = dict[str, Any]
 Link = tuple[int, int]
-"""From one box to another. Box 0 is the model's inputs, box n + 1 is partition n, and the last its outputs."""
+"""From one box to another. Box 0 is the inputs, box n + 1 is partition n, and the last is the outputs."""
 
 
 def picture(analysis: Analysis, title: str, answer: Verdict, part: str = "partition") -> Picture:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import CPU, Analysis, Copy
 from onnx_partition.placement.document import summary_document
-from onnx_partition.report.console import format_bytes, format_share, shorten, styled
+from onnx_partition.report.console import format_bytes, format_share, styled
 from onnx_partition.report.phrases import (
     KINDS,
     direction,
@@ -23,7 +23,7 @@ Table = tuple[Rows, str]
 
 def overview_table(analyses: Sequence[Analysis]) -> Table:
     """One row for each target. A star marks a prediction that may be off."""
-    rows = [["provider", "verdict", "its arithmetic", "copies", "copied"]]
+    rows = [["provider", "verdict", "arithmetic on it", "copies", "copied"]]
     for analysis in analyses:
         answer, crossings = verdict(analysis), analysis.crossings
         rows.append(
@@ -49,7 +49,7 @@ def provider_table(analysis: Analysis) -> Table:
         if total["nodes"] or provider.name != CPU:
             share = format_share(analysis.flops(provider.name), analysis.flops())
             title = provider_title(provider, release=False)
-            rows.append([title, f"{total['nodes']:,}", share, f"{total['partitions']:,}"])
+            rows.append([title, f"{total['nodes']:,}", share, f"{total['partitions'] or '-'}"])
     if analysis.groups:
         clusters = any(provider.compiles for provider in analysis.target.providers)
         counts = [f"{total['groups']:,}" if total["groups"] else "" for total in totals]
@@ -64,8 +64,8 @@ def copy_counts(analysis: Analysis) -> str:
     for kind, (one, several) in KINDS.items():
         if copies := [copy for copy in analysis.copies if copy.kind == kind]:
             noun = one if len(copies) == 1 and several.startswith(one) else several
-            counts.append(f"{len(copies):,} {noun} ({total_size(copies).removeprefix('size ')})")
-    return ", ".join(counts)
+            counts.append(f"{len(copies):,} {noun} ({size_cell(copies)})")
+    return ", ".join(counts).replace(" (unknown)", "")
 
 
 def ranked_copies(analysis: Analysis) -> list[Copy]:
@@ -76,19 +76,18 @@ def ranked_copies(analysis: Analysis) -> list[Copy]:
     )
 
 
-def copy_table(analysis: Analysis, copies: Sequence[Copy]) -> Table:
-    rows = [["tensor", "type", "direction", "kind", "size"]]
+def copy_table(analysis: Analysis, copies: Sequence[Copy], *, types: bool = True) -> Table:
+    rows = [["size", "direction", "kind", "tensor"]]
     rows += [
         [
-            copy.tensor,
-            shorten(type_text(copy.type), 24),
-            direction(analysis, copy),
+            format_bytes(copy.bytes),
+            direction(analysis, copy) + ", per iteration" * copy.per_iteration,
             KINDS[copy.kind][0],
-            format_bytes(copy.bytes) + " per iteration" * copy.per_iteration,
+            f"{copy.tensor} {type_text(copy.type)}" if types else copy.tensor,
         ]
         for copy in copies
     ]
-    return rows, "<<<<>"
+    return rows, "><<<"
 
 
 def partition_table(analysis: Analysis) -> Table:

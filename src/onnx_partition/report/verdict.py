@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.placement.document import fallback_nodes
-from onnx_partition.report.console import format_share, plural
-from onnx_partition.report.phrases import copies_cost, device_name, provider_title
+from onnx_partition.plan.advice import Advice
+from onnx_partition.report.console import format_range, format_share, plural
+from onnx_partition.report.phrases import copies_cost, provider_title
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,14 +33,13 @@ def verdict(analysis: Analysis) -> Verdict:
         return Verdict("warning", "All on the CPU", f"{title} gets no node{why}.")
 
     fallen, crossings = fallback_nodes(analysis), analysis.crossings
-    copies = f"{copies_cost(crossings)} between the CPU and the {device_name(analysis)}"
     if not fallen:
         takers = [p for p in analysis.target.providers if p.name != CPU and _has_nodes(analysis, p.name)]
         who = " and ".join(provider_title(provider, release=False) for provider in takers)
         but = " but harmless shape arithmetic" if _has_nodes(analysis, CPU) else ""
         runs = f"{who} run{'s' * (len(takers) == 1)} everything{but}"
         if crossings:
-            return Verdict("warning", "Makes copies", f"{runs}, yet with {copies}.")
+            return Verdict("warning", "Makes copies", f"{runs}, yet it takes {copies_cost(crossings)}.")
         copied = ", and only inputs and outputs are copied" if analysis.copies else ""
         return Verdict("good", "No fallback", f"{runs}{copied}.")
 
@@ -74,6 +74,20 @@ def doubt(analysis: Analysis) -> str:
     return ", and ".join(reasons)
 
 
+def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
+    """The planner's verdict, then its estimates as ranges, with what they rest on."""
+    preferred = analysis.target.preferred
+    if preferred.is_cpu:
+        return []
+    if not preferred.has_memory:  # The same cores would be on both sides of the estimate.
+        return [advice.text]
+    times = f"CPU alone {format_range(advice.cpu.low, advice.cpu.high)}"
+    if advice.default:
+        times = f"{format_range(advice.default.low, advice.default.high)}; {times}"
+    sizes = ", guessed sizes" if analysis.free_dims or analysis.open_inputs else ""
+    return [advice.text, f"Estimate ({advice.profile}{sizes}): {times}."]
+
+
 def _has_nodes(analysis: Analysis, provider: str) -> bool:
     return any(node.provider == provider for node in analysis.nodes)
 
@@ -84,4 +98,4 @@ def _failure(analysis: Analysis, when: str) -> str:
     operators = sorted({hazard.op_type for hazard in errors if hazard.op_type})
     if len(operators) == 1 and all(hazard.node for hazard in errors):
         what += f" on {plural(len(errors), f'{operators[0]} node')}"
-    return f"{what}. The placement shown is what it would be otherwise."
+    return f"{what}. Below is the placement that it would have had."

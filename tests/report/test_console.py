@@ -1,0 +1,85 @@
+import io
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from onnx_partition.report import console
+
+quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
+names = st.text(st.sampled_from("ab /\x1b[\n\u202e模é"), max_size=200)
+
+
+class Terminal(io.TextIOWrapper):
+    def __init__(self, encoding="utf-8"):
+        super().__init__(io.BytesIO(), encoding=encoding, newline="\n")
+
+    def isatty(self):
+        return True
+
+
+@quick
+@given(names)
+def test_wrapping_fits_and_loses_nothing(text):
+    lines = console.plain(console.wrap(text, "help: ")).splitlines()
+    assert all(console.columns(line) <= 80 and line.isprintable() for line in lines)
+    assert "".join(line[6:] for line in lines).replace(" ", "") == console.printable(text).replace(" ", "")
+
+
+@quick
+@given(st.lists(st.tuples(names, names, st.just("1,024")), min_size=1, max_size=4))
+def test_a_table_fits_and_never_cuts_a_number(rows):
+    lines = console.plain(console.table(rows, "<<>")).splitlines()
+    assert len(lines) == len(rows)
+    assert {console.columns(line) for line in lines} <= {min(console.columns(lines[0]), 80)}
+    assert all(line.endswith("1,024") for line in lines)
+
+
+def test_a_shortened_name_keeps_both_ends():
+    assert console.shorten("/encoder/layer.11/attention/MatMul_1", 21) == "/enc...ntion/MatMul_1"
+
+
+@pytest.mark.parametrize(
+    ("no_color", "expected"), [("", b"\x1b[1ma\\x1b[2J\x1b[0m\n"), ("1", b"a\\x1b[2J\n")]
+)
+def test_only_our_own_escape_codes_reach_a_terminal(monkeypatch, no_color, expected):
+    monkeypatch.setenv("NO_COLOR", no_color)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys, "stdout", terminal := Terminal())
+    console.echo(console.styled("a\x1b[2J", "bold"))
+    assert terminal.buffer.getvalue() == expected
+
+
+def test_a_cp1252_console_gets_what_it_cannot_show_spelled_out(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", terminal := Terminal("cp1252"))
+    console.echo("é模")
+    assert terminal.buffer.getvalue() == b"\xe9\\u6a21\n"
+
+
+def test_progress_is_silent_in_a_pipe(capsys):
+    with console.progress("working") as update:
+        update("still working")
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (console.format_bytes(None), "unknown"),
+        (console.format_bytes(999), "999 B"),
+        (console.format_bytes(4096), "4.1 kB"),
+        (console.format_bytes(999_900), "1.0 MB"),
+        (console.format_bytes(48_200_000), "48 MB"),
+        (console.format_seconds(0.000045), "0.045 ms"),
+        (console.format_seconds(0.18), "180 ms"),
+        (console.format_range(0.0032, 0.011), "3.2 to 11 ms"),
+        (console.format_range(0.5, 1.4), "500 ms to 1.4 s"),
+        (console.format_share(1, 1e6), "<1%"),
+        (console.format_share(999_999, 1e6), ">99%"),
+        (console.format_share(0, 0), "-"),
+        (console.plural(1200, "copy"), "1,200 copies"),
+    ],
+)
+def test_quantities(text, expected):
+    assert text == expected
