@@ -27,7 +27,9 @@ def plan_document(plan: Plan) -> Document:
         "default": _side(plan.analysis.copies, advice.default),
         "plan": _side(plan.copies, plan.estimate),
         "bound": plan.bound and {**asdict(plan.bound), "gap": plan.gap},
-        "stages": [_stage(plan, stage, file) for stage, file in zip(plan.stages, stage_files(plan), strict=True)],
+        "stages": [
+            _stage(plan, stage, file) for stage, file in zip(plan.stages, stage_files(plan), strict=True)
+        ],
         "copies": [
             {"tensor": copy.tensor, "direction": copy.direction, "kind": copy.kind, "bytes": copy.bytes}
             for copy in plan.copies

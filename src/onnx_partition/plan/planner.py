@@ -51,7 +51,7 @@ class Planner:
         if whole and (demands.own_placement or demands.objective == "copies"):
             return whole
         for _ in range(_MOST_ROUNDS):
-            self._progress("choosing a placement")
+            self._progress("Choosing a placement")
             plain = not self.lessons and not demands.pins and demands.objective == "time"
             framing = (
                 self._free if plain else frame(self.survey, self.source, self.machine, demands, self.lessons)
@@ -134,10 +134,9 @@ class Planner:
             )
         if all(step.op_type in SIZE_READERS for step, there in zip(steps, own, strict=True) if there):
             return self.whole(HOST) if demands.own_placement else None
-        light = all(
-            step.node in self._free.small for step, there in zip(steps, own, strict=True) if not there
-        )
-        return self.whole(provider) if light else None
+        abilities = self._free.workload.abilities[provider - 1]
+        pure = all(there or ability.guest for ability, there in zip(abilities, own, strict=True))
+        return self.whole(provider) if pure else None
 
     def _solve(self, framing: Framing, demands: Demands) -> tuple[Solution, Bound | None]:
         if demands.own_placement:
@@ -192,7 +191,7 @@ class Planner:
         for number, (batch, outputs) in enumerate(
             zip(batches, self._outputs(placed.problem, batches, names), strict=True)
         ):
-            self._progress(f"simulating stage {number + 1} of {len(batches)}")
+            self._progress(f"Simulating stage {number + 1} of {len(batches)}")
             own = {task: steps[placed.origins[task]] for task in batch.tasks}
             members = [
                 Member(

@@ -58,8 +58,12 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
     stage = replace(
         stage,
         proto=_labelled(stage.proto, moved - kept),
-        inputs=tuple(replace(p, memory="device" if ("feed", p.name) in sides else "host") for p in stage.inputs),
-        outputs=tuple(replace(p, memory="device" if ("fetch", p.name) in sides else "host") for p in stage.outputs),
+        inputs=tuple(
+            replace(p, memory="device" if ("feed", p.name) in sides else "host") for p in stage.inputs
+        ),
+        outputs=tuple(
+            replace(p, memory="device" if ("fetch", p.name) in sides else "host") for p in stage.outputs
+        ),
         inner_copies=tuple(copy for copy in copies if copy.kind not in ("feed", "fetch")),
         config={_SETTING: f"{CPU}(={_LABEL})"},
     )
@@ -67,7 +71,9 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
     advice = planner.yardsticks.advice(cost < planner.yardsticks.to_beat, "this placement")
     note = f"the placement holds only in a session with {_SETTING} = {stage.config[_SETTING]}"
     estimate = Estimate.of(cost, planner.machine)
-    return replace(whole, stages=(stage,), copies=copies, estimate=estimate, advice=advice, notes=(*whole.notes, note))
+    return replace(
+        whole, stages=(stage,), copies=copies, estimate=estimate, advice=advice, notes=(*whole.notes, note)
+    )
 
 
 def _labelled(proto: ModelProto, nodes: Collection[int]) -> ModelProto:
@@ -89,5 +95,7 @@ def _copies(framing: Framing, placement: Placement, planner: Planner) -> tuple[C
             lister.add(name, "to_device", "memcpy" if problem.makers[tensor] or read_on_host else "feed", ())
         elif home != HOST and HOST in wanted:
             lister.add(name, "to_host", "memcpy" if read_on_host else "fetch", ())
-    staying = (ability for ability, there in zip(framing.workload.abilities[0], placement, strict=True) if there)
+    staying = (
+        ability for ability, there in zip(framing.workload.abilities[0], placement, strict=True) if there
+    )
     return (*lister.copies, *(copy for ability in staying for copy, _ in ability.inner_copies))

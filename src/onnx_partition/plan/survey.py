@@ -102,5 +102,3 @@ def _inline_functions(proto: ModelProto) -> None:
         pending += reversed(body or [])
     del proto.graph.node[:]
     proto.graph.node.extend(nodes)
-
-

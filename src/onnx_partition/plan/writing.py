@@ -39,7 +39,9 @@ def check_output_folder(model: Model, folder: StrPath, force: bool) -> None:
     if names and not force:
         raise InputError(f"{folder} already exists; use --force to replace it")
     if inner := [name for name in names if (real / name).is_dir() or (real / name).is_symlink()]:
-        raise InputError(f"{folder} holds {inner[0]!r}, which no split wrote; move it, or choose another folder")
+        raise InputError(
+            f"{folder} holds {inner[0]!r}, which no split wrote; move it, or choose another folder"
+        )
 
 
 def keep_other_files(folder: StrPath, draft: Path) -> None:

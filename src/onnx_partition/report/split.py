@@ -1,0 +1,95 @@
+"""The text that `split` prints."""
+
+from collections.abc import Sequence
+
+from onnx_partition.api.split import Split
+from onnx_partition.placement.analysis import Copy
+from onnx_partition.placement.document import total_bytes
+from onnx_partition.plan.advice import Estimate
+from onnx_partition.plan.plan import Plan
+from onnx_partition.plan.writing import stage_files
+from onnx_partition.report.console import (
+    Line,
+    format_bytes,
+    format_range,
+    format_share,
+    plural,
+    styled,
+    table,
+    wrap,
+)
+from onnx_partition.report.phrases import operator_counts, provider_title, size_advice
+
+_MOST_STAGES_SHOWN = 8
+
+
+def split_lines(split: Split) -> list[Line]:
+    plan, check = split.plan, split.check
+    lines = [
+        *wrap(plan.advice.text, style="bold"),
+        "",
+        *_side_by_side(plan),
+        *wrap(" ".join(_footnotes(plan)), "  ", style="dim"),
+        "",
+        *wrap(f"Wrote {plural(len(plan.stages), 'stage')} and pipeline.json to {split.folder}"),
+        *_stages(plan),
+        "",
+        *wrap(
+            check.reason,
+            [styled(check.status, "good" if check.status == "matches" else "warning"), ": "],
+            "    ",
+        ),
+    ]
+    for note in (*plan.notes, *plan.analysis.notes):
+        lines += wrap(note, [styled("note", "note"), ": "])
+    return lines
+
+
+def _side_by_side(plan: Plan) -> list[Line]:
+    def row(name: str, stages: int, copies: Sequence[Copy], estimate: Estimate | None) -> list[str]:
+        crossings = [copy for copy in copies if copy.kind not in ("feed", "fetch")]
+        time = format_range(estimate.low, estimate.high) if estimate else styled("fails", "error")
+        size = format_bytes(total_bytes(crossings)) if crossings else "-"
+        return [name, str(stages), str(len(crossings)), size, str(len(copies) - len(crossings)), time]
+
+    rows = [
+        ["", "stages", "crossings", "bytes", "feeds+fetches", "estimated time"],
+        row("CPU only", 1, (), plan.advice.cpu),
+        row("default", 1, plan.analysis.copies, plan.advice.default),
+        row("this plan", len(plan.stages), plan.copies, plan.estimate),
+    ]
+    return table(rows, "<>>>>>")
+
+
+def _footnotes(plan: Plan) -> list[str]:
+    notes = [f"Times are estimates for the profile {plan.advice.profile}; --measure times the candidates."]
+    if plan.bound and plan.bound.crossings is not None:
+        notes.append(f"The minimum cut has {plural(plan.bound.crossings, 'crossing')}.")
+    elif plan.gap is not None:
+        distance = f"is {format_share(plan.gap, 1) if plan.gap < 1 else f'{plan.gap:.0%}'} above"
+        notes.append(
+            f"The plan {distance if plan.gap > 1e-6 else 'equals'} the minimum cut, which none can beat."
+        )
+    sizes = size_advice(plan.analysis, (*plan.analysis.crossings, *plan.crossings))
+    return [*notes, sizes] if sizes else notes
+
+
+def _stages(plan: Plan) -> list[Line]:
+    """Every stage, or for a long chain the heaviest."""
+    nodes, total = plan.analysis.nodes, plan.analysis.flops()
+    flops = [sum(nodes[index].flops for index in stage.nodes) for stage in plan.stages]
+    shown = sorted(sorted(range(len(flops)), key=lambda number: -flops[number])[:_MOST_STAGES_SHOWN])
+    files = stage_files(plan)
+    rows = [["file", "provider", "nodes", "work", "mostly"]]
+    for number in shown:
+        stage = plan.stages[number]
+        operators = operator_counts((nodes[index].op_type for index in stage.nodes), limit=2)
+        title = provider_title(stage.provider, release=False)
+        rows.append(
+            [files[number], title, str(len(stage.nodes)), format_share(flops[number], total), operators]
+        )
+    lines = table(rows, "<<>><")
+    if hidden := len(flops) - len(shown):
+        rest = format_share(sum(flops) - sum(flops[number] for number in shown), sum(flops))
+        lines += wrap(f"and {hidden} more, with {rest} of the work; --json lists them", "  ", style="dim")
+    return lines
