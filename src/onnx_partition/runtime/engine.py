@@ -1,6 +1,7 @@
 """Runs the stages of one provider in this process, and moves tensors to and from its device."""
 
 import itertools
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +22,12 @@ SINGLE_THREADED = frozenset({"dml", "webgpu"})
 DEVICE_LOCK = threading.RLock()
 
 _BAD_INPUT = {"InvalidArgument", "InvalidGraph", "InvalidProtobuf", "NoSuchFile", "ValueError", "TypeError"}
-_BAD_INPUT_SIGNS = ("INVALID_ARGUMENT", "Unexpected input data type", "Got invalid dim", "Invalid rank")
+_BAD_INPUT_SIGNS = "INVALID_ARGUMENT|Unexpected input data type|Got invalid dim|Invalid rank|External data"
+# Status codes, source files and C++ signatures, which tell a user nothing.
+_NOISE = (
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned |Name:'' |Status Message: "
+    r"|\S+\.(h|cc|cpp):\d+ (.*? was false\. |[^()]*\([^()]*\)( const)? )"
+)
 _FATAL_ONLY = 4
 
 
@@ -153,8 +159,8 @@ class LocalEngine:
 def _classify(error: Exception) -> PartitionError:
     if isinstance(error, PartitionError):
         return error
-    message = one_line(error) or type(error).__name__
-    ours = type(error).__name__ in _BAD_INPUT or any(sign in message for sign in _BAD_INPUT_SIGNS)
+    message = one_line(re.sub(_NOISE, "", one_line(error, 5000))) or type(error).__name__
+    ours = type(error).__name__ in _BAD_INPUT or re.search(_BAD_INPUT_SIGNS, str(error))
     return InputError(message) if ours else MachineError(message)
 
 

@@ -38,7 +38,7 @@ SCALES = (
 )
 _PAST = re.compile(r"past|cache", re.IGNORECASE)
 _NAMED_ROLES = {
-    "batch": r"batch|^(n|b|bs)$",
+    "batch": r"batch|^bs$",
     "total": r"total|past.*\+|\+.*past",
     "past": r"past|cache",
     "channels": r"channel",

@@ -26,7 +26,7 @@ class RunFailed(Exception):
     """`lost` means that the child has gone, and `inconclusive` that time or memory may be to blame."""
 
     def __init__(self, error: PartitionError) -> None:
-        super().__init__(one_line(str(error).split(" : ")[-1], 300))
+        super().__init__(one_line(error, 300))
         self.lost = isinstance(error, WorkerLost)
         signs = ("no answer", "signal 9 ", "bad_alloc", "Failed to allocate", "cannot share")
         self.inconclusive = any(sign in str(error) for sign in signs)

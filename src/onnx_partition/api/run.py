@@ -1,0 +1,64 @@
+"""Runs a pipeline once, for `partition run`, and saves what it gives."""
+
+import time
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_partition.errors import InputError, MachineError, PartitionError
+from onnx_partition.runtime.pipeline import Pipeline
+from onnx_partition.runtime.staging import staged_file
+from onnx_partition.runtime.text import StrPath
+from onnx_partition.runtime.values import Value, is_ort_value
+from onnx_partition.runtime.worker import WorkerLost
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    inputs: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+    seconds: float
+
+
+def run_first(pipeline: Pipeline, candidates: Iterable[Mapping[str, Value]]) -> Run:
+    """The first set of inputs that runs. If none does, the first error is raised."""
+    failures: list[PartitionError] = []
+    names = [output.name for output in pipeline.get_outputs()]
+    for feeds in candidates:
+        start = time.perf_counter()
+        try:
+            results = pipeline.run(names, feeds)
+        except (InputError, MachineError) as error:
+            if isinstance(error.__cause__, WorkerLost):
+                raise
+            failures.append(error)
+            continue
+        seconds = time.perf_counter() - start
+        return Run(dict(_arrays(feeds.items())), dict(_arrays(zip(names, results, strict=True))), seconds)
+    raise failures[0] if failures else InputError("the inputs are too large to generate; give --inputs")
+
+
+def save_arrays(path: StrPath, arrays: Mapping[str, np.ndarray]) -> None:
+    """Writes a .npz file. numpy.savez would trip over a tensor called `file`."""
+    with staged_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def _arrays(values: Iterable[tuple[str, Value]]) -> Iterator[tuple[str, np.ndarray]]:
+    """Plain arrays, which need no pickle: a sequence gives NAME.0 and on, a map NAME.keys and NAME.values."""
+    for name, value in values:
+        if isinstance(value, list):
+            yield from _arrays((f"{name}.{index}", item) for index, item in enumerate(value))
+        elif isinstance(value, dict):
+            yield f"{name}.keys", np.array(list(value))
+            yield f"{name}.values", np.array(list(value.values()))
+        elif is_ort_value(value):
+            from onnx_partition.verify.compare import as_array
+
+            yield name, as_array(value).astype(np.float32)
+        elif value is not None:
+            yield name, value.astype(str) if value.dtype == object else value

@@ -1,0 +1,62 @@
+"""What `partition run` prints."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnx_partition.api.run import Run
+from onnx_partition.report.console import Line, format_seconds, plural, table, wrap
+from onnx_partition.runtime.manifest import Manifest
+from onnx_partition.runtime.providers import find_provider
+
+FORMAT = 1
+
+
+def run_document(manifest: Manifest, providers: list[str], run: Run, *, generated: bool) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "stages": [
+            {"file": stage.file, "planned": stage.provider, "provider": provider}
+            for stage, provider in zip(manifest.stages, providers, strict=True)
+        ],
+        "generated_inputs": generated,
+        "inputs": [_summary(name, array) for name, array in run.inputs.items()],
+        "outputs": [_summary(name, array) for name, array in run.outputs.items()],
+        "seconds": run.seconds,
+    }
+
+
+def run_lines(document: dict[str, Any], saved: Path | None) -> list[Line]:
+    titles = [find_provider(stage["provider"]).title for stage in document["stages"]]
+    where = ", ".join(f"{titles.count(title)} on {title}" for title in dict.fromkeys(titles))
+    source = "generated" if document["generated_inputs"] else "the given"
+    rows = [["", "name", "type", "shape", "values"]]
+    for side in ("input", "output"):
+        for entry in document[f"{side}s"]:
+            rows.append([side, entry["name"], entry["type"], str(entry["shape"]), _values(entry)])
+    opening = (
+        f"Ran {plural(len(titles), 'stage')}{f' ({where})' * bool(where)} on {source} inputs in "
+        f"{format_seconds(document['seconds'])}, with no warm-up."
+    )
+    closing = ["", *wrap(f"Saved the outputs in {saved}.")] if saved else []
+    return [*wrap(opening), "", *table(rows, "<<<<<"), *closing]
+
+
+def _summary(name: str, array: np.ndarray) -> dict[str, Any]:
+    is_text = array.dtype.kind in "US"
+    finite = np.empty(0) if is_text else array[np.isfinite(array)]
+    return {
+        "name": name,
+        "type": "string" if is_text else array.dtype.name,
+        "shape": list(array.shape),
+        "min": float(finite.min()) if finite.size else None,
+        "max": float(finite.max()) if finite.size else None,
+        "not_finite": 0 if is_text else array.size - finite.size,
+    }
+
+
+def _values(entry: dict[str, Any]) -> str:
+    ends = [] if entry["min"] is None else dict.fromkeys(f"{entry[end]:.5g}" for end in ("min", "max"))
+    odd = f"{entry['not_finite']} not finite" * bool(entry["not_finite"])
+    return ", ".join(filter(None, [" to ".join(ends), odd]))

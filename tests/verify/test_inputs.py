@@ -1,0 +1,58 @@
+import itertools
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from onnx_partition.model.files import Model
+from onnx_partition.verify.checker import Checker
+from onnx_partition.verify.inputs import InputGenerator
+from tests.runtime.chains import parse
+
+
+def generated(inputs, body="", **weights):
+    proto = parse(f"({inputs}) => (float y) {{ {body} }}")
+    for name, shape in weights.items():
+        proto.graph.initializer.append(numpy_helper.from_array(np.zeros(shape, np.float32), name))
+    generator = InputGenerator(proto)
+    recipes = itertools.islice(itertools.chain.from_iterable(generator.recipes()), 5)
+    return [generator.make(recipe, seed) for seed, recipe in enumerate(recipes)]
+
+
+@pytest.mark.parametrize(
+    "dims",
+    [("b", "s", "past_length", "past_length + s"), ("batch", "seq", "past_seq", "total_seq"), "????"],
+    ids=["sum", "total", "unnamed"],
+)
+def test_a_decoder_gets_a_consistent_past(dims):
+    batch, new, past, total = (dim if dim == "?" else f'"{dim}"' for dim in dims)
+    inputs = (
+        f"int64[{batch}, {new}] tokens, int64[{batch}, {total}] attention_mask,"
+        f" int64[{batch}, {new}] position_ids, float[{batch}, 2, {past}, 8] past_key"
+    )
+    sets = generated(inputs, "t = Cast<to = 6>(tokens) y = Gather(table, t)", table=(300, 1))
+    for feeds in sets:
+        (rows, length), before = feeds["tokens"].shape, feeds["past_key"].shape[2]
+        assert feeds["attention_mask"].shape == (rows, before + length)
+        assert feeds["position_ids"][-1].tolist() == list(range(before, before + length))
+    assert 200 < max(feeds["tokens"].max() for feeds in sets) < 300
+    assert {feeds["attention_mask"].min() for feeds in sets} == {0, 1}
+
+
+def test_lengths_rates_and_image_sizes():
+    inputs = "float[b, t] audio, int64[b] audio_lengths, int32 sample_rate"
+    inputs += ", float[?, ?, ?, ?] image, int64[b, 2] sizes"
+    for feeds in generated(inputs, "y = Conv(image, w)", w=(4, 5, 1, 1)):
+        assert set(feeds["audio_lengths"]) == {feeds["audio"].shape[1]}
+        assert feeds["sample_rate"] == 16000
+        assert feeds["image"].shape[1:] == (5, *feeds["sizes"][0])
+
+
+def test_a_size_that_the_graph_demands_is_found_by_running():
+    text = "(float[1, n] x) => (float[2, 288] y) <int64[2] s = {2, 288}> { y = Reshape(x, s) }"
+    with Checker(Model(parse(text))) as checker:
+        assert checker.feeds()["x"].shape == (1, 576)
+    odd = Model(parse(text.replace("288", "1009")))
+    with Checker(odd) as checker:
+        check = checker.check_model(odd)
+    assert (check.status, "--inputs" in check.reason) == ("not checked", True)
