@@ -7,12 +7,12 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto, NodeProto
 
 from onnx_partition.errors import InputError, MachineError
+from onnx_partition.model import wire
 from onnx_partition.model.dims import fix_dims
-from onnx_partition.model.files import read_model
 from onnx_partition.model.repair import repair, sort_nodes
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.walk import all_graphs, all_nodes, opsets
-from onnx_partition.model.weights import SMALL_BYTES
+from onnx_partition.model.weights import SMALL_BYTES, is_deferred
 from onnx_partition.placement.cpu_traces import TraceRemover
 from onnx_partition.placement.graph_types import typed_graph
 from onnx_partition.placement.inline_early import expand_early
@@ -109,13 +109,13 @@ def _optimized(proto: ModelProto, target: Target) -> tuple[ModelProto, TraceRemo
             # Compiling leaves fewer traces, but before 1.25 it writes nested graphs unoptimised.
             methods = ["session", "compile"] if len(graphs) > 1 else ["compile", "session"]
             reply = optimizer.optimize(
-                target.python, model=str(model), zeros=str(zeros), output=str(output), methods=methods,
+                target.python, model=str(model), output=str(output), methods=methods,
                 basic=basic, options=options, small_bytes=SMALL_BYTES,
             )  # fmt: skip
             if "errors" in reply:
                 message = reply["errors"][methods.index("session")]
                 raise _Refused(one_line(message.replace(f" from {model}", "")))
-            result = _read_result(output)
+            result = _read_result(output, proto)
     except ChildError as error:
         raise _Refused(str(error)) from None
     except OSError as error:
@@ -125,11 +125,19 @@ def _optimized(proto: ModelProto, target: Target) -> tuple[ModelProto, TraceRemo
     return result, remover
 
 
-def _read_result(path: Path) -> ModelProto:
-    try:
-        return read_model(path).proto
-    except InputError as error:
-        raise _Refused(f"its result cannot be read: {str(error).removeprefix(str(path))}") from None
+def _read_result(path: Path, source: ModelProto) -> ModelProto:
+    """Its references to weights lead nowhere. The small weights among them are taken from the source."""
+    with path.open("rb") as file:
+        result = ModelProto.FromString(wire.without_weights(file, "unread"))
+    for graph, original in zip(all_graphs(result.graph), all_graphs(source.graph), strict=False):
+        known = {tensor.name: tensor for tensor in original.initializer}
+        known |= {n.output[0]: n.attribute[0].t for n in original.node if n.op_type == "Constant" and n.attribute}
+        for tensor in filter(is_deferred, graph.initializer):
+            twin = known.get(name := tensor.name)
+            if twin and (twin.dims, twin.data_type) == (tensor.dims, tensor.data_type):
+                tensor.CopyFrom(twin)
+                tensor.name = name
+    return result
 
 
 def _ask_for_types(graph: GraphProto) -> None:

@@ -1,7 +1,6 @@
 """Has ONNX Runtime optimise a model as it does before any provider sees it. This runs in a child process."""
 
 import threading
-from pathlib import Path
 from typing import Any
 
 from onnx_partition.runtime.child import Child, Message
@@ -73,15 +72,12 @@ def _options(ort: Any, request: Message) -> Any:
 def _compile(ort: Any, options: Any, request: Message) -> None:
     """Writes the graph straight after partitioning: before float16 casts, and with no kernel needed."""
 
+
     def locate(name: str, value: Any, source: Any) -> Any:
-        size = value.tensor_size_in_bytes()
-        if size <= request["small_bytes"]:
+        """Nobody reads the result's weights, so none is written."""
+        if value.data_type() == "tensor(string)" or value.tensor_size_in_bytes() <= request["small_bytes"]:
             return None
-        # Nobody reads the result's large weights, so none is written.
-        with Path(request["zeros"]).open("ab") as zeros:
-            if zeros.tell() < size:
-                zeros.truncate(size)
-        return ort.OrtExternalInitializerInfo(Path(request["zeros"]).name, 0, size)
+        return ort.OrtExternalInitializerInfo("unwritten", 0, value.tensor_size_in_bytes())
 
     ort.ModelCompiler(
         options,
