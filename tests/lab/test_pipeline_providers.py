@@ -38,7 +38,7 @@ def test_openvino_and_webgpu_in_two_other_interpreters(tmp_path, launcher):
     python = {key: launcher(key) for key in ("openvino", "webgpu")}
     with Pipeline(fork(tmp_path, "webgpu", "openvino"), python=python) as pipeline:
         assert pipeline.get_providers()[:2] == ["WebGpuExecutionProvider", "OpenVINOExecutionProvider"]
-        for x in (X, np.arange(50_000, dtype=np.float32) % 5):
+        for x in (X, *(np.arange(50_000, dtype=np.float32) % top for top in (5, 7, 9))):
             np.testing.assert_allclose(pipeline.run(["y"], {"x": x})[0], fork_result(x))
 
 

@@ -58,6 +58,14 @@ def test_every_kind_of_value_crosses_a_cut(tmp_path, where):
             assert (z, w.tolist()) == ([{5: 0, 6: 0.5}], [[1.5, 2]])
 
 
+def test_a_workers_results_may_change_shape_with_the_data(tmp_path):
+    text = "(float[n] x, int64[2] s) => (float[a, b] y) { y = Reshape(x, s) }"
+    with Pipeline(write_chain(tmp_path, text, text), **WORKER) as pipeline:
+        for step, shape in enumerate([(200, 300)] * 3 + [(300, 200), (200, 300)]):
+            x = np.arange(60_000, dtype=np.float32) + step
+            np.testing.assert_array_equal(pipeline.run(None, {"x": x, "s": shape})[0], x.reshape(shape))
+
+
 def test_defaults_and_outputs_that_are_inputs_or_weights(tmp_path):
     weights = "<float[1] bias = {10}, float[1] w = {7}>"
     folder = write_chain(

@@ -2,8 +2,9 @@
 
     python -m tools.benchmarks.pipeline [--provider webgpu]
 
-Run it in an environment that has the provider. Rivals take turns, and each figure is the median of the
-differences or ratios within a turn, so that a busy machine slows both alike.
+Run it in an environment that has the provider. Rivals take turns, and a figure is the median of the
+differences or ratios within a turn, so that a busy machine slows both alike. The worker's figures
+are differences of first deciles.
 """
 
 import argparse
@@ -102,18 +103,18 @@ def device_chain(root, provider):
 def worker_overhead(root, size):
     folder, x = write_pipeline(root, find_provider("cpu"), 1, size, "Neg"), np.ones(size, np.float32)
     here, there = Pipeline(folder, threads=1), Pipeline(folder, threads=1, python={"cpu": sys.executable})
-    spare = np.empty((2, size), np.float32)
+    spare = np.empty_like(x)
 
     def copy():
-        spare[0] = x
-        spare[1] = spare[0]
+        spare[...] = x
 
     rows = take_turns([lambda: here.run(None, {"t0": x}), lambda: there.run(None, {"t0": x}), copy], 500)
-    added = statistics.median(remote - local for local, remote, _ in rows)
-    copied = statistics.median(row[2] for row in rows)
+    # Two processes on a busy machine mostly wait for a core, so this takes each rival's fastest tenth.
+    local, remote, copied = (statistics.quantiles(seconds, n=10)[0] for seconds in zip(*rows, strict=True))
+    added = remote - local
     print(
-        f"added by a worker, {x.nbytes:,} bytes each way: {added * 1e3:.3f} ms, of which one copy of the "
-        f"input and the output is {copied * 1e3:.3f} ms (target 0.3 ms more than that)"
+        f"added by a worker, {x.nbytes:,} bytes each way: {added * 1e3:.3f} ms, of which one copy "
+        f"is {copied * 1e3:.3f} ms (target 0.3 ms more than that)"
     )
 
 

@@ -110,6 +110,23 @@ class LocalEngine:
             raise _classify(error) from error
         return results
 
+    def run_into(
+        self, handle: int, feeds: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]
+    ) -> bool:
+        """Computes straight into the given arrays. False if that failed, as it does when a shape is wrong."""
+        session, _ = self._sessions[handle]
+        try:
+            binding = session.io_binding()
+            for name, array in feeds.items():
+                binding.bind_cpu_input(name, array)
+            places = [(array.ctypes.data, list(array.shape)) for array in outputs.values()]
+            for (name, array), (address, shape) in zip(outputs.items(), places, strict=True):
+                binding.bind_output(name, "cpu", 0, array.dtype, shape, address)
+            session.run_with_iobinding(binding)
+        except Exception:
+            return False
+        return places == [(value.data_ptr(), value.shape()) for value in binding.get_outputs()]
+
     def upload(self, value: Value) -> Value:
         return self._move(value, to_device=True)
 

@@ -61,6 +61,10 @@ def pack(values: Sequence[Value], memory: SharedMemory) -> tuple[list[Any], Bloc
     return descriptions, block
 
 
+def is_numbers(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+
+
 def unpack(description: list[Any], block: np.ndarray, *, copy: bool) -> Value:
     """A value from its description. Unless `copy` is set, arrays are views that keep `block` alive."""
     match description:

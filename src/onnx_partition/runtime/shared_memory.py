@@ -15,7 +15,7 @@ from onnx_partition.errors import MachineError
 Block = tuple[int, int]
 """Its offset and its size."""
 
-_SMALLEST_BLOCK = 1 << 16  # A multiple of every system's mapping granularity.
+SMALLEST_BLOCK = 1 << 16  # A multiple of every system's mapping granularity.
 
 
 class SharedMemory:
@@ -30,7 +30,7 @@ class SharedMemory:
 
     def take(self, needed: int) -> Block:
         """Sizes are powers of two, so that blocks are reused as shapes change. Untouched pages are free."""
-        size = max(_SMALLEST_BLOCK, 1 << (needed - 1).bit_length())
+        size = max(SMALLEST_BLOCK, 1 << (needed - 1).bit_length())
         if self._free[size]:
             return self._free[size].pop()
         self._end += size

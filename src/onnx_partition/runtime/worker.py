@@ -18,14 +18,13 @@ from onnx_partition.runtime.manifest import Stage
 from onnx_partition.runtime.parcels import Held, pack, unpack
 from onnx_partition.runtime.providers import KnownProvider
 from onnx_partition.runtime.sessions import ProviderUnavailable
-from onnx_partition.runtime.shared_memory import Block, SharedMemory
+from onnx_partition.runtime.shared_memory import SMALLEST_BLOCK, Block, SharedMemory
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value
 
 _LOADING_FACTOR = 10
 # Large results are views of the worker's block, which saves a copy. Each block costs a descriptor, so
 # a caller who keeps many results gets copies.
-_SMALLEST_LOAN = 1 << 17
 _MOST_LOANS = 16
 
 
@@ -107,7 +106,7 @@ class WorkerEngine:
     def _receive(self, descriptions: list[Any], block: Block) -> list[Value]:
         content = np.frombuffer(self._incoming.view(block), np.uint8)
         weakref.finalize(content, self._returned.append, block)
-        copy = block[1] < _SMALLEST_LOAN or len(self._loans) >= _MOST_LOANS
+        copy = block[1] == SMALLEST_BLOCK or len(self._loans) >= _MOST_LOANS
         self._loans.add(block)
         values = [unpack(description, content, copy=copy) for description in descriptions]
         for value in values:

@@ -2,16 +2,24 @@
 
 import itertools
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnx_partition.runtime.engine import LocalEngine
 from onnx_partition.runtime.manifest import Port, SessionSettings, Stage
-from onnx_partition.runtime.parcels import Held, pack, unpack
+from onnx_partition.runtime.parcels import Held, is_numbers, pack, unpack
 from onnx_partition.runtime.providers import PROVIDERS
-from onnx_partition.runtime.shared_memory import SharedMemory
+from onnx_partition.runtime.shared_memory import SMALLEST_BLOCK, Block, SharedMemory
 from onnx_partition.runtime.values import Value
+
+
+class _Layout(NamedTuple):
+    """How a stage's last results were packed, and for what request."""
+
+    request: object
+    descriptions: list[Any]
+    size: int
 
 
 class _Worker:
@@ -20,6 +28,8 @@ class _Worker:
         self._incoming, self._outgoing = map(SharedMemory, memory)
         self._held: dict[int, Value] = {}
         self._numbers = itertools.count()
+        self._layouts: dict[int, _Layout] = {}
+        self._unpredictable: set[int] = set()
 
     def load(self, path: str, fields: dict[str, Any]) -> dict[str, Any]:
         for side in ("inputs", "outputs"):
@@ -37,15 +47,39 @@ class _Worker:
         values = [unpack(description, content, copy=False) for description in request["values"]]
         values = [self._held[value.number] if isinstance(value, Held) else value for value in values]
         if request["do"] == "upload":
-            results = [self._hold(self.engine.upload(values[0]))]
+            descriptions, block = pack([self._hold(self.engine.upload(values[0]))], self._outgoing)
         elif request["do"] == "download":
-            results = [self.engine.download(values[0])]
+            descriptions, block = pack([self.engine.download(values[0])], self._outgoing)
         else:
-            feeds, outputs = dict(zip(request["inputs"], values, strict=True)), request["outputs"]
-            made = zip(self.engine.run(request["handle"], feeds, outputs), outputs.values(), strict=True)
-            results = [self._hold(value) if on_device else value for value, on_device in made]
-        descriptions, block = pack(results, self._outgoing)
+            feeds = dict(zip(request["inputs"], values, strict=True))
+            descriptions, block = self._run(request, feeds)
         return {"values": descriptions, "block": block}
+
+    def _run(self, request: dict[str, Any], feeds: dict[str, Value]) -> tuple[list[Any], Block]:
+        """Feeds of the same shapes as last time mostly give results of the same shapes.
+
+        Then the stage writes straight into shared memory, which saves a copy. On a device it would not:
+        the download is the copy, and it checks the size but not the shape.
+        """
+        handle, outputs = request["handle"], request["outputs"]
+        kind = (request["inputs"], request["values"], list(outputs))
+        layout = self._layouts.get(handle)
+        if layout and layout.request == kind:
+            block = self._outgoing.take(layout.size)
+            content = np.frombuffer(self._outgoing.view(block), np.uint8)
+            arrays = [unpack(description, content, copy=False) for description in layout.descriptions]
+            if self.engine.run_into(handle, feeds, dict(zip(outputs, arrays, strict=True))):
+                return layout.descriptions, block
+            self._outgoing.give_back(block)
+            self._unpredictable.add(handle)
+            del self._layouts[handle]
+        made = zip(self.engine.run(handle, feeds, outputs), outputs.values(), strict=True)
+        results = [self._hold(value) if on_device else value for value, on_device in made]
+        descriptions, block = pack(results, self._outgoing)
+        predictable = handle not in self._unpredictable and not self.engine.provider.memory
+        if predictable and block[1] > SMALLEST_BLOCK and all(map(is_numbers, [*feeds.values(), *results])):
+            self._layouts[handle] = _Layout(kind, descriptions, block[1])
+        return descriptions, block
 
     def _hold(self, value: Value) -> Held:
         number = next(self._numbers)
