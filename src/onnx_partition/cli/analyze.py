@@ -8,7 +8,10 @@ from typing import Annotated
 import typer
 
 from onnx_partition.cli.options import (
+    EVERY_PROVIDER,
     DeviceOption,
+    Format,
+    FormatOption,
     HtmlOption,
     JsonOption,
     ModelArgument,
@@ -18,15 +21,7 @@ from onnx_partition.cli.options import (
 from onnx_partition.errors import InputError
 from onnx_partition.report import console
 
-OTHER_PROVIDERS = ("openvino:gpu", "cuda", "webgpu")
-"""With no --providers, these get a row each beside the default."""
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-
-
-class Format(StrEnum):
-    text = "text"
-    json = "json"
-    markdown = "markdown"
 
 
 class FailOn(StrEnum):
@@ -41,9 +36,7 @@ def analyze(
     everything: Annotated[bool, typer.Option("--all", help="List every partition, copy and cause.")] = False,
     device: DeviceOption = None,
     as_json: JsonOption = False,
-    output_format: Annotated[
-        Format, typer.Option("--format", metavar="FORMAT", help="text, json or markdown.")
-    ] = Format.text,
+    output_format: FormatOption = Format.text,
     html: HtmlOption = None,
     annotate: Annotated[
         Path | None,
@@ -87,10 +80,6 @@ def analyze(
     output_format = Format.json if as_json else output_format
     byte_limit = None if max_copy_bytes is None else _parse_size(max_copy_bytes)
     earlier = None if baseline is None else gate.read_baseline(baseline)
-    if html:
-        from onnx_partition.report import page
-
-        page.check_page_path(html)
     chosen = make_target(**target)
     with console.progress(f"Analyzing {model.name}"):
         source = read_model(model)
@@ -101,14 +90,16 @@ def analyze(
         overview = "providers" not in target and output_format != Format.json
         others = [
             simulate(source, make_target(**(target | {"providers": providers, "without": ()})))
-            for providers in (OTHER_PROVIDERS if overview else ())
+            for providers in (EVERY_PROVIDER[1:] if overview else ())
         ]
     checks = gate.run_gate(
         analysis, max_copies=max_copies, max_copy_bytes=byte_limit, fail_on=fail_on or (), baseline=earlier
     )
 
     if html:
-        page.write_page(html, analysis)
+        from onnx_partition.report.page import write_page
+
+        write_page(html, analysis)
     if annotate:
         from onnx_partition.report.annotate import annotated
 

@@ -6,6 +6,7 @@ A command takes them by declaring a `target: TargetOptions` parameter under `@ta
 import functools
 import inspect
 from collections.abc import Callable, Iterable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
@@ -14,12 +15,32 @@ import typer
 from onnx_partition.errors import InputError
 
 Command = Callable[..., None]
+EVERY_PROVIDER = ("dml", "openvino:gpu", "cuda", "webgpu")
+"""Those that are set side by side when none is named. The first is the default."""
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+    markdown = "markdown"
+
+
+def _page_path(path: Path | None) -> Path | None:
+    """A page replaces an earlier one without asking, so a slip such as `--html model.onnx` is refused."""
+    if path and Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--html wants a file name that ends in .html, not '{path}'")
+    return path
+
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+FormatOption = Annotated[Format, typer.Option("--format", metavar="FORMAT", help="text, json or markdown.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace what is already at the output path.")]
 HtmlOption = Annotated[
-    Path | None, typer.Option("--html", metavar="FILE", help="Also write a page that draws the partitions.")
+    Path | None,
+    typer.Option(
+        "--html", metavar="FILE", callback=_page_path, help="Also write a page that draws the partitions."
+    ),
 ]
 DeviceOption = Annotated[
     str | None,

@@ -7,23 +7,18 @@ from pathlib import Path
 
 import jinja2
 
-from onnx_partition.errors import InputError
 from onnx_partition.placement.analysis import Analysis
+from onnx_partition.plan.plan import Plan
 from onnx_partition.report.console import printable
 from onnx_partition.report.phrases import size_advice, target_title
 from onnx_partition.report.picture import Picture, picture
+from onnx_partition.report.staged import staged_analysis, staged_verdict
 from onnx_partition.report.verdict import doubt, verdict
 from onnx_partition.runtime.staging import write_text
 from onnx_partition.runtime.text import StrPath
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("dagre.min.js", "graph.js", "page.js")
-
-
-def check_page_path(path: StrPath) -> None:
-    """The page replaces an earlier one without asking, so a slip such as `--html model.onnx` is refused."""
-    if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--html wants a file name that ends in .html, not '{path}'")
 
 
 def write_page(path: StrPath, before: Analysis, after: Analysis | None = None) -> None:
@@ -34,8 +29,14 @@ def write_page(path: StrPath, before: Analysis, after: Analysis | None = None) -
     _write(path, before, pictures)
 
 
+def write_split_page(path: StrPath, plan: Plan) -> None:
+    """Draws ONNX Runtime's own placement beside a plan's stages."""
+    before = picture(plan.analysis, "In one session", verdict(plan.analysis))
+    after = picture(staged_analysis(plan), "Split", staged_verdict(plan), part="stage")
+    _write(path, plan.analysis, [before, after])
+
+
 def _write(path: StrPath, analysis: Analysis, pictures: Sequence[Picture]) -> None:
-    check_page_path(path)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     script = "\n".join([f"/* dagre\n{_asset('dagre.LICENSE')}*/", *map(_asset, _SCRIPTS)])

@@ -6,7 +6,8 @@ from typing import Any
 from onnx_partition.placement.analysis import CPU, Analysis, Copy, Group
 from onnx_partition.report.console import format_bytes, format_share, plural, printable
 from onnx_partition.report.findings import Finding, findings, harmless_finding
-from onnx_partition.report.phrases import KINDS, direction, operator_counts, total_size, type_text
+from onnx_partition.report.phrases import KINDS, direction, operator_counts, type_text
+from onnx_partition.report.tables import size_cell
 from onnx_partition.report.verdict import Verdict
 
 Picture = dict[str, Any]
@@ -55,7 +56,7 @@ def _figures(analysis: Analysis, part: str) -> list[tuple[str, str]]:
     crossings, preferred = analysis.crossings, analysis.target.preferred
     return [
         (f"{len(crossings):,}", "copy" if len(crossings) == 1 else "copies"),
-        (total_size(crossings).removeprefix("size "), "copied"),
+        (size_cell(crossings) if crossings else "0 B", "bytes copied"),
         (f"{len(analysis.partitions):,}", part + "s" * (len(analysis.partitions) != 1)),
         (
             format_share(analysis.flops(preferred.name), analysis.flops()),
@@ -71,14 +72,13 @@ def _box(
     rank, provider = next((i, p) for i, p in enumerate(providers) if p.name == group.provider)
     nodes = [analysis.nodes[index] for index in group.nodes]
     flops = sum(node.flops for node in nodes)
-    harmless = all(node.fallback is not None and analysis.fallbacks[node.fallback].harmless for node in nodes)
     share = [f"{format_share(flops, total_flops)} of arithmetic"] if flops >= total_flops / 100 > 0 else []
     return {
         "title": provider.title,
         "number": number,
-        "kind": "harmless" if harmless else "cpu" if provider.name == CPU else f"device{min(rank, 2)}",
-        "size": ", ".join([plural(len(nodes), "node"), *(["harmless"] if harmless else share)]),
-        "operators": printable(operator_counts((node.op_type for node in nodes), 2)),
+        "kind": "cpu" if provider.name == CPU else f"device{min(rank, 2)}",
+        "size": ", ".join([plural(len(nodes), "node"), *share]),
+        "operators": printable(operator_counts((node.op_type for node in nodes), 4)),
         "graph": printable(" > ".join(group.graph)),
         "inside": f"{plural(len(inside), 'copy')} inside" if inside else "",
         "fails": not failing.isdisjoint(group.nodes),
@@ -96,26 +96,27 @@ def _link(analysis: Analysis, copy: Copy) -> Link:
 
 
 def _arrows(analysis: Analysis, carried: dict[Link, list[int]]) -> list[Picture]:
-    arrows = []
-    for link, indices in carried.items():
-        if link[0] != link[1]:
-            copies = [analysis.copies[index] for index in indices]
-            size = total_size(copies)
-            count = plural(len(copies), "copy") if len(copies) > 1 or size == "size unknown" else ""
-            label = ", ".join(
-                filter(None, [count, size.replace("size unknown", "").replace("at least ", ">")])
-            )
-            arrows.append(
-                {
-                    "link": link,
-                    "kind": "edge" if all(copy.kind in ("feed", "fetch") for copy in copies) else "copy",
-                    "label": label + " per iteration" * any(copy.per_iteration for copy in copies),
-                    "weight": sum(copy.nominal_bytes for copy in copies),
-                    "copies": indices,
-                }
-            )
     flows = _essential_flows(_flows(analysis), set(carried))
-    return arrows + [{"link": link, "kind": "flow", "copies": []} for link in flows]
+    return [
+        *(_copy_arrow(analysis, link, indices) for link, indices in carried.items() if link[0] != link[1]),
+        *({"link": link, "kind": "flow", "copies": []} for link in flows),
+    ]
+
+
+def _copy_arrow(analysis: Analysis, link: Link, indices: list[int]) -> Picture:
+    copies = [analysis.copies[index] for index in indices]
+    kinds = {copy.kind for copy in copies}
+    nouns = KINDS[copies[0].kind] if kinds in ({"feed"}, {"fetch"}) else ("copy", "copies")
+    label, size = plural(len(copies), *nouns), size_cell(copies)
+    if size != "unknown":
+        label = size if label == "1 copy" else f"{label}, {size}"
+    return {
+        "link": link,
+        "kind": "edge" if kinds <= {"feed", "fetch"} else "copy",
+        "label": label + " per iteration" * any(copy.per_iteration for copy in copies),
+        "weight": sum(copy.nominal_bytes for copy in copies),
+        "copies": indices,
+    }
 
 
 def _flows(analysis: Analysis) -> set[Link]:

@@ -81,7 +81,7 @@ def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
         return []
     if not preferred.has_memory:  # The same cores would be on both sides of the estimate.
         return [advice.text]
-    times = f"CPU alone {format_range(advice.cpu.low, advice.cpu.high)}"
+    times = f"CPU {format_range(advice.cpu.low, advice.cpu.high)}"
     if advice.default:
         times = f"{format_range(advice.default.low, advice.default.high)}; {times}"
     sizes = ", guessed sizes" if analysis.free_dims or analysis.open_inputs else ""

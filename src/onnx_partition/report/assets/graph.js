@@ -1,8 +1,10 @@
 // Draws one picture (see picture.py) as SVG. Text is only ever set as text, never as markup.
 
-const BOX_WIDTH = 208, LINE_HEIGHT = 16;
+const BOX_WIDTH = 228, LINE_HEIGHT = 16;
 // Layout time grows faster than the graph, so a larger one is drawn a sheet at a time.
 const BOXES_PER_SHEET = 220;
+// An arrow that passes more boxes than this starts at a tag beside its end: long lines only tangle.
+const LONGEST_ARROW = 6;
 
 function element(tag, attributes = {}, ...children) {
   const node = tag.startsWith("svg:")
@@ -16,7 +18,15 @@ function element(tag, attributes = {}, ...children) {
   return node;
 }
 
-const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `12px ${getComputedStyle(document.body).fontFamily}`;
+
+function clip(text, width) {
+  if (ruler.measureText(text).width <= width) return text;
+  let kept = text.slice(0, 60);
+  while (kept && ruler.measureText(`${kept}…`).width > width) kept = kept.slice(0, -1);
+  return `${kept}…`;
+}
 
 function boxLines(box) {
   const lines = [[box.size, ""], [box.operators, "aside"], [box.graph && `in ${box.graph}`, "aside"]];
@@ -32,6 +42,20 @@ function curve(points) {
     path += `Q${point.x},${point.y} ${end.x},${end.y}`;
   }
   return path;
+}
+
+// Several arrows into one box, as one.
+function bundle(arrows) {
+  const copying = arrows.filter((arrow) => arrow.copies.length);
+  if (copying.length <= 1) return copying[0] || arrows[0];
+  const copies = copying.flatMap((arrow) => arrow.copies);
+  return {
+    link: [...copying.map(({ link }) => link[0]), arrows[0].link[1]],
+    kind: copying.some((arrow) => arrow.kind === "copy") ? "copy" : "edge",
+    label: `${copies.length} copies`,
+    weight: copying.reduce((sum, arrow) => sum + arrow.weight, 0),
+    copies,
+  };
 }
 
 class Graph {
@@ -51,7 +75,9 @@ class Graph {
       bar.style.flexGrow = Math.sqrt(box.nodes.length);
       return bar;
     });
-    for (const bar of this.strip) this.panel.querySelector(".strip").append(bar);
+    const holder = this.panel.querySelector(".strip");
+    if (this.strip.length < 60) holder.style.gap = "1px";
+    for (const bar of this.strip) holder.append(bar);
   }
 
   layOut(first, last) {
@@ -62,10 +88,24 @@ class Graph {
       const height = 28 + LINE_HEIGHT * boxLines(box).length;
       layout.setNode(index, { width: box.kind === "end" ? 84 : BOX_WIDTH, height });
     }
-    for (const arrow of this.picture.arrows) {
-      if (!arrow.link.every((index) => first <= index && index < last)) continue;
-      const label = arrow.label ? { width: 7 * arrow.label.length, height: 12, labeloffset: 10 } : {};
-      layout.setEdge(...arrow.link, { ...label, arrow, weight: arrow.kind === "copy" ? 2 : 1 });
+    const connect = (start, end, arrow) => {
+      const label = arrow.label ? { width: 7.5 * arrow.label.length, height: 12, labeloffset: 10 } : {};
+      layout.setEdge(start, end, { ...label, arrow, weight: arrow.kind === "copy" ? 2 : 1 });
+    };
+    const onSheet = (index) => first <= index && index < last;
+    const isNear = ({ link: [start, end] }) =>
+      onSheet(start) && (last - first <= 3 * LONGEST_ARROW || Math.abs(end - start) <= LONGEST_ARROW);
+    const far = new Map();
+    for (const arrow of this.picture.arrows.filter(({ link }) => onSheet(link[1]))) {
+      const end = arrow.link[1];
+      if (isNear(arrow)) connect(...arrow.link, arrow);
+      else far.set(end, [...(far.get(end) || []), arrow]);
+    }
+    for (const [end, arrows] of far) {
+      const starts = arrows.map(({ link }) => this.picture.boxes[link[0]]);
+      const tag = clip(`from ${starts.map((box) => (box.kind === "end" ? "inputs" : `#${box.number}`)).join(", ")}`, 110);
+      layout.setNode(`tag${end}`, { width: ruler.measureText(tag).width + 8, height: 18, tag, start: arrows[0].link[0] });
+      connect(`tag${end}`, end, bundle(arrows));
     }
     dagre.layout(layout);
     return layout;
@@ -75,9 +115,12 @@ class Graph {
     const first = sheet * BOXES_PER_SHEET;
     const layout = this.layOut(first, Math.min(first + BOXES_PER_SHEET, this.picture.boxes.length));
     const { width, height } = layout.graph();
-    this.boxes = new Map(layout.nodes().map((key) => [+key, this.drawBox(+key, layout.node(key))]));
+    const isTag = (key) => key.startsWith("tag");
+    const indices = layout.nodes().filter((key) => !isTag(key)).map(Number);
+    const tags = layout.nodes().filter(isTag).map((key) => this.drawTag(layout.node(key)));
+    this.boxes = new Map(indices.map((index) => [index, this.drawBox(index, layout.node(index))]));
     this.arrows = new Map(layout.edges().map((key) => layout.edge(key)).map((e) => [e.arrow, this.drawArrow(e)]));
-    const drawn = [...this.arrows.values(), ...this.boxes.values()];
+    const drawn = [...this.arrows.values(), ...this.boxes.values(), ...tags];
     this.svg = element("svg:svg", { viewBox: `0 0 ${width} ${height}` }, drawn);
     Object.assign(this, { sheet, width, height });
     this.canvas.replaceChildren(this.svg);
@@ -101,12 +144,17 @@ class Graph {
       box.kind === "end"
         ? text(0, "title", box.title, { x: width / 2, "text-anchor": "middle" })
         : [text(0, "title", box.title), text(0, "aside", `#${box.number}`, { x: width - 12, "text-anchor": "end" })],
-      boxLines(box).map(([content, kind], row) => text(row + 1, kind, clip(content, 30))),
+      boxLines(box).map(([content, kind], row) => text(row + 1, kind, clip(content, width - 22))),
     );
   }
 
+  drawTag({ x, y, tag, start }) {
+    const text = element("svg:text", { x, y: y + 4, "text-anchor": "middle" }, tag);
+    return this.control({ class: "tag" }, () => this.onBox(start, true), text);
+  }
+
   drawArrow({ arrow, points, x, y }) {
-    const thickness = arrow.kind === "flow" ? 1 : 1.5 + 6.5 * Math.sqrt(arrow.weight / this.heaviest);
+    const thickness = arrow.kind === "flow" ? 1 : 1.5 + 6.5 * Math.sqrt(Math.min(arrow.weight / this.heaviest, 1));
     const [before, tip] = points.slice(-2);
     const angle = Math.atan2(tip.y - before.y, tip.x - before.x);
     const head = 5 + thickness;
@@ -131,7 +179,7 @@ class Graph {
 
   // As wide as the panel allows, but never so small that the text can't be read.
   readableScale() {
-    return Math.min(1, Math.max(0.75, (this.canvas.clientWidth - 18) / this.width));
+    return Math.min(1, Math.max(0.85, (this.canvas.clientWidth - 18) / this.width));
   }
 
   zoom(scale) {

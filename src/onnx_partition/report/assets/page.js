@@ -82,6 +82,7 @@ function showCauses() {
     graph.mark(null);
     const cards = graph.picture.findings.map((finding) => findingCard(graph, finding));
     const hint = element("p", { class: "note" }, `None. Click a ${graph.picture.part} to see its nodes.`);
+    if (graph.picture.part === "stage") return [];
     return [heading(where(graph.picture, "Causes")), ...(cards.length ? cards : [hint])];
   });
   details.replaceChildren(element("div", {}, sections));
@@ -107,9 +108,10 @@ function showBox(graph, index, reveal = false) {
 function showArrow(graph, arrow) {
   const { picture } = graph;
   const causes = picture.findings.filter((finding) => finding.copies.some((copy) => arrow.copies.includes(copy)));
+  const names = arrow.link.map((index) => boxName(picture, index));
   markOnly(graph, arrow.link, arrow.copies);
   open(
-    element("h3", {}, arrow.link.map((index) => boxName(picture, index)).join(" → ")),
+    element("h3", {}, `${names.slice(0, -1).join(", ")} → ${names.at(-1)}`),
     causes.map((finding) => findingCard(graph, finding)),
     lists(graph, [], arrow.copies),
   );

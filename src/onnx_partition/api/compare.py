@@ -1,0 +1,104 @@
+"""`compare`: one model on several targets, and what fixed shapes or a rewrite would change on each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnx_partition.errors import InputError
+from onnx_partition.model.dims import fed_inputs, fix_dims
+from onnx_partition.model.files import Model
+from onnx_partition.model.schemas import since_version
+from onnx_partition.model.sizes import measure
+from onnx_partition.placement.analysis import Analysis
+from onnx_partition.placement.document import summary_document
+from onnx_partition.placement.simulate import simulate
+from onnx_partition.providers.folders import RuleFolders
+from onnx_partition.providers.target import Target, make_target
+from onnx_partition.runtime.providers import find_provider
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    analysis: Analysis
+    safe_opset: int | None
+    fixed: Analysis | None = None
+    """With every input at a nominal size; None if they are all fixed already."""
+    rewritten: Analysis | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        provider = self.analysis.target.preferred
+        return {
+            "model": self.analysis.model,
+            "provider": provider.label,
+            "release": provider.release,
+            "verified": provider.verified,
+            "optimizer": self.analysis.optimizer,
+            "safe_opset": self.safe_opset,
+            "hazards": [
+                {"code": code, "severity": severity}
+                for code, severity in dict.fromkeys((h.code, h.severity) for h in self.analysis.hazards)
+            ],
+            "summary": summary_document(self.analysis),
+            "fixed": self.fixed and summary_document(self.fixed),
+            "rewritten": self.rewritten and summary_document(self.rewritten),
+        }
+
+
+def each_target(providers: Sequence[str], releases: Sequence[str], **options: Any) -> list[Target]:
+    """Each provider alone, at each release that has rules of its own; `all` stands for every such release."""
+    folders = RuleFolders.with_folder(options.get("rules"))
+    # A capability that one provider knows must not stop the others, so each gets only its own.
+    lacking = set(options.pop("without", ()))
+    known: set[str] = set()
+    targets: dict[tuple[str, str], Target] = {}
+    for provider in providers:
+        capabilities = make_target(provider, **options).preferred.behaviour.capabilities
+        known |= capabilities
+        wanted = folders.releases(find_provider(provider).key) if "all" in releases else releases
+        for release in wanted or [None]:
+            target = make_target(provider, ort=release, without=lacking & capabilities, **options)
+            key = (target.preferred.label, target.preferred.release)
+            if key not in targets or not target.warnings:
+                targets[key] = target
+    if unknown := sorted(lacking - known):
+        raise InputError(f"none of these providers has the adapter capability {unknown[0]!r}")
+    return list(targets.values())
+
+
+def compare(model: Model, targets: Sequence[Target], *, what_if: bool = True) -> Iterator[Comparison]:
+    shapes: dict[str, tuple[int, ...]] | None = None
+    for target in targets:
+        analysis = simulate(model, target)
+        comparison = Comparison(analysis, safe_opset(analysis))
+        if what_if and (analysis.free_dims or analysis.open_inputs):
+            shapes = shapes or _nominal_shapes(model, target)
+            comparison = replace(comparison, fixed=simulate(model, replace(target, shapes=shapes)))
+        if what_if:
+            comparison = replace(comparison, rewritten=None)
+        yield comparison
+
+
+def safe_opset(analysis: Analysis) -> int | None:
+    """The highest opset at which none of the model's operators loses the kernel that it has at another."""
+    provider = analysis.target.preferred
+    operators = {node.op_type for node in analysis.nodes if not node.domain}
+    kernels = {operator: versions for operator in operators if (versions := provider.versions(operator))}
+
+    def is_covered(operator: str, opset: int) -> bool:
+        version = since_version("", operator, opset)
+        # An operator that this opset predates has to be spelled out in others anyway.
+        return version is None or any(first <= version <= last for first, last in kernels[operator])
+
+    opsets = range(provider.max_opsets.get("", 0), 0, -1)
+    return next((opset for opset in opsets if all(is_covered(operator, opset) for operator in kernels)), None)
+
+
+def _nominal_shapes(model: Model, target: Target) -> dict[str, tuple[int, ...]]:
+    proto = fix_dims(model.proto, target.dims, target.shapes)
+    nominal = measure(proto).nominal
+    shapes = {value.name: nominal[value.name].shape for value in fed_inputs(proto)}
+    return {
+        name: tuple(int(size or 0) for size in shape) for name, shape in shapes.items() if shape is not None
+    }

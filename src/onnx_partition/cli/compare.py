@@ -1,0 +1,58 @@
+"""`partition compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnx_partition.cli.options import (
+    EVERY_PROVIDER,
+    Format,
+    FormatOption,
+    JsonOption,
+    TargetOptions,
+    target_options,
+)
+from onnx_partition.report import console
+
+
+@target_options("optimization", "dim", "shape", "without", "layout", "rules", "python")
+def compare(
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help=".onnx or .onnxtxt files.")],
+    target: TargetOptions,
+    providers: Annotated[
+        str, typer.Option("--providers", "-p", metavar="LIST", help="Each is taken alone, with the CPU.")
+    ] = ",".join(EVERY_PROVIDER),
+    ort: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="Releases, such as 1.22,1.24, or all. Default: each one's newest."),
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Don't try fixed shapes or a rewrite.")] = False,
+    as_json: JsonOption = False,
+    output_format: FormatOption = Format.text,
+) -> None:
+    """Set models, providers and releases side by side.
+
+    Shows copies, partitions, hazards, the highest safe opset, and what fixed shapes or a rewrite would change.
+    """
+    from onnx_partition.api import compare as api
+    from onnx_partition.model.files import read_model
+    from onnx_partition.report.compare import comparison_lines, comparison_markdown
+
+    releases = [release.strip().lower() for release in ort.split(",")] if ort else []
+    targets = api.each_target(providers.split(","), releases, **target)
+    results: list[tuple[str, list[api.Comparison]]] = []
+    with console.progress("Reading the models") as update:
+        for path, model in [(path, read_model(path)) for path in models]:
+            results.append((str(path), []))
+            update(f"Comparing {path.name}")
+            for comparison in api.compare(model, targets, what_if=not quick):
+                results[-1][1].append(comparison)
+                update(f"Comparing {path.name}: {len(results[-1][1])} of {len(targets)} targets done")
+    if as_json or output_format == Format.json:
+        rows = [row.to_dict() | {"model": name} for name, comparisons in results for row in comparisons]
+        console.show_json({"format": api.FORMAT, "rows": rows})
+    elif output_format == Format.markdown:
+        console.show(comparison_markdown(results))
+    else:
+        console.show(comparison_lines(results))
