@@ -80,21 +80,15 @@ class Yardsticks:
             return "cpu", "Stay on the CPU: no other provider is listed."
         if self.default is None:
             if split_pays or not self.can_judge:
-                return "split", f"Split it: the whole model would fail on {titles}, and stages avoid that."
-            return (
-                "cpu",
-                f"Stay on the CPU: the whole model would fail on {titles}, and {subject} gains nothing.",
-            )
+                return "split", f"Split it: whole, it would fail on {titles}; stages avoid that."
+            return "cpu", f"Stay on the CPU: whole, it would fail, and {subject} is no faster."
         if not self.can_judge:
-            return (
-                "keep",
-                f"Don't split unmeasured: {titles} shares the CPU's cores, so estimates cannot tell.",
-            )
+            return "keep", f"Don't split unless measuring favours it: {titles} shares the CPU's cores."
         if split_pays:
-            return "split", f"Split it: {subject} is estimated to beat both the whole model and the CPU."
+            return "split", f"Split it: {subject} is estimated to beat the whole model and the CPU."
         if self.cpu <= self.default:
             return "cpu", f"Stay on the CPU: {titles} is estimated to be no faster, whole or split."
-        return "keep", f"Don't split: {subject} is estimated to gain little or nothing over the whole model."
+        return "keep", f"Don't split: {subject} is estimated to gain little or nothing."
 
 
 def advise(analysis: Analysis, device: StrPath | None = None) -> Advice:

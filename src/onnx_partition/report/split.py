@@ -71,7 +71,7 @@ def _footnotes(plan: Plan) -> list[str]:
             f"The plan {distance if plan.gap > 1e-6 else 'equals'} the minimum cut, which none can beat."
         )
     sizes = size_advice(plan.analysis, (*plan.analysis.crossings, *plan.crossings))
-    return [*notes, sizes] if sizes else notes
+    return [*notes, f"{sizes[0].upper()}{sizes[1:]}."] if sizes else notes
 
 
 def _stages(plan: Plan) -> list[Line]:

@@ -1,0 +1,31 @@
+"""Prints how far a split on its real providers is from the CPU: run_stages.py MODEL FOLDER FEEDS.npz"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from onnx_partition import Pipeline
+from onnx_partition.runtime.manifest_file import read_manifest
+from onnx_partition.runtime.sessions import open_session
+from onnx_partition.verify.compare import relative_error
+
+CLOSE = 1e-3
+
+
+def worst_stage(folder: Path, tensors: dict) -> float:
+    """Each stage on its provider against itself on the CPU, both fed what the CPU computed before it."""
+    worst = 0.0
+    for stage in read_manifest(folder).stages:
+        feeds = {port.name: tensors[port.tensor] for port in stage.inputs}
+        expected = open_session(folder / stage.file).run(None, feeds)
+        actual = open_session(folder / stage.file, stage.provider, stage.provider_options).run(None, feeds)
+        worst = max(worst, *map(relative_error, expected, actual))
+        tensors.update(zip((port.tensor for port in stage.outputs), expected, strict=True))
+    return worst
+
+
+model, folder, feeds = sys.argv[1], Path(sys.argv[2]), dict(np.load(sys.argv[3]))
+with Pipeline(folder) as pipeline:
+    error = max(map(relative_error, open_session(model).run(None, feeds), pipeline.run(None, feeds)))
+print(f"error {error:.1e}" + ("" if error <= CLOSE else f", by stage {worst_stage(folder, feeds):.1e}"))
