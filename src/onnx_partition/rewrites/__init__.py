@@ -1,1 +1,1 @@
-"""Graph rewrites that remove copies and hazards, and the loop that picks among them."""
+"""The rewrites (under `families`), the editing layer, and the search that picks among them."""

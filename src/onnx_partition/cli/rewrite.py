@@ -1,0 +1,76 @@
+"""The `rewrite` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnx_partition.cli.options import (
+    ForceOption,
+    HtmlOption,
+    JsonOption,
+    ModelArgument,
+    TargetOptions,
+    target_options,
+)
+
+
+def _list_rewrites(wanted: bool) -> None:
+    if wanted:
+        from onnx_partition.report import console
+        from onnx_partition.report.rewrite import catalogue_lines
+
+        console.show(catalogue_lines())
+        raise typer.Exit
+
+
+@target_options()
+def rewrite(
+    model: ModelArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="The file to write.")],
+    target: TargetOptions,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="Try only these rewrites. Repeatable.")
+    ] = None,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="Never try these rewrites. Repeatable.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="dequantize|narrow", help="Admit a rewrite that changes the results. Repeatable."
+        ),
+    ] = None,
+    list_all: Annotated[
+        bool,
+        typer.Option("--list", is_eager=True, callback=_list_rewrites, help="List the rewrites and exit."),
+    ] = False,
+    inputs: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.npz", help="Inputs for the check, by name. Default: generated."),
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="ERROR", help="The relative error that the check allows.")
+    ] = None,
+    no_check: Annotated[
+        bool, typer.Option("--no-check", help="Don't run the result against the original.")
+    ] = False,
+    force: ForceOption = False,
+    as_json: JsonOption = False,
+    html: HtmlOption = None,
+) -> None:
+    """Rewrite a model so that its copies and hazards go away."""
+    from onnx_partition.api.rewrite import rewrite as rewrite_model
+    from onnx_partition.report import console
+    from onnx_partition.report.rewrite import rewrite_lines
+
+    with console.progress("Reading the model") as progress:
+        result = rewrite_model(
+            model, output, only=only or (), skip=skip or (), allow=allow or (), check=not no_check,
+            inputs=inputs, tolerance=tolerance, force=force, progress=progress, **target,
+        )  # fmt: skip
+    console.show_json(result.to_dict()) if as_json else console.show(rewrite_lines(result))
+    if html:
+        from onnx_partition.report.page import write_page
+
+        write_page(html, result.before, result.after)

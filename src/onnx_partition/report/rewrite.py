@@ -1,0 +1,130 @@
+"""The text report of `partition rewrite`: before and after, what was changed, what is left, and the check."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from onnx_partition.placement.analysis import CPU, Analysis
+from onnx_partition.placement.document import fallback_nodes
+from onnx_partition.report.console import Line, diagnostic, format_share, plural, shorten, styled, table, wrap
+from onnx_partition.report.findings import Finding, findings
+from onnx_partition.report.phrases import operator_counts, target_title, total_size
+from onnx_partition.report.verdict import doubt
+from onnx_partition.rewrites.catalogue import FAMILIES, LOSSY
+from onnx_partition.rewrites.result import Change, RewriteResult
+
+_MOST_LEFT = 5
+
+
+def rewrite_lines(result: RewriteResult) -> list[Line]:
+    after = result.after
+    blocks = [
+        wrap(f"{shorten(result.before.model, 48)} on {target_title(after)}", style="bold")
+        + _headline(result),
+        table(_comparison(result.before, after), "<>>") if result.changes else [],
+        _changes(result.changes),
+        _left(after),
+        _check(result)
+        + [line for note in after.notes for line in diagnostic("note", "", note)]
+        + _written(result),
+    ]
+    return [line for block in blocks if block for line in ("", *block)][1:]
+
+
+def _headline(result: RewriteResult) -> list[Line]:
+    before, after = result.before, result.after
+    left = bool(after.crossings or fallback_nodes(after))
+    if after.errors:
+        headline, tone = "Still fails." if before.errors else "Fails.", "error"
+    elif not result.changes:
+        headline, tone = ("No rewrite helps.", "warning") if left else ("Nothing to cure.", "good")
+    else:
+        headline, tone = "Improved." if left else "Cured.", "good"
+    parts = ["it no longer fails"] * bool(before.errors and not after.errors)
+    if len(before.crossings) != len(after.crossings):
+        parts.append(f"{plural(len(before.crossings), 'copy')} before, {len(after.crossings):,} now")
+    detail = "; ".join(parts).capitalize() + "." * bool(parts)
+    lines = wrap(detail, [styled(headline, tone), " " * bool(detail)], "")
+    if reason := doubt(after):
+        lines += wrap(f"{reason}.", [styled("May be off:", "warning"), " "], "")
+    return lines
+
+
+def _comparison(before: Analysis, after: Analysis) -> list[list[str]]:
+    columns = [_figures(before), _figures(after)]
+    rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
+    return [["", "before", "after"], *(row for row in rows if set(row[1:]) != {"-"})]
+
+
+def _figures(analysis: Analysis) -> dict[str, str]:
+    provider, crossings = analysis.target.preferred, analysis.crossings
+    severities = Counter(hazard.severity for hazard in analysis.hazards)
+    groups = sum(group.provider == provider.name for group in analysis.groups)
+    return {
+        "copies": f"{len(crossings):,}" if provider.has_memory else "-",
+        "copied": total_size(crossings).removeprefix("size ") if crossings else "-",
+        "partitions": f"{len(analysis.partitions):,}",
+        "clusters" if provider.compiles else "fused groups": f"{groups:,}" if groups else "-",
+        "nodes that fall back": f"{len(fallback_nodes(analysis)):,}",
+        "arithmetic on the CPU": format_share(analysis.flops(CPU), analysis.flops()),
+        "hazards": f"{severities['error'] + severities['warning']:,}",
+    }
+
+
+def _changes(changes: Sequence[Change]) -> list[Line]:
+    """A rewrite that was kept twice is told once."""
+    names = list(dict.fromkeys(change.rewrite for change in changes))
+    lines: list[Line] = [[styled("Changed:", "bold")]] if names else []
+    for name in names:
+        same = [change for change in changes if change.rewrite == name]
+        replaced = [operator for change in same for operator in Counter(change.operators).elements()]
+        what = ", ".join(filter(None, [*(change.detail for change in same), operator_counts(replaced)]))
+        label = styled(name.ljust(max(map(len, names))), "warning" if same[0].lossy else "note")
+        lines += wrap(f"{same[0].description}: {what}", ["  ", label, "  "])
+    return lines
+
+
+def _left(analysis: Analysis) -> list[Line]:
+    found = [finding for finding in findings(analysis) if finding.severity != "note"]
+    lines: list[Line] = [[styled("Left:", "bold")]] if found else []
+    for finding in found[:_MOST_LEFT]:
+        details = ("cost", finding.cost), ("help", _help(finding))
+        lines += diagnostic(finding.severity, finding.code, finding.message, *details)
+    if rest := found[_MOST_LEFT:]:
+        lines += wrap(f"and {plural(len(rest), 'more cause')}; `partition analyze` tells them", style="dim")
+    return lines
+
+
+def _help(finding: Finding) -> str:
+    if finding.rewrite in LOSSY:
+        return f"--allow {finding.rewrite} may cure it, at some loss of precision"
+    return f"{finding.help}; the rewrite {finding.rewrite} was left out" if finding.rewrite else finding.help
+
+
+def _check(result: RewriteResult) -> list[Line]:
+    check = result.check
+    if not result.changes:
+        return []
+    if check.status != "matches":
+        return wrap(check.reason, [styled("Not checked:", "warning"), " "], "  ")
+    if any(change.lossy for change in result.changes):
+        text = f"the outputs differ from the original's by {check.output_error or 0:.2g} of their size"
+        return wrap(f"{text} ({check.reason})", [styled("Lossy:", "warning"), " "], "  ")
+    return wrap(check.reason, [styled("Matches the original:", "good"), " "], "  ")
+
+
+def _written(result: RewriteResult) -> list[Line]:
+    names = " and ".join(map(str, result.files))
+    return [f"Wrote {names}" + ("" if result.changes else ", unchanged")] if names else []
+
+
+def catalogue_lines() -> list[Line]:
+    width = max(len(rewrite.name) for family in FAMILIES.values() for rewrite in family)
+    lines: list[Line] = []
+    for title, family in FAMILIES.items():
+        lines += ["", [styled(title, "bold")]]
+        for rewrite in family:
+            needs = f" (needs --allow {rewrite.name})" * rewrite.lossy
+            lines += wrap(
+                rewrite.description + needs, ["  ", styled(rewrite.name.ljust(width), "note"), "  "]
+            )
+    return lines[1:]

@@ -1,0 +1,117 @@
+"""Traces what the simulator finds in the optimised graph back to the nodes in the file."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from onnx import NodeProto
+
+from onnx_partition.model.walk import operator_key
+from onnx_partition.placement.analysis import Analysis, Hazard
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import identity
+from onnx_partition.rewrites.rule import HAZARD, NodeRewrite
+
+
+class Charge(NamedTuple):
+    code: str
+    operator: str
+    """As the provider sees it, which differs from the file's where the optimiser fused or expanded it."""
+    node: str
+    """Its identity in the file; empty if it has none there."""
+
+
+def hazard_codes(hazard: Hazard) -> tuple[str, ...]:
+    return (hazard.code, HAZARD) if hazard.severity == "error" else (hazard.code,)
+
+
+def charges(graph: Graph, analysis: Analysis) -> set[Charge]:
+    """Every fallback that costs something, and every hazard."""
+    origins = _origins(graph, analysis)
+    found = {
+        Charge(
+            fallback.code,
+            operator_key(analysis.nodes[index].domain, analysis.nodes[index].op_type),
+            origins[index],
+        )
+        for fallback in analysis.fallbacks
+        if not fallback.harmless
+        for index in fallback.nodes
+    }
+    by_tensor = {name: origins[index] for index, node in enumerate(analysis.nodes) for name in node.outputs}
+    found.update(
+        Charge(code, hazard.op_type or "", by_tensor.get(hazard.tensor or "", ""))
+        for hazard in analysis.hazards
+        if hazard.severity != "note"
+        for code in hazard_codes(hazard)
+    )
+    return found | _twins(graph, found, set(origins))
+
+
+def _origins(graph: Graph, analysis: Analysis) -> list[str]:
+    """For each placed node, the node of the file that it comes from."""
+    by_name = {node.name: node for node in graph.nodes.values() if node.name}
+    origins = [""] * len(analysis.nodes)
+    expanded: dict[str, NodeProto] = {}
+    for index in reversed(range(len(analysis.nodes))):
+        placed = analysis.nodes[index]
+        # A node keeps its name when the optimiser moves a Transpose past it, but may swap outputs with it.
+        source = by_name.get(placed.name)
+        if source is None or source.op_type != placed.op_type:
+            sources = (known.get(name) for known in (graph.producers, expanded) for name in placed.outputs)
+            source = next(filter(None, sources), None)
+        if source is not None:
+            origins[index] = identity(source)
+            if source.op_type != placed.op_type:
+                expanded.update(dict.fromkeys(placed.inputs, source))
+    return origins
+
+
+def _twins(graph: Graph, found: set[Charge], placed: set[str]) -> set[Charge]:
+    """The optimiser merges equal nodes. Were only the survivor rewritten, its twin would take its place."""
+    by_kind = defaultdict(set)
+    for charge in found:
+        if charge.node:
+            by_kind[_kind(graph, graph.nodes[charge.node])].add(charge._replace(node=""))
+    operators = {kind[0] for kind in by_kind}
+    return {
+        charge._replace(node=name)
+        for name, node in graph.nodes.items()
+        if node.op_type in operators and name not in placed and name not in graph.weights
+        for charge in by_kind.get(_kind(graph, node), ())
+    }
+
+
+def _kind(graph: Graph, node: NodeProto) -> tuple[object, ...]:
+    settings = sorted(entry.SerializeToString() for entry in node.attribute if not entry.HasField("g"))
+    return node.op_type, node.domain, *settings, *(graph.facts.type(name).name for name in node.input)
+
+
+def offers(
+    graph: Graph, found: Iterable[Charge], rewrites: Sequence[NodeRewrite]
+) -> dict[str, list[NodeRewrite]]:
+    """For each node, the rewrites that might answer these charges, in the order given."""
+    found = list(found)
+    offered = defaultdict(list)
+    for rewrite in rewrites:
+        for name in _sites(graph, [charge for charge in found if charge.code in rewrite.codes], rewrite):
+            offered[name].append(rewrite)
+    return dict(offered)
+
+
+def _sites(graph: Graph, found: list[Charge], rewrite: NodeRewrite) -> set[str]:
+    def fits(node: NodeProto) -> bool:
+        return rewrite.is_for(operator_key(node.domain, node.op_type))
+
+    if rewrite.everywhere:
+        return {name for name, node in graph.nodes.items() if fits(node)} if found else set()
+    blamed = [(charge, graph.nodes[charge.node]) for charge in found if charge.node]
+    if rewrite.locate is None:
+        return {charge.node for charge, node in blamed if fits(node)}
+    return {
+        identity(site)
+        for charge, node in blamed
+        if rewrite.is_for(charge.operator)
+        for site in rewrite.locate(graph, node)
+        if site is not None
+    }

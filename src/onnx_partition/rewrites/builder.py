@@ -1,0 +1,292 @@
+"""Builds the nodes that replace one node.
+
+Rewrites are written once, in opset `DIALECT`. The builder respells each node for the model's own opset and
+checks it against the operator's schema, so a rewrite that does not fit raises `InapplicableError`.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+
+from onnx_partition.model.types import ELEMENT_NAMES, Dim, ValueType
+from onnx_partition.model.walk import all_graphs, attribute
+from onnx_partition.model.weights import SMALL_BYTES, is_deferred
+from onnx_partition.rewrites import adapters
+from onnx_partition.rewrites.elements import ELEMENT_NUMBERS, holds, numpy_type
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, identity, input_at, require
+
+DIALECT = 21
+LAST = 2**63 - 1
+
+Array = np.ndarray[Any, Any]
+Operand = str | None | float | Sequence[float] | Array
+"""A tensor's name, or a literal. A literal takes the type of the operands that it must agree with."""
+
+
+class Builder:
+    def __init__(self, graph: Graph, opset: int | None = None) -> None:
+        self.graph = graph
+        self.opset = opset or graph.opset
+        self.nodes: list[NodeProto] = []
+        self.initializers: dict[str, TensorProto] = {}
+        self.made: dict[str, NodeProto] = {}
+        """The producers of new tensors, and of old ones that have been replaced."""
+        self.seen: dict[object, str] = {}
+        """For rewrites that share work between nodes: tensors in scope, by a key of their choosing."""
+        self._stem = ""
+        self._types: dict[str, ValueType] = {}
+        self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
+        self._counts: dict[str, int] = {}
+        self._taken = _names(graph.proto.graph)
+
+    def start(self, node: NodeProto) -> None:
+        """Begins a replacement. New names are made from the node's, so that users can trace them."""
+        self.nodes = []
+        self._stem = node.name or identity(node)
+
+    def fresh(self, hint: str) -> str:
+        return self._unique(f"{self._stem}/{hint}")
+
+    def _unique(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._counts[stem] = self._counts.get(stem, 0) + 1
+            name = f"{stem}_{self._counts[stem]}"
+        self._taken.add(name)
+        return name
+
+    # What is known about a tensor.
+
+    def type(self, name: str) -> ValueType:
+        return self._types.get(name) or self.graph.facts.type(name)
+
+    def element(self, name: str) -> str:
+        found = self.type(name)
+        require(found.name and found.is_tensor)
+        return found.name
+
+    def shape(self, name: str) -> tuple[Dim, ...]:
+        shape = self.type(name).shape
+        if shape is None:
+            raise InapplicableError
+        return shape
+
+    def rank(self, name: str) -> int:
+        return len(self.shape(name))
+
+    def size(self, name: str, axis: int) -> int:
+        """A dimension that must be a fixed number."""
+        shape = self.shape(name)
+        size = shape[axis] if -len(shape) <= axis < len(shape) else None
+        if not isinstance(size, int):
+            raise InapplicableError
+        return size
+
+    def sizes(self, name: str) -> list[int]:
+        return [self.size(name, axis) for axis in range(self.rank(name))]
+
+    def value(self, name: str) -> Array | None:
+        """A small tensor's value, if it is the same in every run."""
+        tensor = self.initializers.get(name)
+        if tensor is not None and not is_deferred(tensor):
+            return numpy_helper.to_array(tensor)
+        return self.graph.facts.constant(name) if name else None
+
+    def known(self, name: str) -> Array:
+        value = self.value(name)
+        if value is None:
+            raise InapplicableError
+        return value
+
+    def setting(self, node: NodeProto, name: str, slot: int, default: Any = None) -> Any:
+        """What older opsets give as an attribute and newer ones as an input, which must then be known."""
+        if source := input_at(node, slot):
+            return self.known(source).tolist()
+        return attribute(node, name, default)
+
+    def producer(self, name: str, *op_types: str) -> NodeProto | None:
+        """The standard node that makes a tensor, if it is one of these operators."""
+        node = self.made.get(name) or self.graph.producers.get(name)
+        return node if node is not None and not node.domain and node.op_type in op_types else None
+
+    # New tensors.
+
+    def constant(self, value: Any, element: str | None = None) -> str:
+        array = np.asarray(value)
+        if element:
+            with np.errstate(over="ignore", invalid="ignore"):
+                array = array.astype(numpy_type(element))
+        elif not isinstance(value, np.ndarray | np.generic):
+            array = array.astype("float32" if array.size and array.dtype.kind == "f" else "int64")
+        key = (array.dtype.name, array.shape, array.tobytes())
+        if key not in self._constants:
+            digits = re.sub(r"[^\w.-]+", "_", str(array.tolist())).strip("_") if array.size <= 4 else "table"
+            tensor = numpy_helper.from_array(array, self._unique(f"{array.dtype.name}_{digits}"))
+            self._constants[key] = self.add_initializer(tensor)
+        return self._constants[key]
+
+    def add_initializer(self, tensor: TensorProto) -> str:
+        self.initializers[tensor.name] = tensor
+        self._types[tensor.name] = ValueType.from_tensor(tensor)
+        return tensor.name
+
+    def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
+        return self.ops(1, op_type, *inputs, **attributes)[0]
+
+    def ops(self, outputs: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[str]:
+        """Adds a standard node with several outputs. Attributes that are None are left out."""
+        node = NodeProto(op_type=op_type, name=self.fresh(op_type), input=self._operands(op_type, inputs))
+        node.output.extend(self._unique(f"{node.name}_output_{slot}") for slot in range(outputs))
+        node.attribute.extend(
+            value if isinstance(value, AttributeProto) else helper.make_attribute(name, value)
+            for name, value in attributes.items()
+            if value is not None
+        )
+        return self.emit(node, DIALECT)
+
+    def emit(self, node: NodeProto, opset: int) -> list[str]:
+        """Adds a node that is written in `opset`, and returns the tensors that hold its results."""
+        if not node.domain and (results := adapters.adapt(self, node, opset)):
+            return results
+        self._infer(node)
+        self.keep(node)
+        return list(node.output)
+
+    def keep(self, node: NodeProto) -> None:
+        """Adds a node as it is."""
+        self.nodes.append(node)
+        self.made.update(dict.fromkeys(node.output, node))
+
+    def declare(self, name: str, value_type: ValueType) -> None:
+        self._types[name] = value_type
+
+    def constant_of(self, node: NodeProto) -> str:
+        """The value of a Constant node that is held in memory."""
+        value = helper.get_attribute_value(node.attribute[0])
+        return self.constant(numpy_helper.to_array(value) if isinstance(value, TensorProto) else value)
+
+    def narrowest(self, name: str) -> str:
+        """The tensor from which this one came by casts that lost nothing; itself if there is none."""
+        while (cast := self.producer(name, "Cast")) and holds(target_of(cast), self.type(cast.input[0]).name):
+            name = cast.input[0]
+        return name
+
+    def count(self, size: int | str, start: int | str = 0) -> str:
+        """`size` whole numbers from `start`, as int32, which more kernels take than int64."""
+        if isinstance(size, int) and isinstance(start, int):
+            return self.constant(np.arange(start, start + size), "int32")
+        first, length = (
+            self.constant(dim, "int32") if isinstance(dim, int) else self.cast(self.reshape(dim), "int32")
+            for dim in (start, size)
+        )
+        return self.op("Range", first, length if start == 0 else self.op("Add", first, length), 1)
+
+    def reverse(self, name: str, axis: int) -> str:
+        return self.slice(name, axis, -1, -LAST, -1)
+
+    def cast(self, name: str, element: str) -> str:
+        """Casts, looking through earlier casts that lost nothing."""
+        if self.element(name) != element:
+            name = self.narrowest(name)
+        return name if self.element(name) == element else self.op("Cast", name, to=ELEMENT_NUMBERS[element])
+
+    def slice(
+        self, name: str, axis: int, start: Operand | int, end: Operand | int = LAST, step: int = 1
+    ) -> str:
+        bounds = ([bound] if isinstance(bound, int) else bound for bound in (start, end))
+        return self.op("Slice", name, *bounds, [axis], None if step == 1 else [step])
+
+    def transpose(self, name: str, order: Iterable[int]) -> str:
+        order = list(order)
+        return name if order == sorted(order) else self.op("Transpose", name, perm=order)
+
+    def dim(self, name: str, axis: int) -> int | str:
+        """A dimension: a number if it is fixed, or else a tensor of one element."""
+        try:
+            return self.size(name, axis)
+        except InapplicableError:
+            return self.op("Gather", self.op("Shape", name), [axis])
+
+    def join(self, *dims: int | str) -> str:
+        """A shape tensor made of numbers and 1-D tensors."""
+        if all(isinstance(dim, int) for dim in dims):
+            return self.constant(list(dims), "int64")
+        return self.op("Concat", *([dim] if isinstance(dim, int) else dim for dim in dims), axis=0)
+
+    def product(self, dims: Iterable[int | str]) -> int | str:
+        result: int | str = 1
+        for dim in dims:
+            if isinstance(result, int) and isinstance(dim, int):
+                result *= dim
+            elif dim != 1:
+                result = dim if result == 1 else self.op("Mul", result, dim)
+        return result
+
+    def reshape(self, name: str, *dims: int | str) -> str:
+        """Reshapes to dimensions as `dim` gives them. Zero means zero, wherever the opset can say so."""
+        fixed = [dim for dim in dims if isinstance(dim, int)]
+        may_be_empty = 0 in fixed or (len(fixed) < len(dims) and -1 not in fixed and self.opset >= 14)
+        result = self.op("Reshape", name, self.join(*dims), allowzero=1 if may_be_empty else None)
+        sizes = tuple(dim if isinstance(dim, int) and dim >= 0 else None for dim in dims)
+        self.declare(result, ValueType(self.type(name).name, sizes))
+        return result
+
+    def _operands(self, op_type: str, inputs: Sequence[Operand]) -> list[str]:
+        formals = [formal.type_str for formal in onnx.defs.get_schema(op_type, DIALECT).inputs]
+        kinds = [formals[min(slot, len(formals) - 1)] for slot in range(len(inputs))]
+        tensors = {
+            kind: given for kind, given in zip(kinds, inputs, strict=True) if isinstance(given, str) and given
+        }
+        names = [
+            (given or "")
+            if given is None or isinstance(given, str)
+            else self.constant(given, self.element(tensors[kind]) if kind in tensors else None)
+            for kind, given in zip(kinds, inputs, strict=True)
+        ]
+        while names and not names[-1]:
+            names.pop()
+        return names
+
+    def _infer(self, node: NodeProto) -> None:
+        types = {name: self.type(name) for name in node.input if name}
+        if node.domain or not all(found.name and found.is_tensor for found in types.values()):
+            return
+        if any(entry.type == AttributeProto.GRAPH for entry in node.attribute):
+            return
+        data = {
+            name: numpy_helper.from_array(value)
+            for name in types
+            if (types[name].bytes or 0) <= SMALL_BYTES and (value := self.value(name)) is not None
+        }
+        schema = onnx.defs.get_schema(node.op_type, self.opset)
+        try:
+            protos = {name: _type_proto(found) for name, found in types.items()}
+            inferred = onnx.shape_inference.infer_node_outputs(schema, node, protos, data)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            raise OpsetTooOldError from None
+        for name, proto in inferred.items():
+            self._types[name] = ValueType.from_proto(proto)
+
+
+def target_of(cast: NodeProto) -> str:
+    return ELEMENT_NAMES.get(attribute(cast, "to"), "")
+
+
+def _type_proto(value_type: ValueType) -> TypeProto:
+    return helper.make_tensor_type_proto(ELEMENT_NUMBERS[value_type.name], value_type.shape)
+
+
+def _names(main: GraphProto) -> set[str]:
+    names: set[str] = set()
+    for graph in all_graphs(main):
+        names.update(value.name for values in (graph.input, graph.initializer) for value in values)
+        names.update(tensor.values.name for tensor in graph.sparse_initializer)
+        for node in graph.node:
+            names.add(node.name)
+            names.update(node.output)
+    return names

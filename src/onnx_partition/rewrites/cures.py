@@ -1,0 +1,68 @@
+"""Names the rewrite that answers each fallback and hazard, from the analysis alone.
+
+A name is a proposal: `rewrite` keeps it only if it fits the nodes and turns out to help.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from onnx_partition.model.types import UNKNOWN
+from onnx_partition.model.walk import operator_key
+from onnx_partition.placement.analysis import Analysis, Fallback, Hazard
+from onnx_partition.rewrites.catalogue import REWRITES
+from onnx_partition.rewrites.families.types import PICKS, SMALL
+from onnx_partition.rewrites.rule import HAZARD, TYPE_REFUSED, NodeRewrite
+
+
+def name_cures(analysis: Analysis, among: Iterable[str] = REWRITES) -> Analysis:
+    """The analysis with `rewrite` filled in, wherever one of the rewrites named is the cure."""
+    names = set(among)
+
+    def first(cures: Iterable[str]) -> str | None:
+        return next((name for name in cures if name in names), None)
+
+    return replace(
+        analysis,
+        fallbacks=tuple(
+            replace(each, rewrite=first(_for_fallback(analysis, each))) for each in analysis.fallbacks
+        ),
+        hazards=tuple(replace(each, rewrite=first(_for_hazard(each))) for each in analysis.hazards),
+    )
+
+
+def _for_hazard(hazard: Hazard) -> Iterable[str]:
+    operator = hazard.op_type or ""
+    yield from (
+        name for name, each in REWRITES.items() if hazard.code in each.codes and each.is_for(operator)
+    )
+    if hazard.severity == "error":
+        yield from _equivalents(operator, HAZARD, hazard.reason)
+
+
+def _for_fallback(analysis: Analysis, fallback: Fallback) -> Iterable[str]:
+    if fallback.harmless or not fallback.nodes:
+        return
+    node = analysis.nodes[fallback.nodes[0]]
+    if fallback.code == "cpu-preferred":
+        yield "fold-shapes"
+    elif fallback.code == "version" and fallback.safe_opset:
+        yield "opset"
+    elif fallback.code == "control-flow" or node.op_type == "Loop":
+        if node.op_type == "Loop" and node.inputs[0] in analysis.constants:
+            yield "unroll-loop"
+        return
+    if fallback.op_type:
+        yield from _equivalents(operator_key(node.domain, node.op_type), fallback.code, fallback.reason)
+    if fallback.code in TYPE_REFUSED:
+        elements = {analysis.types.get(name, UNKNOWN).name for name in node.inputs[:2]}
+        if elements & {"float16", "bfloat16"} or (elements <= set(SMALL) and node.op_type in PICKS.split()):
+            yield "widen-to-float"
+        elif elements & {"double", "int64"}:
+            yield "narrow"
+
+
+def _equivalents(operator: str, code: str, reason: str) -> Iterable[str]:
+    for name, each in REWRITES.items():
+        fits = isinstance(each, NodeRewrite) and operator in each.operators and code in each.codes
+        if fits and each.about is not None and each.about in reason:
+            yield name

@@ -1,0 +1,189 @@
+"""Replaces nodes in a copy of a model, nested graphs included, in one pass."""
+
+from collections.abc import Callable, Sequence
+
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from onnx_partition.model.repair import sort_nodes
+from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, operator_key, subgraphs
+from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, identity, require
+from onnx_partition.rewrites.rule import Edit, NodeRewrite, Site
+
+Choose = Callable[[NodeProto], Sequence[NodeRewrite]]
+"""The rewrites to try on a node. The first that applies wins."""
+
+
+class Editor:
+    """`opset` is the one that new nodes are written in, if it is not the model's."""
+
+    def __init__(self, graph: Graph, choose: Choose, opset: int | None = None) -> None:
+        self._graph, self._choose = graph, choose
+        self._builder = Builder(graph, opset)
+        self._aliases: dict[str, str] = {}
+        self._sites: dict[str, Site] = {}
+        self.refused: list[str] = []
+        """The operators of nodes that were offered rewrites, none of which applied."""
+        self.wants_newer_opset = False
+
+    def run(self) -> Edit:
+        proto = copy_model(self._graph.proto)
+        self._edit(proto.graph)
+        if self._sites:
+            proto.graph.initializer.extend(self._builder.initializers.values())
+            prune(proto.graph, spare={value.name for value in proto.graph.input})
+        return Edit(proto, self._sites)
+
+    def _edit(self, graph: GraphProto) -> None:
+        seen = self._builder.seen
+        in_scope = len(seen)
+        nodes: list[NodeProto] = []
+        replaced_before = len(self._sites)
+        for node in graph.node:
+            if self._aliases and not self._aliases.keys().isdisjoint(node.input):
+                node.input[:] = [self._aliases.get(name, name) for name in node.input]
+            for _, nested in subgraphs(node):
+                self._edit(nested)
+            replacement = self._replace(node)
+            nodes += [node] if replacement is None else replacement
+        if len(self._sites) > replaced_before:
+            del graph.node[:]
+            graph.node.extend(nodes)
+        while len(seen) > in_scope:
+            seen.popitem()
+
+    def _replace(self, node: NodeProto) -> list[NodeProto] | None:
+        rewrites = self._choose(node)
+        for rewrite in rewrites:
+            self._builder.start(node)
+            try:
+                results = rewrite.replace(self._builder, node)
+                results = [results] if isinstance(results, str) else list(results)
+                results += [""] * (len(node.output) - len(results))
+                needed = {
+                    old: new
+                    for old, new in zip(node.output, results, strict=False)
+                    if self._graph.is_used(old)
+                }
+                require(all(new and self._fits(old, new) for old, new in needed.items()))
+            except InapplicableError as error:
+                self.wants_newer_opset |= isinstance(error, OpsetTooOldError)
+                continue
+            nodes = self._bind(needed)
+            results_by_output = {old: self._aliases.get(old, old) for old in needed}
+            operator = operator_key(node.domain, node.op_type)
+            self._sites[identity(node)] = Site(
+                rewrite.name, operator, results_by_output, tuple(map(identity, nodes))
+            )
+            return nodes
+        if rewrites:
+            self.refused.append(node.op_type)
+        return None
+
+    def _fits(self, old: str, new: str) -> bool:
+        """Whether nothing that is known of the two tensors tells them apart."""
+        before, after = self._builder.type(old), self._builder.type(new)
+        if before.name and after.name and before.name != after.name:
+            return False
+        return None in (before.rank, after.rank) or before.rank == after.rank
+
+    def _bind(self, results: dict[str, str]) -> list[NodeProto]:
+        """Gives new results the old names. Readers of one that was there already are pointed at it."""
+        g = self._builder
+        made = {name for node in g.nodes for name in node.output}
+        renamed: dict[str, str] = {}
+        for old, found in results.items():
+            new = self._aliases.get(found, found)
+            if new in made and new not in renamed:
+                renamed[new] = old
+            elif old in self._graph.outputs:
+                g.keep(helper.make_node("Identity", [new], [old], g.fresh("Identity")))
+            else:
+                self._aliases[old] = renamed.get(new, new)
+        for node in g.nodes:
+            for inner in (node, *(inner for _, nested in subgraphs(node) for inner in all_nodes(nested))):
+                inner.input[:] = [renamed.get(name) or self._aliases.get(name, name) for name in inner.input]
+            node.output[:] = [renamed.get(name, name) for name in node.output]
+            g.made.update(dict.fromkeys(node.output, node))
+        return g.nodes
+
+
+def copy_model(proto: ModelProto) -> ModelProto:
+    copy = ModelProto()
+    copy.CopyFrom(proto)
+    return copy
+
+
+def prune(graph: GraphProto, spare: set[str]) -> set[str]:
+    """Removes nodes, weights and value_info that no output needs. Returns every name that is still read."""
+    live = {value.name for value in graph.output}
+    kept = []
+    for node in reversed(graph.node):
+        if not live.isdisjoint(node.output):
+            kept.append(node)
+            live.update(filter(None, node.input))
+            for _, nested in subgraphs(node):
+                live |= prune(nested, set())
+    if len(kept) < len(graph.node):
+        del graph.node[:]
+        graph.node.extend(reversed(kept))
+    weights = [tensor for tensor in graph.initializer if tensor.name in live or tensor.name in spare]
+    if len(weights) < len(graph.initializer):
+        del graph.initializer[:]
+        graph.initializer.extend(weights)
+    defined = defined_names(graph)
+    described = [value for value in graph.value_info if value.name in defined]
+    if len(described) < len(graph.value_info):
+        del graph.value_info[:]
+        graph.value_info.extend(described)
+    return live
+
+
+def prepared(proto: ModelProto) -> ModelProto:
+    """The same model in the form that rewrites rely on.
+
+    Nodes are sorted, no two graphs define the same name, and weights are not listed as inputs merely
+    because IR version 3 demanded it.
+    """
+    proto = copy_model(proto)
+    sort_nodes(proto.graph)
+    if proto.ir_version < 4:
+        proto.ir_version = 4
+        for graph in all_graphs(proto.graph):
+            weights = {tensor.name for tensor in graph.initializer}
+            fed = [value for value in graph.input if value.name not in weights]
+            del graph.input[:]
+            graph.input.extend(fed)
+    graphs = list(all_graphs(proto.graph))
+    if len(graphs) > 1:
+        _separate_names(graphs)
+    return proto
+
+
+def _separate_names(graphs: list[GraphProto]) -> None:
+    taken = set().union(*map(defined_names, graphs))
+    earlier: set[str] = set()
+    for number, graph in enumerate(graphs):
+        own = defined_names(graph)
+        names = {}
+        for name in own & earlier:
+            names[name] = f"{name}_{number}"
+            while names[name] in taken:
+                names[name] += "_"
+        if names:
+            rename(graph, names)
+        earlier |= own
+        taken.update(names.values())
+
+
+def rename(graph: GraphProto, names: dict[str, str]) -> None:
+    """Renames tensors wherever this graph and those nested in it mention them."""
+    for inner in all_graphs(graph):
+        sparse = [tensor.values for tensor in inner.sparse_initializer]
+        for values in (inner.input, inner.output, inner.value_info, inner.initializer, sparse):
+            for value in values:
+                value.name = names.get(value.name, value.name)
+        for node in inner.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]

@@ -1,0 +1,139 @@
+"""Activation functions, and whatever else ONNX defines by a function body."""
+
+import math
+from collections.abc import Iterator
+
+from onnx import NodeProto, helper
+
+from onnx_partition.model.functions import expand_node
+from onnx_partition.model.walk import attribute, subgraphs
+from onnx_partition.rewrites.adapters import schema_of
+from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.elements import ELEMENT_NUMBERS
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
+from onnx_partition.rewrites.rule import rewrite
+
+_FIRST_GELU = 20
+"""From this opset the optimiser turns the usual spelling of Gelu back into the operator."""
+
+
+@rewrite("gelu", "Gelu com.microsoft:Gelu com.microsoft:BiasGelu com.microsoft:FastGelu")
+def gelu(g: Builder, node: NodeProto) -> str:
+    """Gelu and its variants from Erf or Tanh."""
+    x = node.input[0]
+    if bias := input_at(node, 1):
+        x = g.op("Add", x, bias)
+    if node.op_type == "FastGelu" or attribute(node, "approximate") == "tanh":
+        cubic = g.op("Add", x, g.op("Mul", g.op("Pow", x, g.constant(3, g.element(x))), 0.044715))
+        curve = g.op("Tanh", g.op("Mul", cubic, math.sqrt(2 / math.pi)))
+    elif g.opset < _FIRST_GELU:
+        curve = g.op("Erf", g.op("Div", x, math.sqrt(2)))
+    else:
+        curve = g.op("Erf", g.op("Mul", x, math.sqrt(0.5)))
+    return g.op("Mul", g.op("Mul", x, 0.5), g.op("Add", curve, 1))
+
+
+def _division_in_gelu(graph: Graph, last: NodeProto) -> Iterator[NodeProto]:
+    nodes = [last]
+    for _ in range(4):
+        nodes = [graph.producers[name] for node in nodes for name in node.input if name in graph.producers]
+        yield from (
+            node for node in nodes if node.op_type == "Div" and graph.only_reader(node.output[0], "Erf")
+        )
+        nodes = [node for node in nodes if node.op_type in ("Mul", "Add", "Erf")]
+
+
+@rewrite("unfuse-gelu", "Gelu", locate=_division_in_gelu, about=None)
+def unfuse_gelu(g: Builder, node: NodeProto) -> str:
+    """Respells a written-out Gelu so that the optimiser does not make the operator of it."""
+    return g.op("Mul", node.input[0], 1 / g.known(node.input[1]).astype(float))
+
+
+@rewrite("swish", "Swish HardSwish Mish com.microsoft:QuickGelu")
+def swish(g: Builder, node: NodeProto) -> str:
+    """Swish, HardSwish, Mish and QuickGelu as the input times a gate."""
+    x = node.input[0]
+    if node.op_type == "HardSwish":
+        return g.op("Mul", x, g.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
+    if node.op_type == "Mish":
+        return g.op("Mul", x, g.op("Tanh", g.op("Softplus", x)))
+    alpha = attribute(node, "alpha", 1 if node.op_type == "Swish" else 1.702)
+    return g.op("Mul", x, g.op("Sigmoid", x if alpha == 1 else g.op("Mul", x, alpha)))
+
+
+@rewrite("softplus", "Softplus")
+def softplus(g: Builder, node: NodeProto) -> str:
+    """Softplus from Exp and Log, in the form that cannot overflow."""
+    x = node.input[0]
+    tail = g.op("Log", g.op("Add", g.op("Exp", g.op("Neg", g.op("Abs", x))), 1))
+    return g.op("Add", g.op("Relu", x), tail)
+
+
+def _axes_of_softmax(g: Builder, node: NodeProto) -> list[int]:
+    if g.graph.opset >= 13:
+        return [attribute(node, "axis", -1)]
+    rank = g.rank(node.input[0])
+    return list(range(attribute(node, "axis", 1) % rank, rank))
+
+
+@rewrite("log-softmax", "LogSoftmax")
+def log_softmax(g: Builder, node: NodeProto) -> str:
+    """LogSoftmax from reductions."""
+    x, axes = node.input[0], _axes_of_softmax(g, node)
+    shifted = g.op("Sub", x, g.op("ReduceMax", x, axes))
+    return g.op("Sub", shifted, g.op("Log", g.op("ReduceSum", g.op("Exp", shifted), axes)))
+
+
+@rewrite("hardmax", "Hardmax")
+def hardmax(g: Builder, node: NodeProto) -> str:
+    """Hardmax as the first place where the input equals its maximum."""
+    x, axes = node.input[0], _axes_of_softmax(g, node)
+    require(len(axes) == 1)
+    peaks = g.cast(g.op("Equal", x, g.op("ReduceMax", x, axes)), "float")
+    first = g.op("Equal", g.op("Mul", peaks, g.op("CumSum", peaks, g.constant(axes[0]))), 1)
+    return g.cast(first, g.element(x))
+
+
+_DEFINED_BY_BODIES = """
+    BlackmanWindow CastLike Celu CenterCropPad DynamicQuantizeLinear Elu GreaterOrEqual HammingWindow
+    HannWindow HardSigmoid LeakyRelu LessOrEqual MeanVarianceNormalization NegativeLogLikelihoodLoss PRelu
+    Selu Shrink SoftmaxCrossEntropyLoss Softsign ThresholdedRelu
+    CausalConvWithState Expm1 GeGLU Log1p LogCumSumExp SwiGLU
+"""
+
+
+@rewrite("function-body", _DEFINED_BY_BODIES)
+def function_body(g: Builder, node: NodeProto) -> list[str]:
+    """An operator as the function body by which ONNX defines it."""
+    opset, body = _body(g, node)
+    names = {name: name for name in node.input} | {"": ""}
+    for inner in body:
+        require(not inner.domain and not any(subgraphs(inner)))
+        inner.input[:] = [names[name] for name in inner.input]
+        inner.name = g.fresh(inner.op_type)
+        outputs = list(inner.output)
+        inner.output[:] = [name and g.fresh(f"{inner.op_type}_output") for name in outputs]
+        if inner.op_type == "Constant":
+            results = [g.constant_of(inner)]
+        elif inner.op_type == "CastLike":
+            results = [g.cast(inner.input[0], g.element(inner.input[1]))]
+        else:
+            results = g.emit(inner, opset)
+        names.update(zip(outputs, results, strict=False))
+    return [names.get(name, "") for name in node.output]
+
+
+def _body(g: Builder, node: NodeProto) -> tuple[int, list[NodeProto]]:
+    """Many old operators were given a body only at opset 18."""
+    own = schema_of(node.op_type, g.graph.opset)
+    types = [
+        helper.make_tensor_type_proto(ELEMENT_NUMBERS[g.element(name)], g.type(name).shape) if name else None
+        for name in node.input
+    ]
+    for opset in (g.graph.opset, max(g.graph.opset, 18)):
+        schema = schema_of(node.op_type, opset)
+        same = own and schema and own.attributes.keys() == schema.attributes.keys()
+        if same and (body := expand_node(node, {"": opset}, types, {}, g.fresh)):
+            return opset, body
+    raise InapplicableError

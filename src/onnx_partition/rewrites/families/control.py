@@ -1,0 +1,105 @@
+"""Control flow that can be written out straight."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import onnx.inliner
+from onnx import GraphProto, NodeProto
+
+from onnx_partition.model.arithmetic import node_flops
+from onnx_partition.model.walk import all_graphs, attribute, defined_names
+from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.editing import prepared, rename
+from onnx_partition.rewrites.elements import FLOATS
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import padded_inputs, require
+from onnx_partition.rewrites.rule import ON_HOST, REFUSED, TYPE_REFUSED, Edit, model_rewrite, rewrite
+
+if TYPE_CHECKING:
+    from onnx_partition.placement.analysis import Analysis
+
+_ANY = REFUSED + TYPE_REFUSED + ON_HOST
+_MOST_UNROLLED_NODES = 2000
+_MOST_SPARE_FLOPS = 10**7
+"""About what a small GPU does in the time of one download."""
+_CANNOT_FAIL = """
+    Abs Add Cast Clip Concat Constant Conv Div Erf Exp Flatten Gemm Identity LayerNormalization LeakyRelu Log
+    MatMul Max Min Mul Neg Pow ReduceMax ReduceMean ReduceSum Relu Sigmoid Softmax Sqrt Sub Tanh Transpose
+"""
+
+
+def _inline(g: Builder, graph: GraphProto, inputs: Sequence[str] = ()) -> list[str]:
+    """Adds a copy of a nested graph's nodes under new names, and returns its results."""
+    require(not graph.sparse_initializer)
+    copy = GraphProto()
+    copy.CopyFrom(graph)
+    names = {name: g.fresh(name) for inner in all_graphs(copy) for name in sorted(defined_names(inner))}
+    for old, new in names.items():
+        g.declare(new, g.type(old))
+    rename(copy, names | dict(zip((value.name for value in graph.input), inputs, strict=True)))
+    for tensor in copy.initializer:
+        g.add_initializer(tensor)
+    for node in copy.node:
+        node.name = g.fresh(node.name or node.op_type)
+        g.keep(node)
+    return [value.name for value in copy.output]
+
+
+@rewrite("inline-if", "If", _ANY, everywhere=True, about=None)
+def inline_if(g: Builder, node: NodeProto) -> list[str]:
+    """Replaces an If whose condition is known by the branch that it takes."""
+    return _inline(g, attribute(node, "then_branch" if g.known(node.input[0]).item() else "else_branch"))
+
+
+@rewrite("if-as-select", "If", _ANY, about=None)
+def if_as_select(g: Builder, node: NodeProto) -> list[str]:
+    """Runs both branches of an If, where they are small and cannot fail, and selects with Where."""
+    branches = [attribute(node, name) for name in ("then_branch", "else_branch")]
+    inner = [inner for branch in branches for inner in branch.node]
+    require(all(step.op_type in _CANNOT_FAIL.split() and not step.domain for step in inner))
+    types = {name: g.type(name) for step in inner for name in (*step.input, *step.output) if name}
+    require(all(found.elements is not None for found in types.values()))
+    require(all(step.op_type != "Div" or types[step.output[0]].name in FLOATS for step in inner))
+    require(sum(node_flops(step, types) for step in inner) <= _MOST_SPARE_FLOPS)
+    pairs = list(zip(*(_inline(g, branch) for branch in branches), strict=True))
+    require(all(g.sizes(a) == g.sizes(b) for a, b in pairs))
+    condition = node.input[0] if g.type(node.input[0]).rank == 0 else g.reshape(node.input[0])
+    return [g.op("Where", condition, a, b) for a, b in pairs]
+
+
+@rewrite("unroll-loop", "Loop", _ANY)
+def unroll_loop(g: Builder, node: NodeProto) -> list[str]:
+    """Writes out a short Loop whose number of iterations is known."""
+    trips, condition = padded_inputs(node, 2)
+    body, count = attribute(node, "body"), int(g.known(trips).item())
+    require(0 < count * max(len(body.node), 1) <= _MOST_UNROLLED_NODES)
+    goes_on = body.output[0].name
+    while passed_on := g.producer(goes_on, "Identity"):
+        goes_on = passed_on.input[0]
+    require(not condition or g.known(condition).item())
+    require(goes_on == body.input[1].name or g.known(goes_on).item())
+    carried, scanned = list(node.input[2:]), []
+    for index in range(count):
+        given = zip(body.input, (index, True), ("int64", "bool"), strict=False)
+        counters = [
+            g.constant([value] if g.type(formal.name).rank == 1 else value, element)
+            for formal, value, element in given
+        ]
+        results = _inline(g, body, [*counters, *carried])[1:]
+        carried, stacked = results[: len(carried)], results[len(carried) :]
+        scanned.append([g.op("Unsqueeze", name, [0]) for name in stacked])
+    return [*carried, *(g.op("Concat", *parts, axis=0) for parts in zip(*scanned, strict=True))]
+
+
+@model_rewrite("inline-functions", _ANY)
+def inline_functions(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
+    """Inlines the model's own functions, so that other rewrites reach the nodes in them."""
+    if graph.proto.functions:
+        note = f"{len(graph.proto.functions)} inlined"
+        yield Edit(without_functions(graph).proto, notes={"inline-functions": note})
+
+
+def without_functions(graph: Graph) -> Graph:
+    if not graph.proto.functions:
+        return graph
+    return Graph(prepared(onnx.inliner.inline_local_functions(graph.proto)))

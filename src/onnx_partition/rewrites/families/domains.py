@@ -1,0 +1,90 @@
+"""Operators of other domains, as standard ones."""
+
+from onnx import NodeProto
+
+from onnx_partition.model.walk import attribute
+from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.families.normalization import rms_normalized
+from onnx_partition.rewrites.nodes import attributes, input_at, require
+from onnx_partition.rewrites.rule import rewrite
+
+
+def microsoft(operators: str) -> str:
+    return " ".join(f"com.microsoft:{operator}" for operator in operators.split())
+
+
+@rewrite("standard-operator", microsoft("GridSample GatherND"))
+def standard_operator(g: Builder, node: NodeProto) -> str:
+    """Microsoft's GridSample and GatherND, as the standard operators."""
+    if node.op_type == "GatherND":
+        return g.op("GatherND", node.input[0], g.cast(node.input[1], "int64"))
+    mode = attribute(node, "mode", "bilinear").removeprefix("bi")
+    return g.op("GridSample", *node.input, mode=mode, **attributes(node, "mode"))
+
+
+@rewrite("unfuse-activation", microsoft("FusedConv FusedGemm"))
+def unfuse_activation(g: Builder, node: NodeProto) -> str:
+    """FusedConv and FusedGemm as Conv or Gemm, and the activation."""
+    activation = attribute(node, "activation")
+    require(activation in (None, "Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Clip"))
+    own = {name: entry for name, entry in attributes(node).items() if not name.startswith("activation")}
+    result = g.op(node.op_type.removeprefix("Fused"), *node.input[:3], **own)
+    if residual := input_at(node, 3):
+        result = g.op("Add", result, residual)
+    stated = [attribute(node, f"activation_{name}") for name in ("alpha", "beta")]
+    parameters = attribute(node, "activation_params", stated)
+    if activation == "Clip":
+        return g.op("Clip", result, *parameters)
+    return (
+        g.op(activation, result, **dict(zip(("alpha", "beta"), parameters, strict=False)))
+        if activation
+        else result
+    )
+
+
+@rewrite("unfuse-matmul", microsoft("FusedMatMul TransposeMatMul"))
+def unfuse_matmul(g: Builder, node: NodeProto) -> str:
+    """FusedMatMul as Transpose, MatMul and Mul."""
+    operands = []
+    for name, side in zip(node.input, "AB", strict=True):
+        order = list(range(g.rank(name)))
+        if attribute(node, f"transBatch{side}"):
+            order = [*order[1:-1], 0, order[-1]]
+        if attribute(node, f"trans{side}"):
+            order[-2:] = order[-2:][::-1]
+        operands.append(g.transpose(name, order))
+    product, alpha = g.op("MatMul", *operands), attribute(node, "alpha", 1.0)
+    return product if alpha == 1 else g.op("Mul", product, alpha)
+
+
+@rewrite("skip-norm", microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization"))
+def skip_norm(g: Builder, node: NodeProto) -> list[str]:
+    """SkipLayerNormalization and its simplified form, as sums and a normalisation."""
+    simplified, epsilon = "Simplified" in node.op_type, attribute(node, "epsilon", 1e-12)
+    total = g.op("Add", node.input[0], node.input[1])
+    if bias := input_at(node, 3 if simplified else 4):
+        total = g.op("Add", total, bias)
+    if simplified:
+        return [rms_normalized(g, node, total, node.input[2], epsilon), "", "", total]
+    return [
+        g.op("LayerNormalization", total, node.input[2], input_at(node, 3), epsilon=epsilon),
+        "",
+        "",
+        total,
+    ]
+
+
+@rewrite("ml-arithmetic", "ai.onnx.ml:Scaler ai.onnx.ml:LinearRegressor ai.onnx.ml:Binarizer")
+def ml_arithmetic(g: Builder, node: NodeProto) -> str:
+    """Scaler, LinearRegressor and Binarizer of ai.onnx.ml, as tensor arithmetic."""
+    x = node.input[0]
+    require(g.element(x) == "float")
+    if node.op_type == "Binarizer":
+        return g.cast(g.op("Greater", x, attribute(node, "threshold", 0.0)), "float")
+    if node.op_type == "Scaler":
+        return g.op("Mul", g.op("Sub", x, attribute(node, "offset", 0)), attribute(node, "scale", 1))
+    require(attribute(node, "post_transform", "NONE") == "NONE" and g.rank(x) == 2)
+    weights = g.reshape(
+        g.constant(attribute(node, "coefficients"), "float"), attribute(node, "targets", 1), -1
+    )
+    return g.op("Gemm", x, weights, attribute(node, "intercepts"), transB=1)

@@ -1,0 +1,187 @@
+"""Operators that only move, pick or pad elements."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from onnx import NodeProto
+
+from onnx_partition.model.walk import attribute
+from onnx_partition.rewrites.adapters import spread
+from onnx_partition.rewrites.builder import LAST, Builder
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import InapplicableError, attributes, input_at, require
+from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, rewrite
+
+
+@rewrite("pad-modes", "Pad", REFUSED + TYPE_REFUSED)
+def pad_modes(g: Builder, node: NodeProto) -> str:
+    """Pad in any mode, as Slice and Concat."""
+    x, rank, mode = node.input[0], g.rank(node.input[0]), attribute(node, "mode", "constant")
+    pads = spread(g.setting(node, "pads", 1), g.setting(node, "axes", 3, list(range(rank))), rank, 0).tolist()
+    require(min(pads) >= 0)
+    fill = input_at(node, 2) or g.constant(attribute(node, "value", 0), g.element(x))
+    for axis in range(rank):
+        before, after = pads[axis], pads[rank + axis]
+        if before or after:
+            head = [_border(g, x, axis, mode, before, fill, first=True)] if before else []
+            tail = [_border(g, x, axis, mode, after, fill, first=False)] if after else []
+            x = g.op("Concat", *head, x, *tail, axis=axis)
+    return x
+
+
+def _border(g: Builder, x: str, axis: int, mode: str, width: int, fill: str, first: bool) -> str:
+    if mode == "reflect":
+        size = g.shape(x)[axis]
+        require(not isinstance(size, int) or width < size)
+        return g.slice(x, axis, width, 0, -1) if first else g.slice(x, axis, -2, -2 - width, -1)
+    if mode == "wrap":
+        require(width == 1 or width <= g.size(x, axis))
+        return g.slice(x, axis, -width) if first else g.slice(x, axis, 0, width)
+    if mode == "edge":
+        edge = g.slice(x, axis, 0, 1) if first else g.slice(x, axis, -1)
+        return g.op("Expand", edge, [width if other == axis else 1 for other in range(g.rank(x))])
+    return g.op(
+        "Expand", fill, g.join(*(width if other == axis else g.dim(x, other) for other in range(g.rank(x))))
+    )
+
+
+@rewrite("space-to-depth", "SpaceToDepth DepthToSpace")
+def space_to_depth(g: Builder, node: NodeProto) -> str:
+    """SpaceToDepth and DepthToSpace as Reshape and Transpose."""
+    x, block = node.input[0], attribute(node, "blocksize")
+    blocks_first = attribute(node, "mode", "DCR") == "DCR"
+    batch, channels, height, width = (g.dim(x, axis) for axis in range(4))
+    if node.op_type == "SpaceToDepth":
+        height, width = _divided(g, height, block), _divided(g, width, block)
+        tiles = g.reshape(x, batch, channels, height, block, width, block)
+        moved = g.transpose(tiles, (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4))
+        return g.reshape(moved, batch, g.product([channels, block * block]), height, width)
+    channels = _divided(g, channels, block * block)
+    depth = (block, block, channels) if blocks_first else (channels, block, block)
+    tiles = g.reshape(x, batch, *depth, height, width)
+    moved = g.transpose(tiles, (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3))
+    return g.reshape(moved, batch, channels, g.product([height, block]), g.product([width, block]))
+
+
+def _divided(g: Builder, size: int | str, by: int) -> int | str:
+    return size // by if isinstance(size, int) else g.op("Div", size, by)
+
+
+@rewrite("slice-as-gather", "Slice", TYPE_REFUSED, about=None)
+def slice_as_gather(g: Builder, node: NodeProto) -> str:
+    """Slice with known bounds, as Gather."""
+    x, starts, ends = node.input[0], g.setting(node, "starts", 1), g.setting(node, "ends", 2)
+    axes, steps = (
+        g.setting(node, "axes", 3, range(len(starts))),
+        g.setting(node, "steps", 4, [1] * len(starts)),
+    )
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        require(step > 0 and g.size(x, axis) <= 2**16)
+        x = g.op("Gather", x, np.arange(g.size(x, axis), dtype=np.int64)[start:end:step], axis=axis)
+    return x
+
+
+@rewrite("one-hot", "OneHot", REFUSED + TYPE_REFUSED)
+def one_hot(g: Builder, node: NodeProto) -> str:
+    """OneHot as a comparison with the class numbers."""
+    indices, depth, values = node.input[0], int(g.known(node.input[1]).item()), g.known(node.input[2])
+    require("int" in g.element(indices) and depth < 2**24)
+    rank = g.rank(indices) + 1
+    axis = attribute(node, "axis", -1) % rank
+    # Every valid index is exact as a float, and no other rounds to a valid one.
+    indices = g.op("Unsqueeze", g.cast(indices, "float"), [axis])
+    indices = g.op("Where", g.op("Less", indices, 0), g.op("Add", indices, depth), indices)
+    hot = g.op("Equal", indices, np.arange(depth).reshape(-1, *[1] * (rank - axis - 1)))
+    if values.tolist() == [0, 1]:
+        return g.cast(hot, g.element(node.input[2]))
+    return g.op("Where", hot, g.constant(values[1]), g.constant(values[0]))
+
+
+@rewrite("trilu", "Trilu com.microsoft:Trilu")
+def trilu(g: Builder, node: NodeProto) -> str:
+    """Trilu as a selection by row and column number."""
+    x = node.input[0]
+    shift = int(g.known(node.input[1]).item()) if input_at(node, 1) else 0
+    require(abs(shift) < 2**30)
+    rows, columns = g.op("Unsqueeze", g.count(g.dim(x, -2), start=shift), [1]), g.count(g.dim(x, -1))
+    outside = g.op("Less" if attribute(node, "upper", 1) else "Greater", columns, rows)
+    return g.op("And", x, g.op("Not", outside)) if g.element(x) == "bool" else g.op("Where", outside, 0, x)
+
+
+@rewrite("eye", "EyeLike")
+def eye(g: Builder, node: NodeProto) -> str:
+    """EyeLike as a comparison of row and column numbers."""
+    x = node.input[0]
+    rows = g.op("Unsqueeze", g.count(g.dim(x, 0), start=attribute(node, "k", 0)), [1])
+    return g.cast(g.op("Equal", rows, g.count(g.dim(x, 1))), g.element(node.output[0]))
+
+
+@rewrite("compress", "Compress")
+def compress(g: Builder, node: NodeProto) -> str:
+    """Compress as NonZero and Gather."""
+    x, condition = node.input
+    axis = attribute(node, "axis")
+    if axis is None:
+        x, axis = g.reshape(x, -1), 0
+    return g.op("Gather", x, g.op("Squeeze", g.op("NonZero", condition), [0]), axis=axis)
+
+
+@rewrite("max-unpool", "MaxUnpool")
+def max_unpool(g: Builder, node: NodeProto) -> str:
+    """MaxUnpool as ScatterElements into zeros."""
+    require(not input_at(node, 2))
+    x, indices, sizes = node.input[0], node.input[1], g.sizes(node.output[0])
+    zeros = g.op("Expand", g.constant(0, g.element(x)), [math.prod(sizes)])
+    return g.reshape(g.op("ScatterElements", zeros, g.reshape(indices, -1), g.reshape(x, -1)), *sizes)
+
+
+@rewrite("col2im", "Col2Im")
+def col2im(g: Builder, node: NodeProto) -> str:
+    """Col2Im as a ConvTranspose whose kernels each hold a single one."""
+    x, image, block = node.input[0], g.known(node.input[1]), g.known(node.input[2])
+    count, area = len(block), int(block.prod())
+    require(area <= 256)
+    pads = np.reshape(attribute(node, "pads", [0] * 2 * count), (2, count))
+    strides, dilations = (np.array(attribute(node, name, [1] * count)) for name in ("strides", "dilations"))
+    steps, left_over = np.divmod(image + pads.sum(0) - dilations * (block - 1) - 1, strides)
+    blocks = g.reshape(x, -1, area, *(steps + 1).tolist())
+    kernels = np.eye(area).reshape(area, 1, *block)
+    images = g.op("ConvTranspose", blocks, kernels, output_padding=left_over.tolist(), **attributes(node))
+    return g.reshape(images, -1, g.size(x, 1) // area, *image.tolist())
+
+
+def _sequence_readers(graph: Graph, node: NodeProto) -> Iterator[NodeProto]:
+    yield node
+    yield from graph.readers.get(node.output[0], [])
+
+
+@rewrite(
+    "sequences", "SplitToSequence SequenceConstruct SequenceAt ConcatFromSequence", locate=_sequence_readers
+)
+def sequences(g: Builder, node: NodeProto) -> str:
+    """Reads of a sequence that was just split or built, as Slice or Concat of the tensors themselves."""
+    source = g.producer(input_at(node, 0), "SplitToSequence", "SequenceConstruct")
+    if source is None or node.op_type not in ("SequenceAt", "ConcatFromSequence"):
+        raise InapplicableError
+    if node.op_type == "ConcatFromSequence":
+        require(source.op_type == "SequenceConstruct")
+        axis, stacks = attribute(node, "axis"), attribute(node, "new_axis")
+        return g.op(
+            "Concat", *(g.op("Unsqueeze", x, [axis]) if stacks else x for x in source.input), axis=axis
+        )
+    position = int(g.known(node.input[1]).item())
+    if source.op_type == "SequenceConstruct":
+        require(-len(source.input) <= position < len(source.input))
+        return source.input[position]
+    x, axis = source.input[0], attribute(source, "axis", 0)
+    if not input_at(source, 1):
+        return g.op("Gather", x, [position] if attribute(source, "keepdims", 1) else position, axis=axis)
+    split = g.known(source.input[1])
+    if split.ndim:
+        require(-len(split) <= position < len(split))
+        start = int(split[:position].sum())
+        return g.slice(x, axis, start, start + int(split[position]))
+    if position < 0:
+        position += -(-g.size(x, axis) // int(split))
+    return g.slice(x, axis, position * int(split), min((position + 1) * int(split), LAST))

@@ -1,0 +1,144 @@
+"""Normalisations, reductions and pools."""
+
+import math
+
+from onnx import NodeProto
+
+from onnx_partition.model.types import ELEMENT_NAMES
+from onnx_partition.model.walk import attribute
+from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
+from onnx_partition.rewrites.rule import rewrite
+
+
+def _trailing_axes(g: Builder, x: str, axis: int) -> list[int]:
+    return list(range(axis if axis < 0 else axis - g.rank(x), 0))
+
+
+def _stashed(g: Builder, node: NodeProto, x: str) -> str:
+    """The input in the type that its statistics are computed in."""
+    stash = ELEMENT_NAMES[attribute(node, "stash_type", 1)]
+    return x if g.element(x) == "double" else g.cast(x, stash)
+
+
+def _root_mean_square(g: Builder, x: str, axes: list[int], epsilon: float) -> str:
+    square = g.op("Pow", x, g.constant(2, g.element(x)))
+    return g.op("Sqrt", g.op("Add", g.op("ReduceMean", square, axes), epsilon))
+
+
+def rms_normalized(g: Builder, node: NodeProto, x: str, scale: str, epsilon: float) -> str:
+    wide = _stashed(g, node, x)
+    root = _root_mean_square(g, wide, _trailing_axes(g, x, attribute(node, "axis", -1)), epsilon)
+    return g.op("Mul", g.cast(g.op("Div", wide, root), g.element(scale)), scale)
+
+
+@rewrite("rms-norm", "RMSNormalization SimplifiedLayerNormalization")
+def rms_norm(g: Builder, node: NodeProto) -> str:
+    """RMSNormalization from a reduction."""
+    return rms_normalized(g, node, node.input[0], node.input[1], attribute(node, "epsilon", 1e-5))
+
+
+@rewrite("layer-norm", "LayerNormalization")
+def layer_norm(g: Builder, node: NodeProto) -> list[str]:
+    """LayerNormalization without its unused outputs, or else from reductions."""
+    x, scale, bias = padded_inputs(node, 3)
+    if len(node.output) > 1 and g.opset >= 17 and not any(map(g.graph.is_used, node.output[1:])):
+        return [g.op("LayerNormalization", *node.input, **attributes(node))]
+    axes, wide = _trailing_axes(g, x, attribute(node, "axis", -1)), _stashed(g, node, x)
+    mean = g.op("ReduceMean", wide, axes)
+    centred = g.op("Sub", wide, mean)
+    root = _root_mean_square(g, centred, axes, attribute(node, "epsilon", 1e-5))
+    result = g.op("Mul", g.cast(g.op("Div", centred, root), g.element(x)), scale)
+    statistics = [g.cast(name, "float") for name in (mean, g.op("Reciprocal", root))]
+    return [g.op("Add", result, bias) if bias else result, *statistics]
+
+
+def _per_channel(g: Builder, values: str, rank: int) -> str:
+    return g.reshape(values, -1, *[1] * (rank - 2))
+
+
+@rewrite("group-norm", "GroupNormalization")
+def group_norm(g: Builder, node: NodeProto) -> str:
+    """GroupNormalization as InstanceNormalization of the groups."""
+    x, scale, bias = node.input
+    groups, epsilon = attribute(node, "num_groups"), attribute(node, "epsilon", 1e-5)
+    grouped = g.op("Reshape", _stashed(g, node, x), [0, groups, -1])
+    normal = g.op("InstanceNormalization", grouped, [1] * groups, [0] * groups, epsilon=epsilon)
+    normal = g.cast(normal, g.element(x))
+    shape = g.join(*(g.dim(x, axis) for axis in range(g.rank(x))))
+    if g.graph.opset < 21:  # Scale and bias were by group, and are now by channel.
+        scaled = g.op("Add", g.op("Mul", normal, _per_channel(g, scale, 3)), _per_channel(g, bias, 3))
+        return g.op("Reshape", scaled, shape)
+    scaled = g.op("Mul", g.op("Reshape", normal, shape), _per_channel(g, scale, g.rank(x)))
+    return g.op("Add", scaled, _per_channel(g, bias, g.rank(x)))
+
+
+@rewrite("batch-norm", "BatchNormalization")
+def batch_norm(g: Builder, node: NodeProto) -> str:
+    """BatchNormalization for inference, as a product and a sum."""
+    x = node.input[0]
+    require(not attribute(node, "training_mode") and attribute(node, "spatial", 1) and len(node.output) == 1)
+    wide = "double" if g.element(x) == "double" else "float"
+    scale, bias, mean, variance = (_per_channel(g, g.cast(name, wide), g.rank(x)) for name in node.input[1:])
+    factor = g.op("Div", scale, g.op("Sqrt", g.op("Add", variance, attribute(node, "epsilon", 1e-5))))
+    return g.cast(g.op("Add", g.op("Mul", g.op("Sub", g.cast(x, wide), mean), factor), bias), g.element(x))
+
+
+@rewrite("lrn", "LRN")
+def lrn(g: Builder, node: NodeProto) -> str:
+    """LRN as an average pool over the channels."""
+    x, size = node.input[0], attribute(node, "size")
+    squares = g.op("Reshape", g.op("Mul", x, x), [0, 1, g.size(x, 1), -1])
+    pads = [(size - 1) // 2, 0, size // 2, 0]
+    mean = g.op("AveragePool", squares, kernel_shape=[size, 1], pads=pads, count_include_pad=1)
+    mean = g.op("Reshape", mean, g.op("Shape", x))
+    base = g.op("Add", g.op("Mul", mean, attribute(node, "alpha", 1e-4)), attribute(node, "bias", 1.0))
+    return g.op("Div", x, g.op("Pow", base, g.constant(attribute(node, "beta", 0.75), g.element(x))))
+
+
+@rewrite("lp-norm", "LpNormalization")
+def lp_norm(g: Builder, node: NodeProto) -> str:
+    """LpNormalization from a reduction."""
+    x = node.input[0]
+    norm = g.op(f"ReduceL{attribute(node, 'p', 2)}", x, [attribute(node, "axis", -1)])
+    return g.op("Div", x, g.op("Where", g.op("Equal", norm, 0), 1, norm))
+
+
+@rewrite("lp-pool", "LpPool GlobalLpPool")
+def lp_pool(g: Builder, node: NodeProto) -> str:
+    """LpPool and GlobalLpPool as sums of powers."""
+    x, p = node.input[0], attribute(node, "p", 2)
+    powers = g.op("Pow", g.op("Abs", x), g.constant(p, g.element(x)))
+    if node.op_type == "GlobalLpPool":
+        total = g.op("ReduceSum", powers, list(range(2, g.rank(x))))
+    else:
+        require(not attribute(node, "ceil_mode"))
+        mean = g.op("AveragePool", powers, count_include_pad=1, **attributes(node, "p"))
+        total = g.op("Mul", mean, math.prod(attribute(node, "kernel_shape")))
+    return g.op("Pow", total, g.constant(1 / p, g.element(x)))
+
+
+@rewrite("max-pool", "MaxPool", about="storage_order")
+def max_pool(g: Builder, node: NodeProto) -> str:
+    """MaxPool without the indices that nothing reads, and so without their storage order."""
+    require(attribute(node, "storage_order") or len(node.output) > 1)
+    return g.op("MaxPool", node.input[0], **attributes(node, "storage_order"))
+
+
+@rewrite("last-index", "ArgMax ArgMin", about="select_last_index")
+def last_index(g: Builder, node: NodeProto) -> str:
+    """ArgMax and ArgMin that select the last index, as the first index of the reversed input."""
+    require(attribute(node, "select_last_index"))
+    x, axis = node.input[0], attribute(node, "axis", 0)
+    first = g.op(node.op_type, g.reverse(x, axis), **attributes(node, "select_last_index"))
+    return g.op("Sub", g.size(x, axis) - 1, first)
+
+
+@rewrite("dropout", "Dropout")
+def dropout(g: Builder, node: NodeProto) -> list[str]:
+    """Dropout for inference, as its input and a mask of ones."""
+    x = node.input[0]
+    require(not (input_at(node, 2) and g.known(node.input[2])))
+    if len(node.output) == 1 or g.graph.opset < 12:
+        return [x]
+    return [x, g.op("Expand", g.constant(True, "bool"), g.op("Shape", x))]

@@ -1,0 +1,97 @@
+"""Moves a whole model to the opset that the provider covers best."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from onnx import NodeProto, helper
+
+from onnx_partition.model.schemas import since_version
+from onnx_partition.model.walk import all_nodes, operator_key
+from onnx_partition.rewrites import adapters
+from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.editing import Editor, copy_model
+from onnx_partition.rewrites.families import activations, attention, layout, normalization, sampling, signal
+from onnx_partition.rewrites.families.control import without_functions
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import copy_of
+from onnx_partition.rewrites.rule import HAZARD, Edit, NodeRewrite, model_rewrite, rewrite, rewrites_in
+
+if TYPE_CHECKING:
+    from onnx_partition.placement.analysis import Analysis
+
+_MOST_TRIED = 2
+_EQUIVALENTS = rewrites_in(activations, attention, layout, normalization, sampling, signal)
+
+
+@model_rewrite("opset", ("version", "no-kernel", "opset-too-new", "ir-too-new", HAZARD))
+def opset(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
+    """Moves the model to the opset that the provider covers best, with a fitting IR version."""
+    tried = 0
+    for version in _better_opsets(graph, analysis):
+        if edit := moved_to(graph, version):
+            yield edit
+            if (tried := tried + 1) == _MOST_TRIED:
+                break
+    newest = analysis.target.preferred.max_ir_version
+    if newest and graph.proto.ir_version > newest:
+        proto = copy_model(graph.proto)
+        proto.ir_version = newest
+        yield Edit(proto, notes={"opset": f"IR version {graph.proto.ir_version} to {newest}"})
+
+
+def _better_opsets(graph: Graph, analysis: "Analysis") -> list[int]:
+    """Opsets that leave fewer nodes without a kernel: the best first, and of equals the nearest."""
+    provider = analysis.target.preferred
+    newest = provider.max_opsets.get("", graph.opset)
+    counts = Counter(node.op_type for node in analysis.nodes if not node.domain)
+    counts = counts or Counter(node.op_type for node in all_nodes(graph.proto.graph) if not node.domain)
+    failing = {hazard.op_type for hazard in analysis.errors}
+
+    def uncovered(version: int) -> int:
+        total = 0
+        for op_type, count in counts.items():
+            since = since_version("", op_type, version)
+            if since is None:  # It will be spelled out, if it can be.
+                continue
+            fails = op_type in failing and since == since_version("", op_type, graph.opset)
+            if fails or not any(first <= since <= last for first, last in provider.versions(op_type)):
+                total += count
+        return total
+
+    costs = {version: uncovered(version) for version in range(adapters.OLDEST, newest + 1)}
+    now = uncovered(graph.opset) if graph.opset <= newest else float("inf")
+    better = [version for version, cost in costs.items() if cost < now]
+    return sorted(better, key=lambda version: (costs[version], abs(version - graph.opset)))
+
+
+@rewrite("opset")
+def _adapted(g: Builder, node: NodeProto) -> list[str]:
+    """One node in the new opset."""
+    return g.emit(copy_of(node), g.graph.opset)
+
+
+def moved_to(graph: Graph, version: int) -> Edit | None:
+    """The model at another opset; None if one of its nodes cannot be written there."""
+    graph = without_functions(graph)
+
+    def choose(node: NodeProto) -> list[NodeRewrite]:
+        before, after = (adapters.schema_of(node.op_type, each) for each in (graph.opset, version))
+        if node.domain or before is None or (after and after.since_version == before.since_version):
+            return []
+        key = operator_key(node.domain, node.op_type)
+        spelled = [each for each in _EQUIVALENTS if isinstance(each, NodeRewrite) and key in each.operators]
+        return [_adapted, *(each for each in spelled if not each.locate)]
+
+    editor = Editor(graph, choose, version)
+    edit = editor.run()
+    if editor.refused or graph.proto.functions:
+        return None
+    for entry in edit.proto.opset_import:
+        if not entry.domain:
+            entry.version = version
+    needed = helper.find_min_ir_version_for([helper.make_opsetid("", version)])
+    # IR 10 brought node metadata, which a model may carry at any opset.
+    kept = min(graph.proto.ir_version, 10) if version < graph.opset else graph.proto.ir_version
+    edit.proto.ir_version = max(needed, kept)
+    return Edit(edit.proto, edit.sites, {"opset": f"{graph.opset} to {version}"})

@@ -1,0 +1,159 @@
+"""Resizing, sampling grids, convolutions and recurrent layers in forms that more kernels take."""
+
+import numpy as np
+from onnx import NodeProto
+
+from onnx_partition.model.walk import attribute
+from onnx_partition.rewrites.builder import Array, Builder
+from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
+from onnx_partition.rewrites.rule import rewrite
+
+
+@rewrite("resize", "Resize", about="cubic")
+def resize(g: Builder, node: NodeProto) -> str:
+    """Linear and cubic Resize, antialiased or not, as weighted sums of neighbours."""
+    x, rank = node.input[0], g.rank(node.input[0])
+    require(
+        g.graph.opset >= 11 and attribute(node, "mode") in ("linear", "cubic") and "int" not in g.element(x)
+    )
+    require(attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch")
+    axes = [axis % rank for axis in attribute(node, "axes", range(rank))]
+    for index, axis in enumerate(axes):
+        if input_at(node, 3):
+            if g.shape(x)[axis] is not None and g.shape(x)[axis] == g.shape(node.output[0])[axis]:
+                continue
+            size = g.size(node.output[0], axis)
+            scale = float(np.float32(size) / np.float32(max(g.size(x, axis), 1)))
+        else:
+            scale = float(g.known(node.input[2])[index])
+            if scale == 1:
+                continue
+            if not isinstance(g.shape(x)[axis], int):
+                x = _enlarge(g, node, x, axis, scale)
+                continue
+            size = int(np.float32(scale) * g.size(x, axis))
+        require(size and g.size(x, axis))
+        places, weights = _taps(node, _centres(node, g.size(x, axis), size, scale), scale)
+        if attribute(node, "exclude_outside"):
+            weights[(places < 0) | (places >= g.size(x, axis))] = 0
+        weights = (weights / weights.sum(1, keepdims=True)).reshape(*weights.shape, *[1] * (rank - axis - 1))
+        neighbours = g.op("Gather", x, places.clip(0, g.size(x, axis) - 1), axis=axis)
+        x = g.op("ReduceSum", g.op("Mul", neighbours, weights), [axis + 1], keepdims=0)
+    return x
+
+
+def _centres(node: NodeProto, before: int, after: int, scale: float) -> Array:
+    """Where each output element lies among the input's."""
+    mode, index = attribute(node, "coordinate_transformation_mode", "half_pixel"), np.arange(after)
+    if mode == "asymmetric":
+        return index / scale
+    if mode == "align_corners":
+        return index * (before - 1) / max(after - 1, 1)
+    if mode == "pytorch_half_pixel" and after == 1:
+        return np.zeros(1)
+    require(mode in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"))
+    offset = (before - after / scale) / 2 if mode == "half_pixel_symmetric" else 0
+    return offset + (index + 0.5) / scale - 0.5
+
+
+def _taps(node: NodeProto, centres: Array, scale: float) -> tuple[Array, Array]:
+    """For each centre, the places of its neighbours and their weights."""
+    cubic = attribute(node, "mode") == "cubic"
+    shrink = min(scale, 1) if attribute(node, "antialias") else 1
+    reach = int(np.ceil((2 if cubic else 1) / shrink))
+    places = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
+    distance = np.abs(places - centres[:, None]) * shrink
+    if not cubic:
+        return places, np.maximum(1 - distance, 0)
+    a = attribute(node, "cubic_coeff_a", -0.75)
+    near, far = np.polyval([a + 2, -a - 3, 0, 1], distance), a * np.polyval([1, -5, 8, -4], distance)
+    return places, np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _enlarge(g: Builder, node: NodeProto, x: str, axis: int, scale: float) -> str:
+    """A whole scale repeats the same weights along the axis, so its length need not be known."""
+    mode = attribute(node, "coordinate_transformation_mode")
+    require(
+        scale.is_integer()
+        and scale <= 16
+        and mode != "align_corners"
+        and not attribute(node, "exclude_outside")
+    )
+    rank, phases, margin = g.rank(x), int(scale), 2
+    places, weights = _taps(node, _centres(node, 1, phases, scale), scale)
+    pads = [margin if other == axis else 0 for other in range(rank)]
+    padded = g.op("Unsqueeze", g.op("Pad", x, pads * 2, mode="edge"), [axis + 1])
+    total = ""
+    for offset in range(-margin, margin + 1):
+        column = np.where(places == offset, weights, 0).sum(1).reshape(-1, *[1] * (rank - axis - 1))
+        if column.any():
+            shifted = g.slice(padded, axis, offset + margin, *([offset - margin] if offset < margin else []))
+            term = g.op("Mul", shifted, column)
+            total = g.op("Add", total, term) if total else term
+    dims = [g.product([g.dim(x, other), phases if other == axis else 1]) for other in range(rank)]
+    return g.reshape(total, *dims)
+
+
+@rewrite("affine-grid", "AffineGrid")
+def affine_grid(g: Builder, node: NodeProto) -> str:
+    """AffineGrid of a fixed height and width, as a MatMul with the plain grid."""
+    theta, stated = node.input[0], g.graph.facts.values(node.input[1]) or ()
+    sizes = [size for size in stated[2:] if isinstance(size, int) and size > 1]
+    require(sizes and len(sizes) == len(stated) - 2)
+    ends = [1 if attribute(node, "align_corners") else 1 - 1 / size for size in sizes]
+    lines = np.meshgrid(
+        *(np.linspace(-end, end, size) for end, size in zip(ends, sizes, strict=True)), indexing="ij"
+    )
+    points = np.stack([*lines[::-1], np.ones(sizes)], -1).reshape(-1, len(sizes) + 1)
+    return g.op("Reshape", g.op("MatMul", points, g.transpose(theta, (0, 2, 1))), [0, *sizes, len(sizes)])
+
+
+@rewrite("conv-transpose-pads", "ConvTranspose", about="pad")
+def conv_transpose_pads(g: Builder, node: NodeProto) -> str:
+    """ConvTranspose with uneven or automatic padding, as an unpadded one and a Slice."""
+    require(attribute(node, "output_shape") is None)
+    kernel = g.sizes(node.input[1])[2:]
+    count, automatic = len(kernel), attribute(node, "auto_pad", "NOTSET")
+    pads = np.reshape(attribute(node, "pads", [0] * 2 * count), (2, count))
+    if automatic.startswith("SAME"):
+        require(not any(attribute(node, "output_padding", [])))
+        strides, dilations = (
+            np.array(attribute(node, name, [1] * count)) for name in ("strides", "dilations")
+        )
+        total = (np.array(kernel) - 1) * dilations + 1 - strides
+        require(total.min() >= 0)
+        pads = np.array([total // 2, total - total // 2][:: 1 if automatic == "SAME_UPPER" else -1])
+    else:
+        require((pads[0] != pads[1]).any())
+    result = g.op("ConvTranspose", *node.input, **attributes(node, "pads", "auto_pad"))
+    for axis, (before, after) in enumerate(pads.T.tolist(), 2):
+        if before or after:
+            result = g.slice(result, axis, before, *([-after] if after else []))
+    return result
+
+
+@rewrite("conv-2d", "Conv ConvTranspose", about="one-dimensional")
+def conv_2d(g: Builder, node: NodeProto) -> str:
+    """A one-dimensional Conv or ConvTranspose, as a two-dimensional one of height 1."""
+    x, weights, bias = padded_inputs(node, 3)
+    require(g.rank(weights) == 3)
+    lifted = attributes(node)
+    for name in ("kernel_shape", "strides", "dilations", "output_padding", "output_shape"):
+        if sizes := attribute(node, name):
+            lifted[name] = [int(name != "output_padding"), sizes[-1]]
+    if pads := attribute(node, "pads"):
+        lifted["pads"] = [0, pads[0], 0, pads[1]]
+    tall = [g.op("Unsqueeze", name, [2]) for name in (x, weights)]
+    return g.op("Squeeze", g.op(node.op_type, *tall, bias, **lifted), [2])
+
+
+@rewrite("recurrent-layout", "RNN GRU LSTM", about="layout")
+def recurrent_layout(g: Builder, node: NodeProto) -> list[str]:
+    """A batch-first RNN, GRU or LSTM, as a time-first one between Transposes."""
+    require(attribute(node, "layout"))
+    inputs = [
+        g.transpose(name, (1, 0, 2)) if name and slot in (0, 5, 6) else name
+        for slot, name in enumerate(node.input)
+    ]
+    steps, *states = g.ops(len(node.output), node.op_type, *inputs, **attributes(node, "layout"))
+    return [g.transpose(steps, (2, 0, 1, 3)), *(g.transpose(state, (1, 0, 2)) for state in states)]

@@ -1,0 +1,167 @@
+"""Runs a node in another element type. All but `narrow` provably lose nothing."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from onnx import NodeProto
+
+from onnx_partition.model.walk import attribute, subgraphs
+from onnx_partition.rewrites.adapters import schema_of
+from onnx_partition.rewrites.builder import Builder, target_of
+from onnx_partition.rewrites.elements import holds, numpy_type
+from onnx_partition.rewrites.families import shapes
+from onnx_partition.rewrites.graph import RANDOM, Graph
+from onnx_partition.rewrites.nodes import InapplicableError, copy_of, require
+from onnx_partition.rewrites.rule import TYPE_REFUSED, rewrite
+
+_RESHAPES = (
+    "DepthToSpace Expand Flatten Gather Identity Reshape Slice SpaceToDepth Squeeze Tile Transpose Unsqueeze"
+)
+PICKS = f"""{_RESHAPES} ArgMax ArgMin Clip Concat Equal GatherElements GatherND Greater GreaterOrEqual Less
+    LessOrEqual Max MaxPool Min NonZero Pad Relu Shape Sign Size Split TopK Trilu Where"""
+"""These only move, pick or compare values, so they give the same result in any type that holds them."""
+_ROUNDED_ONCE = "Add Sub Mul Div Sqrt"
+"""Computing one of these in float64 and rounding to float32 gives exactly the float32 result."""
+SMALL = ("bool", "int8", "uint8", "int16", "uint16")
+
+
+def _slots(g: Builder, node: NodeProto, element: str) -> list[int]:
+    """The inputs that hold data, and may be of this type."""
+    schema = None if node.domain else schema_of(node.op_type, g.opset)
+    if schema is None or not schema.inputs or any(subgraphs(node)) or node.op_type in RANDOM:
+        raise InapplicableError
+    formals = [schema.inputs[min(slot, len(schema.inputs) - 1)] for slot in range(len(node.input))]
+    return [
+        slot
+        for slot, formal in enumerate(formals)
+        if node.input[slot] and f"tensor({element})" in formal.types and formal.type_str != "Tind"
+    ]
+
+
+def _in_types(g: Builder, node: NodeProto, changes: Mapping[str, str]) -> list[str]:
+    """The node with inputs cast as `changes` says, and its results cast back."""
+    inputs = list(node.input)
+    for old, new in changes.items():
+        for slot in _slots(g, node, new):
+            if g.element(node.input[slot]) == old:
+                inputs[slot] = _converted(g, node.input[slot], new)
+    require(inputs != list(node.input))
+    results = _again(g, node, inputs)
+    return [old and g.cast(new, g.element(old)) for old, new in zip(node.output, results, strict=True)]
+
+
+def _converted(g: Builder, name: str, element: str) -> str:
+    """Constants beyond the type's range stand for "no limit", so they stop at its ends."""
+    value = g.value(name)
+    if value is None:
+        return g.cast(name, element)
+    if not holds(element, g.element(name)) and element in ("int32", "float"):
+        limits = np.iinfo(np.int32) if element == "int32" else np.finfo(np.float32)
+        value = np.where(np.isfinite(value), value.clip(limits.min, limits.max), value)
+    return g.constant(value, element)
+
+
+def _again(g: Builder, node: NodeProto, inputs: list[str]) -> list[str]:
+    """A copy of the node that reads other tensors."""
+    copy = copy_of(node)
+    copy.name = g.fresh(node.op_type)
+    copy.input[:] = inputs
+    copy.output[:] = [name and g.fresh(f"{node.op_type}_output") for name in node.output]
+    return g.emit(copy, g.opset)
+
+
+@rewrite("undo-widening", f"Cast {PICKS} {_ROUNDED_ONCE}", TYPE_REFUSED, about=None)
+def undo_widening(g: Builder, node: NodeProto) -> list[str]:
+    """Works in the narrow type where every input was cast up from it and the result cannot differ."""
+    if node.op_type == "Cast":
+        source = g.narrowest(node.input[0])
+        require(source != node.input[0])
+        return [g.cast(source, target_of(node))]
+    wide = g.element(node.input[-1 if node.op_type == "Where" else 0])
+    data = [
+        node.input[slot] for slot in _slots(g, node, wide) if slot == 0 or len(_slots(g, node, "float")) > 1
+    ]
+    sources = {g.element(g.narrowest(name)) for name in data if g.value(name) is None}
+    narrow = next(
+        (kind for kind in ("float", "int32") if all(holds(kind, source) for source in sources)), wide
+    )
+    require(sources and narrow != wide and (holds(wide, narrow) or wide == "int64"))
+    for value in (g.value(name) for name in data):
+        with np.errstate(all="ignore"):
+            require(value is None or np.array_equal(value.astype(numpy_type(narrow)), value, equal_nan=True))
+    if node.op_type in _ROUNDED_ONCE.split():
+        readers = g.graph.readers.get(node.output[0], [])
+        require(wide == "double" and narrow == "float" and node.output[0] not in g.graph.outputs)
+        require(all(reader.op_type == "Cast" and target_of(reader) == narrow for reader in readers))
+    return _in_types(g, node, {wide: narrow})
+
+
+def _cast_after(graph: Graph, node: NodeProto) -> Iterator[NodeProto | None]:
+    while reader := graph.only_reader(node.output[0], "Cast", *_RESHAPES.split()):
+        if reader.op_type == "Cast" or reader.input[0] != node.output[0]:
+            break
+        node = reader
+    yield from graph.readers.get(node.output[0], [])
+
+
+@rewrite("cast-early", _RESHAPES, TYPE_REFUSED, locate=_cast_after, about=None)
+def cast_early(g: Builder, node: NodeProto) -> str:
+    """Moves a Cast ahead of the reshaping before it; the indices of a Gather count as cast to int32."""
+    require(node.op_type in ("Cast", "Gather") and not node.domain)
+    gathers = node.op_type == "Gather"
+    require(not gathers or g.size(node.input[0], attribute(node, "axis", 0)) < 2**31)
+    name, chain = node.input[gathers], []
+    while len(chain) < 16 and (step := g.producer(name, *_RESHAPES.split())):
+        chain.append(step)
+        name = step.input[0]
+    element = "int32" if gathers else target_of(node)
+    require(chain and g.element(name) not in (element, "string") and name not in g.graph.weights)
+    name = g.cast(name, element)
+    for step in reversed(chain):
+        (name,) = _again(g, step, [name, *step.input[1:]])
+    return _again(g, node, [node.input[0], name])[0] if gathers else name
+
+
+def _casts_before(graph: Graph, node: NodeProto) -> Iterator[NodeProto | None]:
+    return (graph.producers.get(name) for name in node.input)
+
+
+@rewrite("cast-as-select", codes=TYPE_REFUSED, locate=_casts_before)
+def cast_as_select(g: Builder, node: NodeProto) -> str:
+    """A Cast of booleans as Where, which stays with the other nodes of its result's type."""
+    require(node.op_type == "Cast" and g.element(node.input[0]) == "bool")
+    require(target_of(node) in ("int64", "double"))
+    one, zero = (g.constant(value, target_of(node)) for value in (1, 0))
+    if negation := g.producer(node.input[0], "Not"):
+        return g.op("Where", negation.input[0], zero, one)
+    return g.op("Where", node.input[0], one, zero)
+
+
+@rewrite("widen-to-float", codes=(*TYPE_REFUSED, "no-provider"))
+def widen_to_float(g: Builder, node: NodeProto) -> list[str]:
+    """Computes 16-bit floats in float32, and moves or compares booleans and small integers in it."""
+    require(node.op_type not in ("Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear"))
+    exact = SMALL if node.op_type in PICKS.split() else ()
+    return _in_types(g, node, dict.fromkeys(("float16", "bfloat16", *exact), "float"))
+
+
+@rewrite("widen-to-int32", PICKS, TYPE_REFUSED, about=None)
+def widen_to_int32(g: Builder, node: NodeProto) -> list[str]:
+    """Moves or compares booleans and small integers in int32."""
+    return _in_types(g, node, dict.fromkeys(SMALL, "int32"))
+
+
+@rewrite("narrow", codes=TYPE_REFUSED, lossy=True)
+def narrow(g: Builder, node: NodeProto) -> list[str]:
+    """Computes float64 in float32, and int64 in int32."""
+    changes = {"double": "float", "int64": "int32"}
+    if node.op_type == "Cast":
+        source, element = g.narrowest(node.input[0]), target_of(node)
+        through = changes.get(element, element) if g.element(source) not in changes else element
+        require(source != node.input[0] or through != element)
+        return [g.cast(g.cast(source, through), element)]
+    if node.op_type == "ConstantOfShape":
+        shapes.fill_on_device.replace(g, node)
+        node = g.nodes[-1]
+    require(node.op_type not in ("CastLike", "BitCast"))
+    return _in_types(g, node, changes)

@@ -1,0 +1,60 @@
+"""Small readers and writers of one node."""
+
+from typing import Any
+
+from onnx import NodeProto, helper
+
+
+class InapplicableError(Exception):
+    """A rewrite does not fit this node. The node stays as it is."""
+
+
+class OpsetTooOldError(InapplicableError):
+    """The replacement cannot be written in the model's opset, but might in a later one."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise InapplicableError
+
+
+def identity(node: NodeProto) -> str:
+    """Its first output, which tells a node from all others even when it has no name."""
+    return next((name for name in node.output if name), "")
+
+
+def input_at(node: NodeProto, slot: int) -> str:
+    """An optional input's name; empty when it is absent."""
+    return node.input[slot] if slot < len(node.input) else ""
+
+
+def padded_inputs(node: NodeProto, count: int) -> list[str]:
+    return [input_at(node, slot) for slot in range(count)]
+
+
+def set_input(node: NodeProto, slot: int, name: str) -> None:
+    node.input.extend([""] * (slot + 1 - len(node.input)))
+    node.input[slot] = name
+    while node.input and not node.input[-1]:
+        node.input.pop()
+
+
+def attributes(node: NodeProto, *without: str) -> dict[str, Any]:
+    """The node's attributes, as keyword arguments for `Builder.op`."""
+    return {entry.name: entry for entry in node.attribute if entry.name not in without}
+
+
+def set_attribute(node: NodeProto, name: str, value: Any) -> None:
+    """Sets an attribute; None removes it."""
+    for index, entry in enumerate(node.attribute):
+        if entry.name == name:
+            del node.attribute[index]
+            break
+    if value is not None:
+        node.attribute.append(helper.make_attribute(name, value))
+
+
+def copy_of(node: NodeProto) -> NodeProto:
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    return copy

@@ -1,0 +1,76 @@
+"""What `rewrite` returns: plain frozen data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto
+
+from onnx_partition.model.files import Model
+from onnx_partition.model.weights import all_tensors, embed, extent_of, is_deferred
+from onnx_partition.placement.analysis import Analysis
+from onnx_partition.placement.document import summary_document
+from onnx_partition.verify.check import Check
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One rewrite that was kept."""
+
+    rewrite: str
+    description: str
+    detail: str
+    """What a change to the whole model did, such as `23 to 19`; empty for a change to nodes."""
+    operators: Mapping[str, int]
+    """How many nodes of each operator it replaced."""
+    lossy: bool
+    crossings: int
+    """How many were left after it, and after the rewrites that it was kept together with."""
+
+
+@dataclass(frozen=True)
+class RewriteResult:
+    before: Analysis
+    after: Analysis
+    changes: tuple[Change, ...]
+    check: Check
+    files: tuple[Path, ...]
+    """The model and any data file beside it; none if no output was asked for."""
+    _model: Model = field(repr=False)
+
+    def to_proto(self) -> ModelProto:
+        """The rewritten model with all its weights in memory."""
+        proto = ModelProto()
+        proto.CopyFrom(self._model.proto)
+        for tensor in all_tensors(proto):
+            if is_deferred(tensor):
+                embed(tensor, extent_of(tensor).read())
+        return proto
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints. `left` holds the fallbacks and hazards of the rewritten model's report."""
+        report = self.after.to_dict()
+        return {
+            "format": FORMAT,
+            "model": self.before.model,
+            "target": report["target"],
+            "files": [str(path) for path in self.files],
+            "changes": [
+                {
+                    "rewrite": change.rewrite,
+                    "description": change.description,
+                    "detail": change.detail,
+                    "operators": dict(change.operators),
+                    "lossy": change.lossy,
+                    "crossings": change.crossings,
+                }
+                for change in self.changes
+            ],
+            "before": summary_document(self.before),
+            "after": summary_document(self.after),
+            "left": {key: report[key] for key in ("fallbacks", "hazards")},
+            "check": self.check.to_dict(),
+        }

@@ -1,0 +1,58 @@
+"""Each rewrite, applied wherever it fits, gives what ONNX Runtime's CPU gives for the original."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from onnx_partition.model.walk import operator_key
+from onnx_partition.rewrites.catalogue import REWRITES
+from onnx_partition.rewrites.editing import Editor, prepared
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import identity
+from onnx_partition.rewrites.rule import NodeRewrite
+from tests.rewrites.cases import CASES
+from tests.rewrites.drawing import Draw, assert_same
+
+EXAMPLES = int(os.environ.get("REWRITE_EXAMPLES", 12))
+SEEDED = settings(
+    max_examples=EXAMPLES, derandomize=True, deadline=None, database=None,
+    suppress_health_check=list(HealthCheck), phases=[Phase.generate], report_multiple_bugs=False,
+)  # fmt: skip
+
+
+def applied(rewrite, model):
+    graph = Graph(prepared(model))
+    nodes = [
+        node
+        for node in graph.nodes.values()
+        if not rewrite.operators or operator_key(node.domain, node.op_type) in rewrite.operators
+    ]
+    if rewrite.locate:
+        nodes = [
+            found for node in nodes or graph.nodes.values() for found in rewrite.locate(graph, node) if found
+        ]
+    sites = set(map(identity, nodes))
+    return Editor(graph, lambda node: [rewrite] * (identity(node) in sites)).run()
+
+
+@pytest.mark.parametrize(
+    ("name", "draw_case"),
+    [
+        pytest.param(name, draw, id=f"{name}-{draw.__name__}")
+        for name, draws in CASES.items()
+        for draw in draws
+    ],
+)
+@SEEDED
+@given(st.data())
+def test_a_rewrite_keeps_the_results(name, draw_case, data):
+    case = draw_case(Draw(data))
+    edit = applied(REWRITES[name], case.model)
+    assert edit.sites, "the rewrite did not apply"
+    assert_same(case, edit.proto)
+
+
+def test_every_rewrite_of_a_node_has_a_case():
+    assert set(CASES) == {name for name, rewrite in REWRITES.items() if isinstance(rewrite, NodeRewrite)}
