@@ -110,6 +110,11 @@ class Graph:
         self._guess_missing_types(node)
         return node
 
+    def renew(self, node: Node) -> None:
+        """Makes it the newest node, as when ONNX Runtime replaces a node by a changed copy."""
+        node.index = self._next_index
+        self._next_index += 1
+
     def _guess_missing_types(self, node: Node) -> None:
         """ONNX cannot infer through ONNX Runtime's own operators, but their constraints say enough."""
         for slot, name in enumerate(node.outputs):

@@ -7,6 +7,7 @@ from onnx import NodeProto
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.clusters import propose_clusters
 from onnx_partition.placement.inline import expand_late
+from onnx_partition.placement.layout.passes import convert_layout, explain_additions, unsupported_opset
 from onnx_partition.placement.names import Names
 from onnx_partition.placement.prefer_cpu import cpu_preferred
 from onnx_partition.placement.state import Cluster, Placement
@@ -28,6 +29,8 @@ def assign(graph: Graph, target: Target, names: Names, bodies: Mapping[str, list
             for part in list(graph.all_graphs()):
                 if provider.compiles:
                     _take_clusters(placement, provider, part)
+                elif provider.layout == "nhwc":
+                    _take_channels_last(placement, provider, part, names)
                 else:
                     placement.providers |= dict.fromkeys(single_claims(placement, provider, part), provider)
         if not expand_late([n for n in graph.all_nodes() if n not in placement.providers], names, bodies):
@@ -70,6 +73,20 @@ def single_claims(placement: Placement, provider: Provider, graph: Graph) -> lis
     for node in preferred.intersection(accepted):
         placement.refuse(provider, node, CPU_PREFERRED)
     return [node for node in accepted if node not in preferred]
+
+
+def _take_channels_last(placement: Placement, provider: Provider, graph: Graph, names: Names) -> None:
+    """It is asked twice. By the second time it holds the Shapes, so it leaves the CPU nothing on purpose."""
+    placed = placement.providers
+    if refusal := unsupported_opset(provider, graph):
+        for node in graph.nodes:
+            placement.refuse(provider, node, refusal)
+        return
+    placed |= dict.fromkeys(single_claims(placement, provider, graph), provider)
+    if any(placed.get(node) is provider for node in graph.nodes):
+        convert_layout(placement, provider, graph, names)
+        placed |= dict.fromkeys(single_claims(placement, provider, graph), provider)
+        explain_additions(placement, graph)
 
 
 def _take_clusters(placement: Placement, provider: Provider, graph: Graph) -> None:

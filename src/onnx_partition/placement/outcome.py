@@ -38,7 +38,8 @@ class Outcome:
         for name in filter(None, (*node.inputs, *node.outputs)):
             if not self.types.get(name, UNKNOWN).name:
                 kind = self.types[name] = node.graph.type(name)
-                like = nominal.get(node.inputs[0], UNKNOWN) if node.inputs else UNKNOWN
+                origin = self._placement.layout.origins.get(name, "".join(node.inputs[:1]))
+                like = nominal.get(origin, UNKNOWN)
                 nominal[name] = kind if kind.elements is not None else ValueType(kind.name, like.shape or ())
 
     def nodes(self) -> tuple[PlacedNode, ...]:

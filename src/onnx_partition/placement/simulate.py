@@ -8,6 +8,7 @@ from onnx_partition.placement.casts import cancel_casts, place_leftovers
 from onnx_partition.placement.claim import assign
 from onnx_partition.placement.copies import find_moves
 from onnx_partition.placement.hazards import placement_hazards
+from onnx_partition.placement.layout.passes import push_on_cpu
 from onnx_partition.placement.loading import load_hazards, notes
 from onnx_partition.placement.names import Names
 from onnx_partition.placement.optimize import optimize
@@ -22,8 +23,10 @@ def simulate(model: Model, target: Target) -> Analysis:
     result = optimize(model.proto, target, mend=bool(defects))
     hazards = load_hazards(model.proto, target, defects, result)
 
-    placement = assign(result.graph, target, Names(result.proto.graph), result.bodies)
+    names = Names(result.proto.graph)
+    placement = assign(result.graph, target, names, result.bodies)
     place_leftovers(placement)
+    push_on_cpu(placement, names)
     cancel_casts(placement)
     moves = find_moves(placement)
     hazards += placement_hazards(placement, moves, result.names_in_file)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from onnx_partition.model.typed_graph import Graph, Node
+from onnx_partition.placement.layout.state import Layout
 from onnx_partition.providers.provider import Provider, Refusal
 from onnx_partition.providers.target import Target
 
@@ -27,6 +28,7 @@ class Placement:
     """float16 nodes that the CPU runs in float32."""
     orphans: list[Node] = field(default_factory=list)
     """Nodes that no provider can run. They are counted on the CPU."""
+    layout: Layout = field(default_factory=Layout)
 
     @property
     def device(self) -> Provider | None:

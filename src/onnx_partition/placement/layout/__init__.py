@@ -1,0 +1,1 @@
+"""The Transposes that ONNX Runtime adds and moves while it places a graph."""

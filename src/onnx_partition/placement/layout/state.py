@@ -1,0 +1,23 @@
+"""What the layout steps remember of a model from one pass to the next."""
+
+from dataclasses import dataclass, field
+
+from onnx_partition.model.typed_graph import Graph, Node
+from onnx_partition.model.types import Dim
+from onnx_partition.placement.layout.perms import Perm
+
+Shape = tuple[Dim, ...]
+
+
+@dataclass(eq=False)
+class Layout:
+    """The graph keeps the user's shapes and attributes, for rules and reports. Their new order is here."""
+
+    shapes: dict[tuple[Graph, str], Shape | None] = field(default_factory=dict)
+    origins: dict[str, str] = field(default_factory=dict)
+    """For each tensor made up, the tensor of the model that it holds in another order."""
+    frames: dict[Node, Perm] = field(default_factory=dict)
+    """Where each axis that a node's attributes speak of has gone."""
+    converted: set[Node] = field(default_factory=set)
+    """The nodes that run channels-last."""
+    added: set[Node] = field(default_factory=set)
