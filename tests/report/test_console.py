@@ -37,7 +37,7 @@ def test_a_table_fits_and_never_cuts_a_number(rows):
 
 
 def test_a_shortened_name_keeps_both_ends():
-    assert console.shorten("/encoder/layer.11/attention/MatMul_1", 21) == "/enc...ntion/MatMul_1"
+    assert console.shorten("/encoder/layer.11/attention/MatMul_1", 21) == "/encode...on/MatMul_1"
 
 
 @pytest.mark.parametrize(

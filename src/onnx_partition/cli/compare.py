@@ -33,7 +33,7 @@ def compare(
 ) -> None:
     """Set models, providers and releases side by side.
 
-    Shows copies, partitions, hazards, the highest safe opset, and what fixed shapes or a rewrite would change.
+    Shows copies, partitions, hazards, the highest safe opset, and what fixing shapes or rewriting changes.
     """
     from onnx_partition.api import compare as api
     from onnx_partition.model.files import read_model

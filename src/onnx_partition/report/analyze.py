@@ -42,7 +42,7 @@ def analysis_lines(
             table(*partition_table(analysis)) if len(analysis.partitions) > 1 else [],
             _copies(analysis, None),
             *(_in_full(finding, everything=True) for finding in found),
-            _notes(analysis) + _next_steps(found, cut=False),
+            _notes(analysis),
         )
 
     causes = [finding for finding in found if finding.severity != "note"]
@@ -51,7 +51,8 @@ def analysis_lines(
     notes += _notes(analysis)
 
     def report(in_full: int, copies: int) -> list[Line]:
-        closing = notes + _next_steps(found, cut=in_full < len(causes) or copies < len(analysis.copies))
+        cut = in_full < len(causes) or copies < len(analysis.copies)
+        closing = notes + wrap("--all lists everything", style="dim") * cut
         told = [*map(_in_full, causes[:in_full]), _in_brief(causes[in_full:])]
         return _join(*opening, _copies(analysis, copies), *told, closing)
 
@@ -133,9 +134,3 @@ def _notes(analysis: Analysis) -> list[Line]:
     harmless = harmless_finding(analysis)
     notes = [*([harmless.message] if harmless else []), *analysis.notes]
     return [line for note in notes for line in diagnostic("note", "", note)]
-
-
-def _next_steps(found: Sequence[Finding], *, cut: bool) -> list[Line]:
-    steps = ["`partition rewrite` tries the rewrites named"] * any(finding.rewrite for finding in found)
-    steps += ["--all lists everything"] * cut
-    return wrap("; ".join(steps), [styled("next", "note"), ": "]) if steps else []

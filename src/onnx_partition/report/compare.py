@@ -55,7 +55,7 @@ def _hazards(analysis: Analysis) -> str:
         return styled("fails", "error")
     codes = {hazard.code for hazard in analysis.hazards}
     warnings = sum(found.severity == "warning" and found.code in codes for found in findings(analysis))
-    return styled(str(warnings), "warning") if warnings else "-"
+    return styled(f"{warnings} minor", "warning") if warnings else "none"
 
 
 def _outcome(changed: Analysis | None, original: Analysis) -> str:
@@ -71,9 +71,8 @@ def _outcome(changed: Analysis | None, original: Analysis) -> str:
 def _legend(models: Models) -> list[str]:
     analyses = [comparison.analysis for _, comparisons in models for comparison in comparisons]
     notes = [
-        "hazards: whether it fails to load or run, or else how many warnings",
         "parts: partitions. opset: the highest at which no operator loses its kernel",
-        "fixed, rewritten: copies/parts with every input's size fixed, or after `partition rewrite`",
+        "fixed, rewritten: copies/parts with fixed shapes, or after `partition rewrite`",
         *dict.fromkeys(warning for analysis in analyses for warning in analysis.target.warnings),
     ]
     if any(map(doubt, analyses)):

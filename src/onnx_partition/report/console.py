@@ -6,6 +6,7 @@ piece is made printable on its way out.
 
 import json
 import os
+import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,6 +14,8 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 WIDTH = 80
+# A space, unless it parts a number from its unit or a flag from its value.
+_BREAK = re.compile(r"(?<!--dim)(?<!--shape) (?!(?<=\d )(?:[kMGT]?B|m?s)\b)")
 _STYLES = {"bold": "1", "dim": "2", "error": "1;31", "good": "1;32", "warning": "1;33", "note": "1;36"}
 
 
@@ -53,7 +56,7 @@ def shorten(text: str, width: int) -> str:
     if columns(text) <= width:
         return text
     room = max(width - 3, 0)
-    head = _fitting(text, room // 4)
+    head = _fitting(text, room * 2 // 5)
     return f"{head}...{_fitting(text[::-1], room - columns(head))[::-1]}"
 
 
@@ -78,7 +81,7 @@ def wrap(text: str, first: Line = "", rest: str | None = None, style: str | None
     indent = sum(map(columns, lead))
     rest = " " * indent if rest is None else rest
     rows, room = [""], max(WIDTH - indent, 20)
-    for word in printable(text).split(" "):
+    for word in _BREAK.split(printable(text)):
         if rows[-1] and columns(rows[-1]) + 1 + columns(word) <= room:
             rows[-1] += f" {word}"
             continue

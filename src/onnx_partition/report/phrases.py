@@ -35,13 +35,13 @@ def target_title(analysis: Analysis) -> str:
     return ", ".join(map(provider_title, providers))
 
 
-def device_name(analysis: Analysis) -> str:
-    """`GPU` or `NPU`: where a copy to the device goes."""
-    return next((p.device.upper() for p in analysis.target.providers if p.has_memory), "device")
-
-
 def direction(analysis: Analysis, copy: Copy) -> str:
-    return "to CPU" if copy.direction == "to_host" else f"to {device_name(analysis)}"
+    """`to CPU`, `to GPU` or `to NPU`."""
+    if copy.direction == "to_host":
+        return "to CPU"
+    devices = {p.name: p.device.upper() for p in analysis.target.providers if p.has_memory}
+    readers = (analysis.nodes[index].provider for index in copy.readers)
+    return f"to {next((devices[name] for name in (*readers, *devices) if name in devices), 'device')}"
 
 
 def total_size(copies: Sequence[Copy]) -> str:
@@ -75,7 +75,7 @@ def type_text(value: ValueType) -> str:
 def operator_counts(op_types: Iterable[str], limit: int = 3) -> str:
     """`12 Conv, 3 Relu, Add and 7 more`."""
     counts = Counter(op_types)
-    shown = counts.most_common(limit)
+    shown = counts.most_common(limit + (len(counts) == limit + 1))
     words = [f"{count:,} {op_type}" if count > 1 else op_type for op_type, count in shown]
     rest = counts.total() - sum(count for _, count in shown)
     return ", ".join(words) + (f" and {rest:,} more" if rest else "")
@@ -95,12 +95,14 @@ def some_names(names: Sequence[str], width: int) -> str:
 
 
 def _fixing_flags(analysis: Analysis) -> list[str]:
-    """The flags that fix every input's size, ready to paste once each N is filled in."""
-    settings = [("--dim", name, "N") for name in analysis.free_dims]
+    """The flags that fix every input's size, ready to paste once each <n> is filled in."""
+    settings = [("--dim", name, "<n>") for name in analysis.free_dims]
     for name in analysis.open_inputs:
         shape = analysis.types.get(name, UNKNOWN).shape
         sizes = (
-            ["N", "..."] if shape is None else [str(dim) if isinstance(dim, int) else "N" for dim in shape]
+            ["<n>", "..."]
+            if shape is None
+            else [str(dim) if isinstance(dim, int) else "<n>" for dim in shape]
         )
         settings.append(("--shape", name, ",".join(sizes)))
     return [

@@ -6,6 +6,7 @@ from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.placement.document import fallback_nodes
 from onnx_partition.plan.advice import Advice
 from onnx_partition.report.console import format_range, format_share, plural
+from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title
 
 
@@ -75,17 +76,22 @@ def doubt(analysis: Analysis) -> str:
 
 
 def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
-    """The planner's verdict, then its estimates as ranges, with what they rest on."""
+    """What to do: a rewrite, the planner's verdict, and its estimates with what they rest on."""
     preferred = analysis.target.preferred
     if preferred.is_cpu:
         return []
+    causes = [finding for finding in findings(analysis) if finding.severity != "note"]
+    sentences = [advice.text]
+    if curable := sum(bool(finding.rewrite) for finding in causes):
+        which = "this" if len(causes) == 1 else f"{curable} of the {len(causes)} causes"
+        sentences.insert(0, f"Try `partition rewrite`, which has a cure for {which}. Otherwise:")
     if not preferred.has_memory:  # The same cores would be on both sides of the estimate.
-        return [advice.text]
+        return sentences
     times = f"CPU {format_range(advice.cpu.low, advice.cpu.high)}"
     if advice.default:
         times = f"{format_range(advice.default.low, advice.default.high)}; {times}"
     sizes = ", guessed sizes" if analysis.free_dims or analysis.open_inputs else ""
-    return [advice.text, f"Estimate ({advice.profile}{sizes}): {times}."]
+    return [*sentences, f"Estimate ({advice.profile}{sizes}): {times}."]
 
 
 def _has_nodes(analysis: Analysis, provider: str) -> bool:

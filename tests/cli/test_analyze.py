@@ -1,0 +1,134 @@
+import json
+import re
+from pathlib import Path
+
+import jsonschema
+import onnx
+import pytest
+
+from onnx_partition.cli.main import main
+from onnx_partition.report.analyze import SCREEN
+from onnx_partition.report.console import columns
+from tests.report.models import CONV22, ROOT, case, hostile, many_causes
+
+SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
+
+
+@pytest.fixture
+def analyze(capsys):
+    def run(*arguments, status=0):
+        assert main(["analyze", *map(str, arguments)]) == status
+        out, err = capsys.readouterr()
+        return out or err
+
+    return run
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def closed(schema):
+    """The schema lets later releases add keys; this one holds today's report to the documented ones."""
+    if not isinstance(schema, dict):
+        return schema
+    return {key: closed(value) for key, value in schema.items()} | (
+        {"additionalProperties": False} if "required" in schema else {}
+    )
+
+
+@pytest.mark.parametrize("providers", ["dml", "openvino:gpu", "cpu"])
+@pytest.mark.parametrize(
+    "name", ["conv_opset22", "loop", "detector_tail", "reshape_allowzero", "shape_chain"]
+)
+def test_the_json_report_follows_its_schema(analyze, name, providers):
+    report = json.loads(analyze(case(name), "-p", providers, "--json"))
+    jsonschema.Draft202012Validator(closed(SCHEMA)).validate(report)
+    assert report["summary"]["nodes"] == sum(row["nodes"] for row in report["summary"]["providers"])
+
+
+def test_the_report_leads_with_the_verdict_and_ends_with_the_cure(analyze):
+    text = analyze(CONV22, "-p", "dml")
+    assert text.startswith("conv_opset22.onnxtxt on DirectML 1.24\nMostly on the CPU. 1 node")
+    assert "Copies: 2 copy nodes (1.0 kB), 1 feed (512 B), 1 fetch (512 B)" in text
+    assert "512 B to CPU copy node a" in words(text)
+    assert re.search(
+        r"warning\[version\]: 1 Conv on CPU: .*\n +at: Conv_1\n.*\n +help: lower the opset", text
+    )
+    assert re.search(r"Estimate \(discrete-gpu\): [\d.]+ to [\d.]+ ms", text)
+
+
+def test_with_no_providers_each_gets_a_row(analyze):
+    lines = analyze(CONV22).splitlines()
+    assert [line.split(" 1.")[0] for line in lines[1:5]] == ["DirectML", "OpenVINO GPU", "CUDA", "WebGPU"]
+    assert "conv_opset22.onnxtxt on DirectML 1.24" in lines
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("conv_opset21", "-p dml", "No fallback. DirectML runs everything"),
+        ("branch", "-p dml", "Makes copies."),
+        ("gelu20", "-p cpu,dml", "DirectML gets no node: the CPU is listed before it."),
+        ("gelu20", "-p dml --ort 1.21", "optimised the graph, not 1.21."),
+        ("gelu20", "-p openvino:gpu", "OpenVINO GPU were never checked"),
+        ("reshape_allowzero", "-p dml", "Fails to load. Creating the session will fail on 1 Reshape node."),
+        ("loop", "-p dml", "to GPU, per iteration"),
+        ("shape_chain", "-p dml", "of shape arithmetic on the CPU: no copy, no harm"),
+        ("shape_chain", "-p dml", "for the unknown sizes, add --dim N=<n> --dim M=<n>"),
+        ("detector_tail", "-p dml", "the unknown sizes depend on the data"),
+        ("gelu20", "-p dml --device integrated-gpu", "Estimate (integrated-gpu)"),
+    ],
+)
+def test_wording(analyze, name, options, expected):
+    assert expected in words(analyze(case(name), *options.split()))
+
+
+def test_the_advised_dims_settle_the_sizes(analyze):
+    assert "unknown" not in analyze(case("shape_chain"), "-p", "dml", "--dim", "N=2", "--dim", "M=4")
+
+
+def test_many_causes_fit_one_screen_and_all_lists_them_whole(analyze, tmp_path):
+    path = many_causes(tmp_path)
+    report = json.loads(analyze(path, "--json"))
+    short, whole = analyze(path), analyze(path, "--all")
+    assert len(report["fallbacks"]) > 8
+    assert len(short.splitlines()) <= SCREEN and "--all" in short
+    assert max(map(len, (short + whole).splitlines())) <= 80
+    assert whole.count("warning[") == len(report["fallbacks"])
+    assert all(copy["tensor"] in "".join(whole.split()) for copy in report["copies"])
+
+
+@pytest.mark.parametrize("options", [[], ["--all"]])
+def test_hostile_names_stay_text_within_80_columns(analyze, tmp_path, options):
+    lines = analyze(hostile(tmp_path), *options).split("\n")
+    assert all(line.isprintable() and columns(line) <= 80 for line in lines)
+    assert any("\\x1b[2J" in line for line in lines)
+
+
+def test_annotating_adds_metadata_and_nothing_else(analyze, tmp_path):
+    first, second = tmp_path / "first.onnx", tmp_path / "second.onnx"
+    analyze(CONV22, "-p", "dml", "--annotate", first)
+    model = onnx.load(first)
+    onnx.checker.check_model(model)
+    notes = [{entry.key: entry.value for entry in node.metadata_props} for node in model.graph.node]
+    assert [note["partition.provider"][:3] for note in notes] == ["Dml", "CPU", "Dml"]
+    assert notes[1]["partition.reason"].startswith("[version] ")
+    assert notes[1]["partition.copies"] == "b to GPU (copy node, 512 B)"
+
+    analyze(first, "-p", "cpu", "--annotate", second)
+    keys = [entry.key for entry in onnx.load(second).graph.node[1].metadata_props]
+    assert keys == ["partition.provider", "partition.index"]
+    for owner in (model, *model.graph.node):
+        owner.ClearField("metadata_props")
+    assert model == onnx.parser.parse_model(Path(CONV22).read_text())
+
+
+def test_nothing_of_the_users_is_overwritten(analyze, tmp_path):
+    path, other = hostile(tmp_path), tmp_path / "other.onnx"
+    other.write_text("mine")
+    before = path.read_bytes()
+    assert "overwrite the input" in analyze(path, "--annotate", path, "--force", status=2)
+    assert "--force" in analyze(path, "--annotate", other, status=2)
+    assert ".html" in analyze(path, "--html", path, status=2)
+    assert (path.read_bytes(), other.read_text()) == (before, "mine")
