@@ -10,7 +10,7 @@ from onnx_partition.placement.inline import expand_late
 from onnx_partition.placement.layout.passes import convert_layout, explain_additions, unsupported_opset
 from onnx_partition.placement.names import Names
 from onnx_partition.placement.prefer_cpu import cpu_preferred
-from onnx_partition.placement.state import Cluster, Placement
+from onnx_partition.placement.state import Placement
 from onnx_partition.providers.provider import Provider, Refusal
 from onnx_partition.providers.target import Target
 
@@ -44,7 +44,7 @@ def would_be_claimed(graph: Graph, target: Target) -> set[Node]:
     for provider in target.providers:
         for part in graph.all_graphs():
             if provider.compiles:
-                claimed.update(*propose_clusters(nothing, provider, part))
+                claimed.update(*(cluster.nodes for cluster in propose_clusters(nothing, provider, part)))
             else:
                 claimed.update(single_claims(nothing, provider, part))
     return claimed
@@ -90,13 +90,10 @@ def _take_channels_last(placement: Placement, provider: Provider, graph: Graph, 
 
 
 def _take_clusters(placement: Placement, provider: Provider, graph: Graph) -> None:
-    for nodes in propose_clusters(placement, provider, graph):
-        if any(node in placement.providers for node in nodes):
-            for node in nodes:
+    for cluster in propose_clusters(placement, provider, graph):
+        if any(node in placement.providers for node in cluster.nodes):
+            for node in cluster.nodes:
                 if provider is placement.target.preferred:
                     placement.refusals.setdefault(node, _OVERLAP)
             continue
-        placement.clusters.append(Cluster(provider, nodes))
-        # The provider compiles a nested graph along with the node that holds it.
-        inner = [inner for node in nodes for nested in node.subgraphs for inner in nested.all_nodes()]
-        placement.providers |= dict.fromkeys(nodes + inner, provider)
+        placement.add_cluster(cluster)

@@ -5,6 +5,8 @@ from typing import Any, cast
 
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.placement.analysis import Hazard
+from onnx_partition.placement.cluster_faults import cluster_faults
+from onnx_partition.placement.cluster_shapes import insights
 from onnx_partition.placement.copies import Move
 from onnx_partition.placement.fused_groups import fuses, has_static_shapes
 from onnx_partition.placement.state import Placement
@@ -29,9 +31,10 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
             **at(node),
         )  # fmt: skip
     clusters = {node: members for c in placement.clusters for members in [set(c.nodes)] for node in members}
+    insight = insights(placement)
     for node in placement.graph.all_nodes():
         provider = placement.providers[node]
-        facts = provider.facts(node, clusters.get(node, ()))
+        facts = provider.facts(node, clusters.get(node, ()), insight.get(node))
         for rule, reason in provider.behaviour.hazards.matches(provider.rule_key(node), facts):
             severity, when = cast(Any, (rule.severity, rule.at))
             yield Hazard(
@@ -40,6 +43,11 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
             break
     for provider in placement.target.providers:
         yield from _pairings(placement, provider)
+        for code, culprit, tensor in cluster_faults(placement, provider):
+            fault = provider.behaviour.clusters.faults[code]
+            reason, cure, message = (text.replace("{tensor}", tensor) for text in fault.texts)
+            place = at(culprit) if culprit else {"tensor": tensor}
+            yield Hazard(code, "error", "load", provider.name, reason, cure, message=message, **place)
         nodes = [node for node in placement.graph.all_nodes() if placement.providers[node] is provider]
         if nodes:
             yield from _dynamic_shapes(placement, provider, nodes)

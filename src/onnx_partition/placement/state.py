@@ -14,6 +14,15 @@ class Cluster:
 
     provider: Provider
     nodes: list[Node]
+    whole: bool = False
+    """The provider asked for its graph in one piece."""
+    joined: tuple[Node, ...] = ()
+    """Nodes that would have been clusters of one, and were added to this one."""
+    age: int = 0
+    """The index of the graph's newest node when it was claimed."""
+
+    def all_nodes(self) -> list[Node]:
+        return self.nodes + [n for node in self.nodes for graph in node.subgraphs for n in graph.all_nodes()]
 
 
 @dataclass(eq=False)
@@ -24,6 +33,9 @@ class Placement:
     refusals: dict[Node, Refusal] = field(default_factory=dict)
     """Why the preferred provider did not take a node."""
     clusters: list[Cluster] = field(default_factory=list)
+    stranded: dict[Node, Provider] = field(default_factory=dict)
+    """Clusters of one node that found no later cluster to join."""
+    _by_graph: dict[Graph, list[Cluster]] = field(default_factory=dict)
     widened: set[Node] = field(default_factory=set)
     """float16 nodes that the CPU runs in float32."""
     orphans: list[Node] = field(default_factory=list)
@@ -38,6 +50,15 @@ class Placement:
     def refuse(self, provider: Provider, node: Node, refusal: Refusal) -> None:
         if provider is self.target.preferred and node not in self.providers:
             self.refusals[node] = refusal
+
+    def add_cluster(self, cluster: Cluster) -> None:
+        """The provider compiles a nested graph along with the node that holds it."""
+        self.clusters.append(cluster)
+        self._by_graph.setdefault(cluster.nodes[0].graph, []).append(cluster)
+        self.providers |= dict.fromkeys(cluster.all_nodes(), cluster.provider)
+
+    def clusters_in(self, graph: Graph) -> list[Cluster]:
+        return self._by_graph.get(graph, [])
 
     def on_cpu(self, node: Node) -> bool:
         return self.providers[node].is_cpu

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnx_partition.errors import InputError
+from onnx_partition.providers.cluster_rules import ClusterRules, load_cluster_rules
 from onnx_partition.providers.conditions import Condition, Facts, compile_condition
 from onnx_partition.providers.fields import Fields
 from onnx_partition.providers.folders import release_number
@@ -60,6 +61,7 @@ class Behaviour:
     session_options: Mapping[str, str]
     refusals: RuleSet
     hazards: RuleSet
+    clusters: ClusterRules
     details: Fields
     """The whole file, for the tables that one placement step alone reads."""
 
@@ -74,6 +76,9 @@ def load_behaviour(fields: Fields, release: str) -> Behaviour:
         session_options=fields.mapping("session_options", str),
         refusals=RuleSet([_refusal(rule) for rule in for_release(fields, "refusals", release)]),
         hazards=RuleSet([_hazard(rule) for rule in for_release(fields, "hazards", release)]),
+        clusters=load_cluster_rules(
+            for_release(fields, "clusters", release), for_release(fields, "cluster_faults", release)
+        ),
         details=fields,
     )
 

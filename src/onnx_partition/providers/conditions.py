@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnx_partition.errors import InputError
+from onnx_partition.model import symbolic
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 from onnx_partition.model.walk import attribute
 from onnx_partition.model.weights import is_deferred, tensor_array
+
+Insight = Callable[[], symbolic.Facts]
 
 
 @dataclass(slots=True)
@@ -22,6 +25,7 @@ class Facts:
     """The capabilities that the adapter lacks."""
     pinned: Collection[int] = ()
     _companions: Collection[Node] = ()
+    _insight: Insight | None = None
 
     @property
     def op(self) -> str:
@@ -63,6 +67,27 @@ class Facts:
     @property
     def nested(self) -> bool:
         return self._node.graph.parent is not None
+
+    @property
+    def domain(self) -> str:
+        return self._node.domain
+
+    @property
+    def alone(self) -> bool:
+        """Whether it is the only node of its graph."""
+        return len(self._node.graph.nodes) == 1
+
+    @property
+    def outer_types(self) -> list[str]:
+        """The types of the values that its nested graphs read from outside."""
+        return self._type_names(self._node.implicit_inputs)
+
+    @property
+    def computed_shapes(self) -> list[tuple[Dim, ...]]:
+        """The known shapes of all that it reads and makes, but the constants."""
+        node = self._node
+        names = [name for name in (*node.reads, *node.outputs) if name and node.graph.constant(name) is None]
+        return [shape for name in names if (shape := node.graph.type(name).shape) is not None]
 
     def attr(self, name: str, default: Any = None) -> Any:
         return attribute(self._node.proto, name, default)
@@ -127,6 +152,24 @@ class Facts:
         name = self.name(slot)
         made_outside = self._node.graph.producers.get(name) not in self._companions
         return bool(name) and made_outside and not self.constant(slot)
+
+    def inferred_shape(self, slot: int) -> tuple[Dim, ...] | None:
+        """For a hazard: the shape that follows from the cluster's own inputs. A compiler reads no value_info."""
+        return self._insight().type(self.name(slot)).shape if self._insight else None
+
+    def inferred_out_shape(self, slot: int = 0) -> tuple[Dim, ...] | None:
+        return self._insight().type(self._node.outputs[slot]).shape if self._insight else None
+
+    def inferred_constant(self, slot: int) -> bool:
+        """For a hazard: whether an input has the same value in every run, as far as its cluster shows."""
+        return self.constant(slot) or bool(
+            self._insight and self._insight().constant(self.name(slot)) is not None
+        )
+
+    def leaves(self, slot: int = 0) -> bool:
+        """For a hazard: whether an output is wanted outside the node's cluster."""
+        graph, name = self._node.graph, self._node.outputs[slot]
+        return name in graph.outputs or any(n not in self._companions for n in graph.consumers.get(name, ()))
 
     def _typed(self, names: list[str], slot: int) -> ValueType:
         return self._node.graph.type(names[slot]) if slot < len(names) and names[slot] else UNKNOWN

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from onnx_partition.model.schemas import Signature
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.providers.behaviour import Behaviour
-from onnx_partition.providers.conditions import Facts
+from onnx_partition.providers.conditions import Facts, Insight
 from onnx_partition.providers.tables import Kernel, Table
 
 _Types = tuple[str | None, ...]
@@ -73,7 +73,7 @@ class Provider:
 
     def refusal(self, node: Node) -> Refusal | None:
         if self.compiles:
-            found = None if node.op_type in self.table.operators else self._missing(node)
+            found = None if self.claims_name(node.op_type) else self._missing(node)
         else:
             found = self._match(node)
         if isinstance(found, Refusal):
@@ -82,13 +82,19 @@ class Provider:
             return Refusal(rule.code, reason, rule.help)
         return None
 
+    def claims_name(self, op_type: str) -> bool:
+        extra = self.behaviour.clusters.gpu_operators if self.device == "gpu" else ()
+        return op_type in self.table.operators or op_type in extra
+
     def rule_key(self, node: Node) -> str:
         """A compiling provider goes by the name alone, whatever the domain."""
         return node.op_type if self.compiles else node.key
 
-    def facts(self, node: Node, companions: Collection[Node] = ()) -> Facts:
+    def facts(self, node: Node, companions: Collection[Node] = (), insight: Insight | None = None) -> Facts:
         kernel = None if self.compiles else self.kernel(node)
-        return Facts(node, self.device, self.without, kernel.host_inputs if kernel else (), companions)
+        return Facts(
+            node, self.device, self.without, kernel.host_inputs if kernel else (), companions, insight
+        )
 
     def _match(self, node: Node, widened: bool = False) -> Kernel | Refusal:
         inputs, outputs = _type_names(node, node.inputs, widened), _type_names(node, node.outputs, widened)

@@ -1,0 +1,68 @@
+"""A graph as ONNX Runtime sees it once each compiled cluster has become one node."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from onnx_partition.model.typed_graph import Graph, Node
+from onnx_partition.placement.state import Cluster
+
+Unit = Node | Cluster
+
+
+class FusedGraph:
+    def __init__(self, graph: Graph, clusters: Sequence[Cluster]) -> None:
+        self._graph, self._clusters = graph, clusters
+        self._cluster_of = {node: cluster for cluster in clusters for node in cluster.nodes}
+
+    def unit(self, node: Node) -> Unit:
+        return self._cluster_of.get(node, node)
+
+    def running_order(self) -> list[Node]:
+        """A fused node is newer than the nodes of its time, so fusing changes the order of the others."""
+        if not self._clusters:
+            return self._graph.nodes
+        before, after = self._edges()
+        unread = [unit for unit in reversed(before) if not after[unit]]
+        order = _post_order(
+            [*unread, *before], {unit: others[::-1] for unit, others in before.items()}, set()
+        )
+        return [node for unit in order for node in (unit.nodes if isinstance(unit, Cluster) else [unit])]
+
+    def loops(self) -> dict[Unit, Unit]:
+        """Maps each unit to a leader. Units share one if each waits for the other (Kosaraju's algorithm)."""
+        before, after = self._edges()
+        leaders: dict[Unit, Unit] = {}
+        seen: set[Unit] = set()
+        for leader in reversed(_post_order(before, before, set())):
+            leaders |= dict.fromkeys(_post_order([leader], after, seen), leader)
+        return leaders
+
+    def _edges(self) -> tuple[dict[Unit, list[Unit]], dict[Unit, list[Unit]]]:
+        """Each unit's producers and readers, all from the oldest to the newest."""
+        ages: dict[Unit, tuple[int, int]] = {
+            n: (n.index, 0) for n in self._graph.nodes if n not in self._cluster_of
+        }
+        ages |= {cluster: (cluster.age, turn) for turn, cluster in enumerate(self._clusters, 1)}
+        before: dict[Unit, list[Unit]] = {unit: [] for unit in sorted(ages, key=ages.__getitem__)}
+        after: dict[Unit, list[Unit]] = {}
+        for unit in before:
+            nodes = unit.nodes if isinstance(unit, Cluster) else [unit]
+            readers = dict.fromkeys(self.unit(n) for node in nodes for n in self._graph.successors(node))
+            after[unit] = [reader for reader in readers if reader is not unit]
+            for reader in after[unit]:
+                before[reader].append(unit)
+        return before, after
+
+
+def _post_order(starts: Iterable[Unit], edges: Mapping[Unit, list[Unit]], seen: set[Unit]) -> list[Unit]:
+    order = []
+    for start in starts:
+        stack = [(start, False)]
+        while stack:
+            unit, finished = stack.pop()
+            if finished:
+                order.append(unit)
+            elif unit not in seen:
+                seen.add(unit)
+                stack.append((unit, True))
+                stack.extend((other, False) for other in reversed(edges[unit]))
+    return order

@@ -1,0 +1,68 @@
+"""The tables of provider.toml that only a provider which compiles clusters has."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from onnx_partition.providers.fields import Fields
+
+FAULTS = (
+    "cluster-cycle", "lone-node", "nested-cluster", "not-translated", "outer-value", "stray-output", "unknown-rank",
+)  # fmt: skip
+_LISTS = (
+    "skipped_graphs",
+    "not_alone",
+    "only_in_whole_graph",
+    "never_last",
+    "gpu_operators",
+    "also_translated",
+)
+_NUMBERS = ("small_graph", "fewest_nodes")
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """A failed load that comes from where the clusters lie, and not from one node."""
+
+    texts: tuple[str, str, str]
+    """The reason, the help and ONNX Runtime's message. `{tensor}` in them stands for the tensor at fault."""
+    spared_devices: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterRules:
+    skipped_graphs: frozenset[str]
+    """Names of nested graphs that the provider does not look into."""
+    not_alone: frozenset[str]
+    """A graph of at most `small_graph` nodes that starts with one of these is left to the CPU."""
+    only_in_whole_graph: frozenset[str]
+    never_last: frozenset[str]
+    """A cluster is dropped if one of these makes an output of it that a node reads."""
+    gpu_operators: frozenset[str]
+    """Claimed on a GPU, beyond the names that the CPU device lists."""
+    also_translated: frozenset[str]
+    """Never claimed, yet understood inside a claimed If or Loop."""
+    small_graph: int
+    fewest_nodes: int
+    faults: Mapping[str, Fault]
+
+
+def load_cluster_rules(entries: Iterable[Fields], faults: Iterable[Fields]) -> ClusterRules:
+    """Of the entries for one release, the lists add up and the last number counts."""
+    lists: dict[str, frozenset[str]] = dict.fromkeys(_LISTS, frozenset())
+    numbers = dict.fromkeys(_NUMBERS, 0)
+    for entry in entries:
+        entry.allow_only("releases", *_LISTS, *_NUMBERS)
+        lists = {key: words | entry.words(key) for key, words in lists.items()}
+        numbers = {key: entry.get(key, int, number) for key, number in numbers.items()}
+    return ClusterRules(
+        **lists,
+        small_graph=numbers["small_graph"],
+        fewest_nodes=numbers["fewest_nodes"],
+        faults={entry.choice("code", FAULTS): _fault(entry) for entry in faults},
+    )
+
+
+def _fault(entry: Fields) -> Fault:
+    entry.allow_only("code", "releases", "spared_devices", "reason", "help", "message")
+    texts = entry.get("reason", str), entry.get("help", str), entry.get("message", str, "")
+    return Fault(texts, entry.words("spared_devices"))
