@@ -68,6 +68,8 @@ def test_with_no_providers_each_gets_a_row(analyze):
     ("name", "options", "expected"),
     [
         ("conv_opset21", "-p dml", "No fallback. DirectML runs everything"),
+        ("conv_opset22", "-p dml", "`partition rewrite` may cure this."),
+        ("conv_opset22", "-p dml", "(rewrite: opset)"),
         ("branch", "-p dml", "Makes copies."),
         ("gelu20", "-p cpu,dml", "DirectML gets no node: the CPU is listed before it."),
         ("gelu20", "-p dml --ort 1.21", "optimised the graph, not 1.21."),
@@ -75,7 +77,7 @@ def test_with_no_providers_each_gets_a_row(analyze):
         ("reshape_allowzero", "-p dml", "Fails to load. Creating the session will fail on 1 Reshape node."),
         ("loop", "-p dml", "to GPU, per iteration"),
         ("shape_chain", "-p dml", "of shape arithmetic on the CPU: no copy, no harm"),
-        ("shape_chain", "-p dml", "for the unknown sizes, add --dim N=<n> --dim M=<n>"),
+        ("shape_chain", "-p dml", "to see all sizes, add --dim N=<n> --dim M=<n>"),
         ("detector_tail", "-p dml", "the unknown sizes depend on the data"),
         ("gelu20", "-p dml --device integrated-gpu", "Estimate (integrated-gpu)"),
     ],

@@ -1,6 +1,6 @@
 """`compare`: one model on several targets, and what fixed shapes or a rewrite would change on each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from onnx_partition.placement.document import summary_document
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.target import Target, make_target
+from onnx_partition.rewrites.improve import improve
 from onnx_partition.runtime.providers import find_provider
 
 FORMAT = 1
@@ -46,10 +47,13 @@ class Comparison:
         }
 
 
-def each_target(providers: Sequence[str], releases: Sequence[str], **options: Any) -> list[Target]:
+def each_target(
+    providers: Sequence[str], releases: Sequence[str], options: Mapping[str, Any]
+) -> list[Target]:
     """Each provider alone, at each release that has rules of its own; `all` stands for every such release."""
     folders = RuleFolders.with_folder(options.get("rules"))
     # A capability that one provider knows must not stop the others, so each gets only its own.
+    options = dict(options)
     lacking = set(options.pop("without", ()))
     known: set[str] = set()
     targets: dict[tuple[str, str], Target] = {}
@@ -57,7 +61,7 @@ def each_target(providers: Sequence[str], releases: Sequence[str], **options: An
         capabilities = make_target(provider, **options).preferred.behaviour.capabilities
         known |= capabilities
         wanted = folders.releases(find_provider(provider).key) if "all" in releases else releases
-        for release in wanted or [None]:
+        for release in wanted or [""]:
             target = make_target(provider, ort=release, without=lacking & capabilities, **options)
             key = (target.preferred.label, target.preferred.release)
             if key not in targets or not target.warnings:
@@ -76,7 +80,7 @@ def compare(model: Model, targets: Sequence[Target], *, what_if: bool = True) ->
             shapes = shapes or _nominal_shapes(model, target)
             comparison = replace(comparison, fixed=simulate(model, replace(target, shapes=shapes)))
         if what_if:
-            comparison = replace(comparison, rewritten=None)
+            comparison = replace(comparison, rewritten=improve(model, target).after)
         yield comparison
 
 

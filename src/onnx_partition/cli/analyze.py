@@ -76,6 +76,7 @@ def analyze(
     from onnx_partition.providers.target import make_target
     from onnx_partition.report import gate
     from onnx_partition.report.verdict import advice_sentences
+    from onnx_partition.rewrites.cures import name_cures
 
     output_format = Format.json if as_json else output_format
     byte_limit = None if max_copy_bytes is None else _parse_size(max_copy_bytes)
@@ -85,7 +86,7 @@ def analyze(
         source = read_model(model)
         if annotate:
             check_output_path(source, annotate, force)
-        analysis = simulate(source, chosen)
+        analysis = name_cures(simulate(source, chosen))
         advice = advise(analysis, device)
         overview = "providers" not in target and output_format != Format.json
         others = [

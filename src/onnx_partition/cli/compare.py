@@ -40,7 +40,7 @@ def compare(
     from onnx_partition.report.compare import comparison_lines, comparison_markdown
 
     releases = [release.strip().lower() for release in ort.split(",")] if ort else []
-    targets = api.each_target(providers.split(","), releases, **target)
+    targets = api.each_target(providers.split(","), releases, target)
     results: list[tuple[str, list[api.Comparison]]] = []
     with console.progress("Reading the models") as update:
         for path, model in [(path, read_model(path)) for path in models]:

@@ -112,22 +112,27 @@ def _in_brief(found: Sequence[Finding]) -> list[Line]:
     if not found:
         return []
     shown = found if len(found) <= _MOST_BRIEFS else found[: _MOST_BRIEFS - 1]
-    rows = [["more causes", "nodes", "copies", "help"]]
+    rows = [["more causes", "nodes", "copies"]]
     rows += [
         [
             styled(f"{finding.severity}[{finding.code}]", finding.severity),
             clip(finding.subject, 20),
             f"{len(finding.copies):,}" if finding.copies else "",
-            finding.help,
         ]
         for finding in shown
     ]
     room = WIDTH - sum(max(columns(row[i]) for row in rows) + 2 for i in range(3))
-    lines = table([[*row[:3], clip(row[3], room)] for row in rows], "<<><", indent=0)
+    helps = ["help", *(_short_help(finding, room) for finding in shown)]
+    lines = table([[*row, text] for row, text in zip(rows, helps, strict=True)], "<<><", indent=0)
     if rest := found[len(shown) :]:
         codes = some_names(list(dict.fromkeys(finding.code for finding in rest)), 60)
         lines += wrap(f"and {len(rest):,} more: {codes}", style="dim")
     return lines
+
+
+def _short_help(finding: Finding, room: int) -> str:
+    fits = columns(finding.help) <= room
+    return clip(finding.help if fits or not finding.rewrite else f"rewrite: {finding.rewrite}", room)
 
 
 def _notes(analysis: Analysis) -> list[Line]:

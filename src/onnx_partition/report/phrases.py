@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from onnx_partition.model.types import UNKNOWN, ValueType
 from onnx_partition.placement.analysis import CPU, Analysis, Copy
-from onnx_partition.providers.target import Provider
+from onnx_partition.providers.provider import Provider
 from onnx_partition.report.console import format_bytes, plural, shorten
 
 KINDS = {
@@ -120,4 +120,4 @@ def size_advice(analysis: Analysis, copies: Sequence[Copy]) -> str:
     if not (flags := _fixing_flags(analysis)):
         return "the unknown sizes depend on the data, so only a run can tell them"
     more = f" and {len(flags) - _MOST_FLAGS:,} more" if len(flags) > _MOST_FLAGS else ""
-    return f"for the unknown sizes, add {' '.join(flags[:_MOST_FLAGS])}{more}"
+    return f"to see all sizes, add {' '.join(flags[:_MOST_FLAGS])}{more}"

@@ -122,7 +122,8 @@ def _copy_arrow(analysis: Analysis, link: Link, indices: list[int]) -> Picture:
 def _flows(analysis: Analysis) -> set[Link]:
     """Which partitions read from which, whether or not that takes a copy."""
     makers = {(node.graph, tensor): node.partition + 1 for node in analysis.nodes for tensor in node.outputs}
-    flows, holders = set(), {}
+    flows: set[Link] = set()
+    holders: dict[int, int] = {}
     for node in analysis.nodes:
         box = node.partition + 1
         holders[len(node.graph) + 1] = box  # A nested graph's nodes follow the node that holds it.

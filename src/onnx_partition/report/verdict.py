@@ -8,6 +8,7 @@ from onnx_partition.plan.advice import Advice
 from onnx_partition.report.console import format_range, format_share, plural
 from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title
+from onnx_partition.rewrites.catalogue import REWRITES
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,9 +83,8 @@ def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
         return []
     causes = [finding for finding in findings(analysis) if finding.severity != "note"]
     sentences = [advice.text]
-    if curable := sum(bool(finding.rewrite) for finding in causes):
-        which = "this" if len(causes) == 1 else f"{curable} of the {len(causes)} causes"
-        sentences.insert(0, f"Try `partition rewrite`, which has a cure for {which}. Otherwise:")
+    if cures := [finding.rewrite for finding in causes if finding.rewrite]:
+        sentences.insert(0, f"{_rewrite_advice(cures, len(causes))} As it stands:")
     if not preferred.has_memory:  # The same cores would be on both sides of the estimate.
         return sentences
     times = f"CPU {format_range(advice.cpu.low, advice.cpu.high)}"
@@ -92,6 +92,13 @@ def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
         times = f"{format_range(advice.default.low, advice.default.high)}; {times}"
     sizes = ", guessed sizes" if analysis.free_dims or analysis.open_inputs else ""
     return [*sentences, f"Estimate ({advice.profile}{sizes}): {times}."]
+
+
+def _rewrite_advice(cures: list[str], causes: int) -> str:
+    lossy = [name for name in dict.fromkeys(cures) if REWRITES[name].lossy]
+    command = "partition rewrite" + "".join(f" --allow {name}" for name in lossy)
+    which = "this" if len(cures) == causes else f"{len(cures)} of {causes} causes"
+    return f"`{command}` may cure {which}{' (lossy)' * bool(lossy)}."
 
 
 def _has_nodes(analysis: Analysis, provider: str) -> bool:
