@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tools.lab import corpus, record, rules, sweep
+from tools.lab.comparison import Verdict, summary
 from tools.lab.install import install
 from tools.lab.interpreters import full_environment, python_command, run_python
-from tools.lab.score import Judge, Verdict, summary
+from tools.lab.score import Judge
 from tools.lab.targets import DEVICE_TARGETS, HOME, REPOSITORY, VERSIONS, LabError, lab_target
 
 Arguments = argparse.Namespace
@@ -36,7 +37,7 @@ def probe(args: Arguments) -> None:
     for judge in _judges(args):
         for model in args.models:
             seen = judge.observe(model, count_fused=True)
-            label = f"{judge.target.name:9}{model.stem:28}"
+            label = f"{judge.target.name:8} {model.stem:28}"
             if args.json:
                 print(
                     json.dumps({"model": str(model), "target": judge.target.name, **dataclasses.asdict(seen)})

@@ -1,29 +1,52 @@
 """Decides whether a hazard names the node that really causes a failed load."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import onnx
 from onnx import ModelProto, NodeProto
 
-from onnx_partition.model.walk import all_nodes
+from onnx_partition.model.walk import all_nodes, subgraphs
 from onnx_partition.placement.analysis import Hazard
 from tools.lab.models import Source, load
 from tools.lab.observation import Observation
-from tools.lab.surgery import inferred_types, without_nodes
+from tools.lab.surgery import inferred_types, keep_alive, without_nodes
+
+_Ask = Callable[[ModelProto], Observation]
 
 
-def names_the_cause(
-    hazards: Sequence[Hazard], source: Source, error: str, ask: Callable[[ModelProto], Observation]
-) -> bool:
-    """True if ONNX Runtime's message names one of their nodes, or the model loads with those cut out."""
-    if any(hazard.node and f"'{hazard.node}'" in error for hazard in hazards):
-        return True
+def names_the_cause(hazards: Sequence[Hazard], source: Source, error: str, ask: _Ask) -> bool:
     model = load(source)
     if not isinstance(source, ModelProto):
         onnx.load_external_data_for_model(model, str(Path(source).parent))
-    blamed = {name for hazard in hazards for node in _named_by(hazard, model) for name in node.output if name}
-    return bool(blamed) and ask(without_nodes(model, blamed, inferred_types(model))).error is None
+    return are_at_fault([node for hazard in hazards for node in _named_by(hazard, model)], model, error, ask)
+
+
+def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, ask: _Ask) -> bool:
+    """The provider's message decides where it names one of them. Otherwise the model must load without them.
+
+    Where OpenVINO names only other nodes as invalid, the suspects are cleared.
+    """
+    if any(
+        node.name and re.search(rf"(?<![\w/.]){re.escape(node.name)}(?![\w/])", error) for node in suspects
+    ):
+        return True
+    invalid = set(re.findall(r"<Node\(\w+\): (.*?)>'", error))
+    if not suspects or (invalid & _names(all_nodes(model.graph)) and not invalid & _names(suspects)):
+        return False
+    types = inferred_types(model)
+    rest = without_nodes(model, {name for node in suspects for name in node.output if name}, types)
+    keep_alive(rest, types)
+    return ask(rest).error is None
+
+
+def _names(nodes: Iterable[NodeProto]) -> set[str]:
+    """With those of the nodes nested in them."""
+    nested = [
+        inner for node in nodes for inner in (node, *(n for _, g in subgraphs(node) for n in all_nodes(g)))
+    ]
+    return {node.name for node in nested}
 
 
 def _named_by(hazard: Hazard, model: ModelProto) -> list[NodeProto]:

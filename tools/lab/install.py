@@ -25,6 +25,8 @@ def install(target: LabTarget) -> None:
     if target.key == "dml" and target != lab_target("dml"):
         install(lab_target("dml"))  # All releases share its Wine prefix.
     once(target.name, lambda: _INSTALLERS[target.key](target))
+    if target.key == "dml":
+        once("bcryptprimitives", lambda: _build_windows_library(["bcryptprimitives.c"], ["bcryptprimitives"]))
 
 
 def once(name: str, step: Callable[[], object]) -> None:
@@ -175,11 +177,14 @@ def _make_wine_prefix(target: LabTarget) -> None:
         _apt_install("wine", "wine64", "gcc-mingw-w64-x86-64-win32")
     for command in (["wineboot", "-i"], ["wine", "winecfg", "-v", "win10"], ["wineserver", "-w"]):
         run(*command, env=target.environment)
-    library = target.folder / "nullgpu.dll"
-    sources = _STANDINS / "nullgpu.c", _STANDINS / "nullgpu.def"
-    run("x86_64-w64-mingw32-gcc", "-O1", "-Wall", "-shared", "-s", "-o", library, *sources)
-    for name in ("d3d12", "dxgi", "dxcore"):
-        shutil.copy(library, target.folder / f"prefix/drive_c/windows/system32/{name}.dll")
+    _build_windows_library(["nullgpu.c", "nullgpu.def"], ["d3d12", "dxgi", "dxcore"])
+
+
+def _build_windows_library(sources: list[str], names: list[str]) -> None:
+    system = HOME / "dml/prefix/drive_c/windows/system32"
+    for name in names:
+        library = system / f"{name}.dll"
+        run("x86_64-w64-mingw32-gcc", "-O1", "-Wall", "-shared", "-s", "-o", library, *sources, cwd=_STANDINS)
 
 
 _INSTALLERS = {

@@ -1,5 +1,6 @@
 """Reads a model for the lab, with the node names by which ONNX Runtime's log can be understood."""
 
+import hashlib
 import os
 from collections import Counter
 from pathlib import Path
@@ -26,6 +27,12 @@ def load(source: Source) -> ModelProto:
         raise LabError(f"cannot read {path}: {error}") from None
     name_nodes(model)
     return model
+
+
+def text_digest(path: Path) -> str:
+    """Changes when a model in ONNX text does, but not with its comments or its layout."""
+    words = [word for line in path.read_text().splitlines() for word in line.partition("#")[0].split()]
+    return hashlib.sha256("".join(words).encode()).hexdigest()[:12]
 
 
 def name_nodes(model: ModelProto) -> bool:

@@ -1,12 +1,17 @@
 """Records the real providers' answers for testmodels/, so that the plain tests need no lab."""
 
-import dataclasses
-import hashlib
+import functools
 import json
 from pathlib import Path
 
+from onnx import ModelProto
+
+from onnx_partition.model.walk import all_nodes
 from onnx_partition.runtime.staging import write_text
+from tools.lab.blame import are_at_fault
+from tools.lab.models import load, text_digest
 from tools.lab.oracle import observe
+from tools.lab.sweep import readable
 from tools.lab.targets import DEVICE_TARGETS, REPOSITORY, VERSIONS, LabTarget
 
 MODELS = REPOSITORY / "testmodels"
@@ -24,8 +29,16 @@ def record() -> None:
             print(path)
 
 
-def _line(model: Path, target: LabTarget) -> str:
-    seen = dataclasses.asdict(observe(model, target, count_fused=True))
-    kept = ("error",) if seen["error"] else ("placed", "copies", "groups")
-    digest = hashlib.sha256(model.read_text().encode()).hexdigest()[:12]
-    return f"{json.dumps(model.stem)}: {json.dumps({'digest': digest, **{key: seen[key] for key in kept}})}"
+def _line(path: Path, target: LabTarget) -> str:
+    seen = observe(path, target, count_fused=True)
+    if seen.error:
+        answer = {"error": readable(seen.error, 240), "causes": _causes(load(path), seen.error, target)}
+    else:
+        answer = {"placed": seen.placed, "copies": seen.copies, "groups": seen.groups}
+    return f"{json.dumps(path.stem)}: {json.dumps({'digest': text_digest(path), **answer})}"
+
+
+def _causes(model: ModelProto, error: str, target: LabTarget) -> list[str]:
+    """The nodes that a hazard may name for the failure to count as foreseen."""
+    ask = functools.partial(observe, target=target)
+    return [node.name for node in all_nodes(model.graph) if are_at_fault([node], model, error, ask)]

@@ -13,10 +13,11 @@ from onnx_partition.live.rules_probe_tables import (
     rules_text,
     signature_document,
 )
+from onnx_partition.live.rules_probe_trials import OPENVINO_SOURCE, Trials, openvino_names
 from onnx_partition.model.types import ELEMENT_NAMES
 from onnx_partition.runtime.staging import write_text
 from tools.lab.install import build_kernel_spy
-from tools.lab.openvino_names import supported_names
+from tools.lab.interpreters import launcher
 from tools.lab.targets import VERSIONS, LabError, LabTarget, lab_target
 from tools.lab.worker import Worker, shared_worker
 
@@ -31,7 +32,7 @@ def regenerate(folder: Path, keys: Sequence[str] = tuple(VERSIONS)) -> None:
             _write(folder / key / f"{document['release']}.json", stored)
             newer = document
     # DirectML's build alone has its own domain, and the newest release has the longest signatures.
-    schemas = [schema for key in ("dml", "cpu") for schema in _listing(lab_target(key))["schemas"]]
+    schemas = [schema for key in ("dml", "cuda", "cpu") for schema in _listing(lab_target(key))["schemas"]]
     _write(folder / "signatures.json", signature_document(schemas))
 
 
@@ -39,8 +40,9 @@ def measure(target: LabTarget) -> Row:
     """One release's file, in full."""
     listing = _listing(target)
     if target.key == "openvino":
-        source = "a model for each operator, offered to the real provider on its CPU device"
-        return release_document(target.key, listing, source) | {"operators": supported_names(target, listing)}
+        with Trials(launcher(target)) as trials:
+            names = openvino_names(trials, listing)
+        return release_document(target.key, listing, OPENVINO_SOURCE) | {"operators": names}
     if target.key == "webgpu":
         source, kernels = "the kernels that the real plugin registers", _plugin_kernels(target)
     else:

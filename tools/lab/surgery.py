@@ -24,7 +24,10 @@ def copied(model: ModelProto) -> ModelProto:
 
 
 def without_nodes(model: ModelProto, tensors: Collection[str], types: dict[str, TypeProto]) -> ModelProto:
-    """The makers of these tensors are taken out, and the caller of the model feeds what they made."""
+    """The makers of these tensors are taken out, and the caller of the model feeds what they made.
+
+    What they alone read is left unread; see `keep_alive`.
+    """
     model = copied(model)
     for graph in reversed(list(all_graphs(model.graph))):
         results = {value.name for value in graph.output}
@@ -38,6 +41,17 @@ def without_nodes(model: ModelProto, tensors: Collection[str], types: dict[str, 
                         graph.node.insert(index, helper.make_node("Identity", [fed], [name], f"feed_{name}"))
                     model.graph.input.append(helper.make_value_info(fed, types.get(name) or _floats()))
     return model
+
+
+def keep_alive(model: ModelProto, types: dict[str, TypeProto]) -> None:
+    """Makes outputs of the main graph's unread nodes. A provider may skip a dead node, or fail on one."""
+    read = {name for node in all_nodes(model.graph) for name in node.input}
+    read.update(value.name for graph in all_graphs(model.graph) for value in graph.output)
+    for node in model.graph.node:
+        if read.isdisjoint(made := [name for name in node.output if name]):
+            model.graph.output.extend(
+                helper.make_value_info(name, types.get(name, TypeProto())) for name in made
+            )
 
 
 def prune(graph: GraphProto) -> None:

@@ -15,7 +15,8 @@ from onnx_partition.model.walk import all_nodes
 from tools.lab.cases.case import Case
 from tools.lab.cases.operators import operator_cases
 from tools.lab.cases.random_graphs import random_case
-from tools.lab.score import Judge, Score, Verdict
+from tools.lab.comparison import Score, Verdict
+from tools.lab.score import Judge
 from tools.lab.shrink import shrink
 
 _EXAMPLES = 2

@@ -10,11 +10,15 @@ _OLDEST_IR, _PLAIN_OPSET, _TOO_NEW = 7, 14, 100
 
 
 def handle(request: dict[str, Any]) -> dict[str, Any]:
-    from onnxruntime.capi import _pybind_state
+    from onnx_partition.runtime.sessions import import_onnxruntime
 
-    return describe_runtime() | {
-        "kernels": [describe_kernel(k) for k in _pybind_state.get_all_opkernel_def()]
-    }
+    onnxruntime = import_onnxruntime()
+    if request["action"] == "runtime":
+        return describe_runtime()
+    if request["action"] == "kernels":
+        listed = onnxruntime.capi._pybind_state.get_all_opkernel_def()
+        return {"kernels": [describe_kernel(kernel) for kernel in listed]}
+    return {"needs_cpu": _needs_cpu(bytes.fromhex(request["model"]), request["provider"])}
 
 
 def describe_kernel(kernel: Any) -> dict[str, Any]:
@@ -55,6 +59,21 @@ def describe_runtime() -> dict[str, Any]:
         "max_ir_version": _highest(_OLDEST_IR, lambda version: _loads(version, {"": _PLAIN_OPSET})),
         "max_opsets": {domain: newest_opset(domain) for domain in sorted({s["domain"] for s in schemas})},
     }
+
+
+def _needs_cpu(model: bytes, provider: str) -> bool:
+    """Whether the provider turns down a node. One that it takes and then fails on does not count."""
+    from onnx_partition.runtime.manifest import SessionSettings
+    from onnx_partition.runtime.sessions import ProviderUnavailable, open_session, session_options
+
+    options = session_options(SessionSettings(config={"session.disable_cpu_ep_fallback": "1"}))
+    try:
+        open_session(model, provider, {"device_type": "CPU"} if provider == "openvino" else {}, options)
+    except ProviderUnavailable:
+        raise
+    except Exception as error:
+        return "fallback to CPU EP has been explicitly disabled" in str(error)
+    return False
 
 
 def _highest(accepted: int, accepts: Callable[[int], bool]) -> int:
