@@ -51,6 +51,20 @@ def test_an_absent_device_is_not_a_silent_cpu(tmp_path, launcher):
         Pipeline(fork(tmp_path, "openvino"), **options)
 
 
+def test_a_provider_that_cannot_start_gives_way_to_the_cpu_when_allowed(tmp_path, inside):
+    script = """
+        options = {"provider_options": {"dml": {"device_id": 99}}}
+        result = Pipeline(folder, allow_cpu=True, **options).get_providers()
+        try:
+            Pipeline(folder, **options)
+        except Exception as error:
+            result.append(str(error))
+    """
+    *providers, error = inside("dml", fork(tmp_path, "dml"), script)
+    assert providers == ["CPUExecutionProvider"] * 3
+    assert "DirectML cannot start" in error
+
+
 def test_webgpu_values_stay_on_the_device_across_runs_and_threads(tmp_path, inside):
     script = """
         from concurrent.futures import ThreadPoolExecutor

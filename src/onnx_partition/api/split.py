@@ -8,8 +8,8 @@ from typing import Any
 
 from onnx_partition.errors import CheckError, InputError
 from onnx_partition.model.files import ModelSource, read_model
-from onnx_partition.plan.costs import Machine
 from onnx_partition.plan.document import plan_document
+from onnx_partition.plan.machine import Machine
 from onnx_partition.plan.pins import pinned_providers
 from onnx_partition.plan.plan import Demands, Plan
 from onnx_partition.plan.planner import Planner
@@ -107,7 +107,7 @@ def split(
                 python=python,
             )
             stack.enter_context(checker)
-        planner = Planner(survey, machine, report)
+        planner = Planner(survey, machine, progress)
         plan = single_file_plan(planner, demands) if single_file else planner.plan(demands)
         draft = stack.enter_context(staged_folder(output))
         report("Writing the stages")

@@ -7,7 +7,7 @@ import stat
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
 from onnx_partition.errors import InputError
@@ -51,9 +51,7 @@ def read_model(source: ModelSource) -> Model:
     if isinstance(source, Model):
         return source
     if isinstance(source, ModelProto):
-        proto = ModelProto()
-        proto.CopyFrom(source)
-        return _accept(proto, None)
+        return _accept(_copy(source), None)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
     path = Path(source)
@@ -66,6 +64,15 @@ def read_model(source: ModelSource) -> Model:
         raise InputError(f"{path} {cause}") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _copy(source: ModelProto) -> ModelProto:
+    try:
+        return parse_model(source.SerializeToString())
+    except EncodeError:
+        raise InputError("a ModelProto over 2 GB cannot be copied; pass the model's path instead") from None
+    except DecodeError:
+        raise InputError(f"the model: {TOO_DEEP}") from None
 
 
 def _accept(proto: ModelProto, path: Path | None, own_location: str = "") -> Model:

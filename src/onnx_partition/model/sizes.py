@@ -6,7 +6,7 @@ from onnx import ModelProto
 
 from onnx_partition.model.dims import free_dims
 from onnx_partition.model.inference.engine import infer
-from onnx_partition.model.inference.expressions import DATA, Size, sources
+from onnx_partition.model.inference.expressions import DATA, Size, dimension, sources
 from onnx_partition.model.inference.facts import NOTHING, Fact
 from onnx_partition.model.types import Dim, ValueType
 
@@ -54,4 +54,5 @@ def _types(facts: dict[str, Fact]) -> dict[str, ValueType]:
 def _dim(size: Size) -> Dim:
     if isinstance(size, int):
         return size
-    return None if DATA in sources([size]) else size.text
+    needed = sources([size])
+    return None if DATA in needed else next((name for name in needed if size == dimension(name)), size.text)

@@ -46,7 +46,8 @@ def check_output_path(model: Model, path: StrPath, force: bool = False) -> None:
             raise InputError(f"the output {path} is a folder; name a file, such as {path / 'model.onnx'}")
         if path.suffix.lower() in TEXT_SUFFIXES:
             raise InputError(f"the output {path} is named like a text file, but will be binary; use .onnx")
-        written = [path, data_path(path)] if _needs_data_file(model) else [path]
+        target = path if path.exists() else Path(os.path.realpath(path))  # As in `missing/../model.onnx`.
+        written = [target, data_path(path)] if _needs_data_file(model) else [target]
         existing = [file for file in written if file.exists()]
         for file in existing:
             if model.path and _same_file(file, model.path):

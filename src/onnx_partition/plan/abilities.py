@@ -1,30 +1,16 @@
 """What one provider can do with each step. All of it is read from the simulator's answer."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
-from onnx_partition.placement.analysis import CPU, Analysis, Copy, GraphPath, PlacedNode
+from onnx_partition.placement.analysis import CPU, Analysis, Copy, PlacedNode
 from onnx_partition.plan.steps import Pieces, Step
+from onnx_partition.plan.work import SIZE_READERS, Work, is_heavy, work_of
 
-SIZE_READERS = ("Shape", "Size")
-SMALL_BYTES = 1024
-_LOOP_ITERATIONS = 16
+_SMALL_BYTES = 1024
+_NONE: frozenset[str] = frozenset()
 _DECLINED = ("cpu-preferred", "priority", "cluster-dropped")
 """Why a provider may leave to the CPU a node that it could run."""
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-_PICKERS = ("Gather", "GatherElements", "GatherND", "Slice")
-
-
-@dataclass(frozen=True, slots=True)
-class Work:
-    flops: float
-    moved_bytes: int
-    runs: float
-    """In one run of the model, by assumption where it is nested."""
-    on_host: bool
-    """Whether it stays the CPU's work when the step goes to this provider."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +28,10 @@ class Ability:
     loose_reads: frozenset[str] = frozenset()
     host_writes: frozenset[str] = frozenset()
     work: tuple[Work, ...] = ()
-    inner_copies: tuple[tuple[Copy, float], ...] = ()
-    """Copies in its nested graphs, each with its runs."""
-
-
-@cache
-def is_heavy(op_type: str) -> bool:
-    """Convolutions, matrix products, attention and recurrent layers: what a device is there for."""
-    return bool(re.search("Conv(?!ert)|MatMul|Gemm|Einsum|Attention|LSTM|GRU|RNN", op_type))
+    inner_copies: tuple[Copy, ...] = ()
+    """The copies in its nested graphs."""
+    unfused: bool = False
+    """Whether it runs only if the optimiser is kept from fusing it into something that the provider lacks."""
 
 
 def shape_arithmetic(steps: Iterable[Step], analysis: Analysis) -> set[int]:
@@ -66,7 +48,7 @@ def shape_arithmetic(steps: Iterable[Step], analysis: Analysis) -> set[int]:
 
 def is_small(step: Step, analysis: Analysis) -> bool:
     sizes = (analysis.nominal_bytes.get(name, 0) for name in step.outputs)
-    return not is_heavy(step.op_type) and all(size <= SMALL_BYTES for size in sizes)
+    return not is_heavy(step.op_type) and all(size <= _SMALL_BYTES for size in sizes)
 
 
 class Abilities:
@@ -90,34 +72,62 @@ class Abilities:
         nodes = [self.analysis.nodes[position] for position in self.pieces.get(step.node, ())]
         if not nodes:
             return self._unseen(step, arithmetic)
+        if len(nodes) == 1:
+            return self._single(step, nodes[0], arithmetic)
         main = [node for node in nodes if not node.graph]
         nested = [node for node in nodes if node.graph]
-        refused = [node for node in main if node.provider == CPU and not self.declined(node)]
-        # A loop that the provider lacks runs on the CPU, yet its body can still use the device.
-        hosted = refused and not self.provider.compiles and any(node.provider != CPU for node in nested)
+        on_cpu = [node for node in main if node.provider == CPU]
         copies = [copy for copy in self._copies.get(step.node, ()) if copy.tensor not in step.outputs]
-        refusal = "" if hosted or not refused else self.reason(refused[0])
-        if not nested and not refusal and any(copy.kind == "memcpy" for copy in copies):
-            refusal = "its parts copy tensors between them"
-        on_host, on_device = self._reads(step, main, nested, bool(hosted))
-        left = all(node.provider == CPU for node in main) and not nested and not self.provider.compiles
+        divided = any(copy.kind == "memcpy" and not copy.graph for copy in copies)
+        # The optimiser may add shape arithmetic of its own, as when it moves a Transpose past a Shape.
+        aside = on_cpu if len(on_cpu) < len(main) and not divided and self._is_aside(on_cpu) else []
+        refused = [node for node in on_cpu if not self.declined(node) and not aside]
+        # A loop that the provider lacks runs on the CPU, yet its body can still use the device.
+        hosted = bool(refused) and not self.provider.compiles and any(node.provider != CPU for node in nested)
+        refusal = self.reason(refused[0]) if refused else "its parts copy tensors between them" * divided
+        unfused = bool(refusal and _is_fusion(step, refused))
+        on_host, on_device = self._reads(step, main, nested, main if hosted else aside)
+        pinned = (name for node in main for name in _host_outputs(node, hosted or node in aside))
+        implicit = {name for node in main for name in node.implicit_inputs}
         return Ability(
-            refusal=refusal,
-            taken=not refusal and (bool(hosted) or any(node.provider != CPU for node in main)),
-            guest=left and (arithmetic or (not refused and is_small(step, self.analysis))),
+            refusal="" if hosted or unfused else refusal,
+            taken=hosted or len(on_cpu) < len(main),
+            guest=arithmetic and len(on_cpu) == len(nodes) and not self.provider.compiles,
             heavy=any(is_heavy(node.op_type) and node.provider != CPU for node in nodes),
             host_reads=frozenset(on_host),
             both_reads=frozenset(on_host & on_device),
-            loose_reads=frozenset(step.inputs).difference(*(node.inputs for node in main))
-            & {name for node in main for name in node.implicit_inputs},
-            host_writes=frozenset(step.outputs) if hosted else _host_writes(step, main),
-            work=tuple(self._work(node, bool(hosted)) for node in nodes),
+            loose_reads=frozenset(implicit.difference(*(node.inputs for node in main))),
+            host_writes=frozenset(step.outputs).intersection(pinned),
+            work=tuple(work_of(n, self.analysis, n.provider == CPU if n.graph else hosted) for n in nodes),
             inner_copies=tuple(
-                (copy, runs(copy.graph))
-                for copy in copies
-                if nested and (copy.per_iteration or copy.tensor not in step.inputs)
+                c for c in copies if c.graph and (c.per_iteration or c.tensor not in step.inputs)
             ),
+            unfused=unfused,
         )
+
+    def _single(self, step: Step, node: PlacedNode, arithmetic: bool) -> Ability:
+        left = node.provider == CPU
+        refused = left and not self.declined(node)
+        unfused = refused and _is_fusion(step, [node])
+        on_host = on_device = _NONE
+        if node.pinned_inputs:
+            on_host, on_device = map(frozenset, self._reads(step, [node], (), ()))
+        light = left and (arithmetic or (not refused and is_small(step, self.analysis)))
+        return Ability(
+            refusal=self.reason(node) if refused and not unfused else "",
+            taken=not left,
+            guest=light and not self.provider.compiles,
+            heavy=not left and is_heavy(node.op_type),
+            host_reads=on_host,
+            both_reads=on_host & on_device,
+            host_writes=frozenset(_host_outputs(node, False)) if node.pinned_outputs else _NONE,
+            work=(work_of(node, self.analysis),),
+            unfused=unfused,
+        )
+
+    def _is_aside(self, nodes: Sequence[PlacedNode]) -> bool:
+        sizes = (self.analysis.nominal_bytes.get(name, 0) for node in nodes for name in node.outputs)
+        return not self.provider.compiles and max(sizes, default=0) <= _SMALL_BYTES
 
     def declined(self, node: PlacedNode) -> bool:
         """Whether the provider could have run this CPU node."""
@@ -129,20 +139,24 @@ class Abilities:
         )
 
     def _unseen(self, step: Step, arithmetic: bool) -> Ability:
-        """The optimiser removed it from the whole graph. This guess holds until a stage's analysis objects."""
+        """The optimiser removed it from the whole graph. The guess holds until a stage's analysis objects."""
         if step.op_type in SIZE_READERS:
-            return Ability(host_writes=frozenset(step.outputs), work=(Work(0, 0, 1, True),))
+            return Ability(host_writes=frozenset(step.outputs), work=(Work(on_host=True),))
         guest = arithmetic and not self.provider.compiles
-        return Ability(taken=not guest, guest=guest, work=(Work(0, 0, 1, False),))
+        return Ability(taken=not guest, guest=guest, work=(Work(),))
 
     def _reads(
-        self, step: Step, main: Sequence[PlacedNode], nested: Sequence[PlacedNode], hosted: bool
+        self,
+        step: Step,
+        main: Sequence[PlacedNode],
+        nested: Sequence[PlacedNode],
+        hosted: Sequence[PlacedNode],
     ) -> tuple[set[str], set[str]]:
         """The step's inputs that it wants on the host, and those that it wants on the device."""
         on_host: set[str] = set()
         on_device: set[str] = set()
         for node in (*main, *nested):
-            all_host = node.provider == CPU if node.graph else hosted
+            all_host = node.provider == CPU if node.graph else node in hosted
             names = node.inputs
             if not node.graph and node.op_type == step.op_type and len(names) == len(step.slots):
                 # The optimiser may have given a slot another tensor of the same value.
@@ -153,27 +167,11 @@ class Abilities:
                 (on_host if all_host or slot in node.pinned_inputs else on_device).add(name)
         return on_host.intersection(step.inputs), on_device
 
-    def _work(self, node: PlacedNode, hosted: bool) -> Work:
-        sizes = self.analysis.nominal_bytes
-        written = sum([sizes.get(name, 0) for name in node.outputs])
-        if node.op_type in (*_VIEWS, *SIZE_READERS):
-            moved = 0
-        elif node.op_type in _PICKERS:
-            moved = 2 * written
-        else:
-            moved = written + sum([sizes.get(name, 0) for name in node.inputs])
-        on_host = node.provider == CPU if node.graph else hosted or node.op_type in SIZE_READERS
-        return Work(node.flops, moved, runs(node.graph), on_host)
+
+def _is_fusion(step: Step, nodes: Sequence[PlacedNode]) -> bool:
+    """Whether the optimiser made these nodes by fusing the step's own, which are of other operators."""
+    return bool(step.fused_inputs) and all(node.op_type not in step.operators for node in nodes)
 
 
-def runs(graph: GraphPath) -> float:
-    """How often a nested graph is assumed to run: a branch half the time, a loop's body 16 times."""
-    count = 1.0
-    for level in graph:
-        count *= 0.5 if level.endswith("_branch") else _LOOP_ITERATIONS
-    return count
-
-
-def _host_writes(step: Step, main: Sequence[PlacedNode]) -> frozenset[str]:
-    pinned = (node.outputs[slot] for node in main for slot in node.pinned_outputs if slot < len(node.outputs))
-    return frozenset(step.outputs).intersection(pinned)
+def _host_outputs(node: PlacedNode, on_host: bool) -> list[str]:
+    return [name for slot, name in enumerate(node.outputs) if on_host or slot in node.pinned_outputs]

@@ -6,29 +6,17 @@ from typing import Any, Literal
 
 from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.plan.abilities import Abilities, shape_arithmetic
-from onnx_partition.plan.costs import PER_SECOND, Machine, Workload, build_problem
-from onnx_partition.plan.problem import HOST, Placement, Problem
+from onnx_partition.plan.costs import Workload, build_problem
+from onnx_partition.plan.machine import Estimate, Machine
+from onnx_partition.plan.problem import HOST
 from onnx_partition.plan.search import Search
-from onnx_partition.plan.steps import Pieces, Step, optimised_steps
+from onnx_partition.plan.steps import Pieces, Step, optimised_steps, running_nodes
+from onnx_partition.plan.work import SIZE_READERS, work_of
 from onnx_partition.runtime.text import StrPath
 
 Verdict = Literal["keep", "split", "cpu"]
 WORTHWHILE = 0.9
 """A change is advised only if it takes at most this share of the time: estimates are rough."""
-
-
-@dataclass(frozen=True, slots=True)
-class Estimate:
-    """The time of one run, from a device profile."""
-
-    seconds: float
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, cost: int, machine: Machine) -> "Estimate":
-        seconds = cost / PER_SECOND
-        return cls(seconds, seconds / machine.spread, seconds * machine.spread)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,18 +39,33 @@ class Yardsticks:
     machine: Machine
     cpu: int
     default: int | None
+    floor: int
+    """With each node where it is fastest, and no copy."""
 
     @classmethod
-    def of(cls, problem: Problem, placement: Placement, analysis: Analysis, machine: Machine) -> "Yardsticks":
+    def of(cls, analysis: Analysis, machine: Machine) -> "Yardsticks":
+        numbers = {provider.name: index for index, provider in enumerate(machine.providers)}
+        cpu = default = floor = 0
+        for _, node in running_nodes(analysis):
+            work = (work_of(node, analysis),)
+            costs = [machine.work_cost(work, index) for index in numbers.values()]
+            cpu, default, floor = (
+                cpu + costs[HOST],
+                default + costs[numbers.get(node.provider, HOST)],
+                floor + min(costs),
+            )
+        # A compiled cluster is a call of its own, like a stage.
         compiling = {provider.name for provider in machine.providers if provider.compiles}
         calls = max(1, sum(group.provider in compiling for group in analysis.groups))
-        default = problem.cost(placement) + calls * problem.stage_costs[max(placement, default=HOST)]
-        cpu = problem.cost([HOST] * len(problem.tasks)) + problem.stage_costs[HOST]
-        return cls(machine, cpu, None if analysis.errors else default)
+        default += machine.copies_cost(analysis.copies) + calls * max(machine.stage_costs)
+        stage = machine.stage_costs[HOST]
+        return cls(
+            machine, cpu + stage, None if analysis.errors else default, floor + min(machine.stage_costs)
+        )
 
     @property
     def can_judge(self) -> bool:
-        return any(map(self.machine.knows_speed, range(1, len(self.machine.providers))))
+        return any(map(self.machine.knows_speed, self.machine.devices))
 
     @property
     def to_beat(self) -> float:
@@ -70,8 +73,8 @@ class Yardsticks:
 
     def advice(self, split_pays: bool, subject: str = "a split") -> Advice:
         verdict, text = self._judge(split_pays, subject)
-        default = None if self.default is None else Estimate.of(self.default, self.machine)
-        return Advice(verdict, text, self.machine.name, Estimate.of(self.cpu, self.machine), default)
+        default = None if self.default is None else self.machine.estimate(self.default)
+        return Advice(verdict, text, self.machine.name, self.machine.estimate(self.cpu), default)
 
     def _judge(self, split_pays: bool, subject: str) -> tuple[Verdict, str]:
         others = self.machine.providers[1:]
@@ -94,17 +97,9 @@ class Yardsticks:
 def advise(analysis: Analysis, device: StrPath | None = None) -> Advice:
     """The verdict of `split` for the preferred provider, found without planning where a bound settles it."""
     machine = Machine.of(analysis.target.only(analysis.target.preferred), device)
-    steps, pieces, outputs = optimised_steps(analysis)
-    reading, arithmetic = Abilities(analysis, pieces), shape_arithmetic(steps, analysis)
-    abilities = [reading.of(step, step.node in arithmetic) for step in steps]
-    workload = Workload(steps, outputs, [abilities], analysis.nominal_bytes)
-    problem = build_problem(workload, machine)
-    placement = problem.nearest(own_placement(steps, pieces, analysis, machine))
-    yardsticks = Yardsticks.of(problem, placement, analysis, machine)
-    if fatal := {hazard.tensor for hazard in analysis.errors}:
-        kept_off = {step.node: (HOST,) for step in steps if fatal.intersection(step.outputs)}
-        problem = build_problem(workload, machine, kept_off)
-    return yardsticks.advice(yardsticks.can_judge and _can_beat(problem, placement, yardsticks.to_beat))
+    yardsticks = Yardsticks.of(analysis, machine)
+    possible = yardsticks.can_judge and yardsticks.floor < yardsticks.to_beat
+    return yardsticks.advice(possible and _can_beat(analysis, machine, yardsticks.to_beat))
 
 
 def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, machine: Machine) -> list[int]:
@@ -119,17 +114,24 @@ def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, mac
             provider = numbers.get(next((name for name in providers if name != CPU), CPU), HOST)
         else:
             provider = next((homes[name] for name in step.inputs if name in homes), preferred)
-        gives_shape = step.op_type in ("Shape", "Size") and not machine.providers[provider].compiles
+        gives_shape = step.op_type in SIZE_READERS and not machine.providers[provider].compiles
         homes.update(dict.fromkeys(step.outputs, HOST if gives_shape else provider))
         placement.append(provider)
     return placement
 
 
-def _can_beat(problem: Problem, placement: Placement, cost: float) -> bool:
-    free_copies = sum(min(option.cost for option in task.options if option) for task in problem.tasks)
-    if free_copies + min(problem.stage_costs) >= cost:
+def _can_beat(analysis: Analysis, machine: Machine, cost: float) -> bool:
+    """Searches as `split` does, but on the optimised graph, and only until the answer is known."""
+    steps, pieces, outputs = optimised_steps(analysis)
+    reading, arithmetic = Abilities(analysis, pieces), shape_arithmetic(steps, analysis)
+    abilities = [(reading.of(step, step.node in arithmetic),) for step in steps]
+    fatal = {hazard.tensor for hazard in analysis.errors}
+    kept_off = {step.node: (HOST,) for step in steps if fatal.intersection(step.outputs)}
+    problem = build_problem(Workload(steps, outputs, abilities, analysis.nominal_bytes), machine, kept_off)
+    fastest = (min(option.cost for option in task.options if option) for task in problem.tasks)
+    if sum(fastest) + min(problem.stage_costs) >= cost:
         return False
-    search = Search(problem, [problem.nearest(placement)])
+    search = Search(problem, [problem.nearest(own_placement(steps, pieces, analysis, machine))])
     for solution in search.candidates():
         if solution.cost < cost:
             return True

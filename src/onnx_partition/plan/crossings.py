@@ -1,6 +1,6 @@
 """Lists the copies that a chain of stages makes in one run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 from onnx_partition.model.types import UNKNOWN
@@ -10,7 +10,7 @@ from onnx_partition.providers.provider import Provider
 
 
 def chain_copies(
-    stages: Sequence[PlannedStage], outputs: Sequence[str], analysis: Analysis, origin: Callable[[str], str]
+    stages: Sequence[PlannedStage], outputs: Collection[str], analysis: Analysis, origin: Callable[[str], str]
 ) -> list[Copy]:
     """A tensor stays in each memory that it has reached, and passes between two devices through the host.
 

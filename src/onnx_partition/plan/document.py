@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx_partition.placement.analysis import Copy
 from onnx_partition.placement.document import total_bytes
-from onnx_partition.plan.advice import Estimate
+from onnx_partition.plan.machine import Estimate
 from onnx_partition.plan.plan import Plan, PlannedStage
 from onnx_partition.plan.writing import stage_files
 

@@ -29,7 +29,10 @@ class Draft:
     second_names: Mapping[str, str] = field(default_factory=dict)
     """For an input fed under a second name, the first."""
 
-    def planned(self, weights: Collection[str], nodes: Sequence[int]) -> PlannedStage:
+    def planned(
+        self, weights: Collection[str], nodes: Sequence[int], exposed: Collection[str] = ()
+    ) -> PlannedStage:
+        """`exposed` are outputs that exist only to stop a fusion, and so are no ports."""
         copies = self.analysis.copies if self.analysis else ()
         # A compiling provider moves its own inputs and outputs, which callers see on the host.
         on_device = {(copy.kind, copy.tensor) for copy in copies if not self.provider.compiles}
@@ -47,9 +50,17 @@ class Draft:
             self.provider,
             self.proto,
             ports("feed", {name: kind for name, kind in inputs.items() if name not in weights}),
-            ports("fetch", {value.name: ValueType.from_proto(value.type) for value in graph.output}),
+            ports(
+                "fetch",
+                {
+                    value.name: ValueType.from_proto(value.type)
+                    for value in graph.output
+                    if value.name not in exposed
+                },
+            ),
             tuple(nodes),
             self.analysis.crossings if self.analysis else (),
+            self.analysis.errors if self.analysis else (),
         )
 
 

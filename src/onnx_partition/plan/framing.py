@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from onnx_partition.errors import CheckError
 from onnx_partition.plan.abilities import Ability, is_small, shape_arithmetic
 from onnx_partition.plan.advice import own_placement
-from onnx_partition.plan.costs import Machine, Workload, build_problem, dearest
+from onnx_partition.plan.costs import CROSSING_PRICE, Workload, build_problem
+from onnx_partition.plan.machine import Machine
 from onnx_partition.plan.pins import Labels, pinned_providers, pinned_steps
 from onnx_partition.plan.plan import Demands
 from onnx_partition.plan.problem import HOST, Problem
@@ -19,11 +20,7 @@ from onnx_partition.plan.survey import Survey
 @dataclass(frozen=True)
 class Framing:
     workload: Workload
-    timed: Problem
-    """Priced in time alone, and free of the user's demands."""
     problem: Problem
-    """The one to solve. It has the same tasks and tensors."""
-    crossing_price: int
     own: list[int]
     """ONNX Runtime's placement, as near as `problem` allows."""
     small: frozenset[int]
@@ -34,8 +31,11 @@ def frame(survey: Survey, source: Source, machine: Machine, demands: Demands, le
     steps = source.steps(lessons.grounded)
     arithmetic = shape_arithmetic(steps, survey.analysis)
     abilities = [
-        [lessons.amend(reading.of(step, step.node in arithmetic), provider, step.node) for step in steps]
-        for provider, reading in enumerate(survey.alone, 1)
+        [
+            lessons.amend(one.of(step, step.node in arithmetic), i, step.node)
+            for i, one in enumerate(survey.alone, 1)
+        ]
+        for step in steps
     ]
     sizes = {name: size for reading in survey.alone for name, size in reading.analysis.nominal_bytes.items()}
     workload = Workload(steps, [value.name for value in source.proto.graph.output], abilities, sizes)
@@ -43,26 +43,23 @@ def frame(survey: Survey, source: Source, machine: Machine, demands: Demands, le
     pins = pinned_providers(demands.pins, machine.providers)
     pinned = pinned_steps(pins, _labels(steps, source, survey)) if pins else {}
     allowed: dict[int, Collection[int]] = {}
-    for step, provider, *by_provider in zip(steps, own, *abilities, strict=True):
-        able = [index for index, ability in enumerate(by_provider, 1) if not ability.refusal]
-        able = [index for index in able if index < len(machine.providers)]
+    for step, provider, by_provider in zip(steps, own, abilities, strict=True):
+        able = [index for index in machine.devices if not by_provider[index - 1].refusal]
         if step.node in pinned:
             allowed[step.node] = _pinned_to(step, *pinned[step.node], by_provider, machine, lessons)
         elif demands.objective == "copies" and provider in able and by_provider[provider - 1].heavy:
             allowed[step.node] = (provider,)
         elif able and (HOST, step.node) in lessons.refusals:
             allowed[step.node] = able
-    timed = build_problem(workload, machine)
-    price = dearest(timed) if demands.objective == "copies" else 0
-    problem = build_problem(workload, machine, allowed, price) if allowed or price else timed
+    problem = build_problem(workload, machine, allowed, CROSSING_PRICE * (demands.objective == "copies"))
     if lessons.apart:
-        tensors, tasks = workload.tensor_numbers(), {step.node: index for index, step in enumerate(steps)}
+        tensors, tasks = workload.tensors, {step.node: index for index, step in enumerate(steps)}
         apart = (
             (tensors[name], tasks[node]) for name, node in lessons.apart if name in tensors and node in tasks
         )
         problem = replace(problem, apart=frozenset(apart))
     small = frozenset(step.node for step in steps if is_small(step, survey.analysis))
-    return Framing(workload, timed, problem, price, problem.nearest(own), small, pinned)
+    return Framing(workload, problem, problem.nearest(own), small, pinned)
 
 
 def _pinned_to(

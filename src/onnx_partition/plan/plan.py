@@ -7,8 +7,9 @@ from typing import Literal
 from onnx import ModelProto
 
 from onnx_partition.model.files import Model
-from onnx_partition.placement.analysis import Analysis, Copy
-from onnx_partition.plan.advice import Advice, Estimate
+from onnx_partition.placement.analysis import Analysis, Copy, Hazard
+from onnx_partition.plan.advice import Advice
+from onnx_partition.plan.machine import Estimate
 from onnx_partition.providers.provider import Provider
 from onnx_partition.runtime.manifest import Port
 
@@ -35,6 +36,8 @@ class PlannedStage:
     """Indices into the nodes of the whole model's analysis."""
     inner_copies: tuple[Copy, ...] = ()
     """The crossings within it. A pure stage has them only in and around nested graphs."""
+    hazards: tuple[Hazard, ...] = ()
+    """The failures that are still predicted for it."""
     config: Mapping[str, str] = field(default_factory=dict)
     """Session configuration entries that it needs."""
 
@@ -58,7 +61,7 @@ class Plan:
     copies: tuple[Copy, ...]
     """Every copy of a run. One between stages has the kind that it would have in one session."""
     estimate: Estimate | None
-    """None for a whole model that would fail."""
+    """None if a stage would fail."""
     advice: Advice
     bound: Bound | None = None
     notes: tuple[str, ...] = ()

@@ -17,6 +17,10 @@ from onnx_partition.plan.steps import Pieces, Step
 class Lessons:
     """What the stages' analyses have shown and the whole model's did not. Keys are a provider and a node."""
 
+    fatal: tuple[str, ...] = ("load", "run")
+    """The failures that take a node off a provider."""
+    unfused: set[tuple[int, int]] = field(default_factory=set)
+    """Steps whose fused inputs become outputs of their stage, which stops the fusion."""
     refusals: dict[tuple[int, int], str] = field(default_factory=dict)
     hazards: dict[tuple[int, int], Hazard] = field(default_factory=dict)
     no_guests: set[tuple[int, int]] = field(default_factory=set)
@@ -25,7 +29,7 @@ class Lessons:
     grounded: set[int] = field(default_factory=set)
 
     def __len__(self) -> int:
-        return len(self.refusals) + len(self.no_guests) + len(self.apart) + len(self.grounded)
+        return sum(map(len, (self.unfused, self.refusals, self.no_guests, self.apart, self.grounded)))
 
     def amend(self, ability: Ability, provider: int, node: int) -> Ability:
         key = provider, node
@@ -43,6 +47,8 @@ class Intent:
     guests: Collection[int]
     small: Collection[int]
     """The steps, of any stage, that are harmless on the CPU."""
+    exposed: Collection[str]
+    """The outputs that are there to stop a fusion."""
 
 
 def mend(draft: Draft, intent: Intent, lessons: Lessons) -> bool:
@@ -74,7 +80,9 @@ class _Inspection:
         provider = self.draft.provider
         for hazard in self.analysis.errors:
             for node in blamed_for(hazard, self.analysis, self.draft.pieces):
-                if hazard.provider == provider.name or provider.is_cpu:
+                if hazard.when in self.lessons.fatal and (
+                    hazard.provider == provider.name or provider.is_cpu
+                ):
                     self._refuse(node, hazard.reason)
                     self.lessons.hazards[self.intent.provider, node] = hazard
         if provider.compiles:
@@ -110,8 +118,8 @@ class _Inspection:
             self._refuse(node, "")
         elif on_host and step:
             seen = self.reading.of(step, arithmetic=False)
-            if seen.refusal:
-                self._refuse(node, seen.refusal)
+            if seen.refusal or seen.unfused:
+                self._refuse(node, seen.refusal or self.reading.reason(on_host[0]))
             elif not seen.taken and node not in self.intent.small:
                 self._separate(node, self.made, self.reading.reason(on_host[0]))
 
@@ -145,10 +153,13 @@ class _Inspection:
         self.blamed.add(node)
 
     def _refuse(self, node: int, reason: str) -> None:
-        """A floating node first becomes a step, and is judged again as one."""
+        """A floating node first becomes a step, and a fused one is first tried unfused."""
+        step = self.intent.steps.get(node)
         if node in self.intent.guests:
             self._expel(node)
-        elif node in self.intent.steps:
+        elif step and any(name not in self.intent.exposed for name in step.fused_inputs):
+            self.lessons.unfused.add((self.intent.provider, node))
+        elif step:
             self.lessons.refusals.setdefault((self.intent.provider, node), reason)
         else:
             self.lessons.grounded.add(node)

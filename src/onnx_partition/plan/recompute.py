@@ -21,13 +21,10 @@ class Recomputed:
     twins: dict[int, tuple[int, int]] = field(default_factory=dict)
     """For each new tensor, the original one and the provider that recomputes it."""
 
-    def priced_as(self, original: Problem) -> Problem:
-        """The same enlargement of a problem that has the original's tasks and tensors."""
-        tasks = (
-            _renamed(original.tasks[i], names) for i, names in zip(self.origins, self.renames, strict=True)
-        )
-        twins = (original.tensors[tensor] for tensor, _ in self.twins.values())
-        return replace(original, tasks=tuple(tasks), tensors=(*original.tensors, *twins))
+    @classmethod
+    def unchanged(cls, problem: Problem, placement: Placement) -> "Recomputed":
+        count = len(problem.tasks)
+        return cls(problem, list(placement), list(range(count)), [{}] * count)
 
 
 def recompute(
@@ -93,9 +90,13 @@ def recompute(
         if provider == placement[index]
     }
     origins, providers, renames = map(list, zip(*entries, strict=True))
-    found = Recomputed(problem, providers, origins, renames, {number: key for key, number in twins.items()})
-    apart = frozenset((tensor, positions[reader]) for tensor, reader in problem.apart)
-    return replace(found, problem=replace(found.priced_as(problem), apart=apart))
+    larger = replace(
+        problem,
+        tasks=tuple(_renamed(problem.tasks[index], names) for index, _, names in entries),
+        tensors=(*problem.tensors, *(problem.tensors[tensor] for tensor, _ in twins)),
+        apart=frozenset((tensor, positions[reader]) for tensor, reader in problem.apart),
+    )
+    return Recomputed(larger, providers, origins, renames, {number: key for key, number in twins.items()})
 
 
 def _crossings(problem: Problem, placement: Placement) -> Iterator[tuple[int, int, list[int]]]:

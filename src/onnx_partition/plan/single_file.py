@@ -8,7 +8,6 @@ from onnx import ModelProto
 
 from onnx_partition.errors import CheckError
 from onnx_partition.placement.analysis import CPU, Copy
-from onnx_partition.plan.advice import Estimate
 from onnx_partition.plan.crossings import CopyLister
 from onnx_partition.plan.framing import Framing, frame
 from onnx_partition.plan.plan import Demands, Plan
@@ -65,14 +64,17 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
             replace(p, memory="device" if ("fetch", p.name) in sides else "host") for p in stage.outputs
         ),
         inner_copies=tuple(copy for copy in copies if copy.kind not in ("feed", "fetch")),
+        hazards=(),
         config={_SETTING: f"{CPU}(={_LABEL})"},
     )
-    cost = framing.timed.cost(placement) + framing.timed.stage_costs[1]
+    machine, workload = planner.machine, framing.workload
+    cost = machine.copies_cost(copies) + machine.stage_costs[1]
+    cost += sum(machine.work_cost(workload.work(task, there), there) for task, there in enumerate(placement))
     advice = planner.yardsticks.advice(cost < planner.yardsticks.to_beat, "this placement")
     note = f"the placement holds only in a session with {_SETTING} = {stage.config[_SETTING]}"
-    estimate = Estimate.of(cost, planner.machine)
+    estimate = machine.estimate(cost)
     return replace(
-        whole, stages=(stage,), copies=copies, estimate=estimate, advice=advice, notes=(*whole.notes, note)
+        whole, stages=(stage,), copies=copies, estimate=estimate, advice=advice, notes=(*survey.repairs, note)
     )
 
 
@@ -87,7 +89,7 @@ def _labelled(proto: ModelProto, nodes: Collection[int]) -> ModelProto:
 
 def _copies(framing: Framing, placement: Placement, planner: Planner) -> tuple[Copy, ...]:
     problem, lister = framing.problem, CopyLister(planner.survey.analysis)
-    for name, tensor in framing.workload.tensor_numbers().items():
+    for name, tensor in framing.workload.tensors.items():
         home, wanted = problem.home(tensor, placement), problem.wanted(tensor, placement)
         options = (problem.option(reader, placement[reader]) for reader in problem.readers[tensor])
         read_on_host = any((tensor, HOST) in option.reads for option in options)
@@ -95,7 +97,5 @@ def _copies(framing: Framing, placement: Placement, planner: Planner) -> tuple[C
             lister.add(name, "to_device", "memcpy" if problem.makers[tensor] or read_on_host else "feed", ())
         elif home != HOST and HOST in wanted:
             lister.add(name, "to_host", "memcpy" if read_on_host else "fetch", ())
-    staying = (
-        ability for ability, there in zip(framing.workload.abilities[0], placement, strict=True) if there
-    )
-    return (*lister.copies, *(copy for ability in staying for copy, _ in ability.inner_copies))
+    staying = (row[0] for row, there in zip(framing.workload.abilities, placement, strict=True) if there)
+    return (*lister.copies, *(copy for ability in staying for copy in ability.inner_copies))

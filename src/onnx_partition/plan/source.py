@@ -14,11 +14,13 @@ from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper
 
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import attribute, implicit_inputs, subgraphs
-from onnx_partition.plan.abilities import SIZE_READERS
 from onnx_partition.plan.steps import Step
+from onnx_partition.plan.work import SIZE_READERS
 
 TypeOf = Callable[[str], ValueType]
 _FIRST_IR_WITH_DEFAULTS = 4
+_NONE: frozenset[str] = frozenset()
+_MOST_FUSED_INPUTS = 16
 _RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
 
 
@@ -56,6 +58,7 @@ class Source:
         """`grounded` are nodes that must be steps, though they would float."""
         outputs = {value.name for value in self.proto.graph.output}
         floating: dict[str, tuple[str, ...]] = dict.fromkeys(self.weights, ())
+        operators: dict[str, frozenset[str]] = {}  # For a floating tensor that varies: what makes it.
         from_shapes: set[str] = set()
         steps = []
         for index in self.ranks:
@@ -69,13 +72,22 @@ class Source:
             else:
                 # Shape arithmetic stays where its tensor is, or that tensor would travel for its shape alone.
                 arithmetic = node.op_type in SIZE_READERS or from_shapes.issuperset(inputs)
-                floats = not inputs or (not arithmetic and outputs.isdisjoint(made) and len(inputs) <= 16)
+                floats = not inputs or (
+                    not arithmetic and outputs.isdisjoint(made) and len(inputs) <= _MOST_FUSED_INPUTS
+                )
+            fused = tuple({name: None for name in self.reads[index] if name in operators})
+            kinds = (
+                frozenset([node.op_type]).union(*map(operators.__getitem__, fused))
+                if fused or floats
+                else _NONE
+            )
             if floats and index not in grounded:
                 floating.update(dict.fromkeys(made, inputs))
+                operators.update(dict.fromkeys(made if inputs else (), kinds))
                 continue
             if node.op_type in SIZE_READERS or (inputs and from_shapes.issuperset(inputs)):
                 from_shapes.update(made)
-            steps.append(Step(index, node.name, node.op_type, inputs, made, tuple(node.input)))
+            steps.append(Step(index, node.name, node.op_type, inputs, made, tuple(node.input), fused, kinds))
         return steps
 
     def floating_into(self, names: Iterable[str], steps: Collection[int]) -> set[int]:

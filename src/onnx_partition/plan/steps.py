@@ -1,11 +1,11 @@
 """Steps, the units that a plan moves, and which of an analysis's nodes belong to each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnx import NodeProto
 
-from onnx_partition.placement.analysis import Analysis
+from onnx_partition.placement.analysis import Analysis, PlacedNode
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +20,10 @@ class Step:
     outputs: tuple[str, ...]
     slots: tuple[str, ...]
     """The node's own inputs, by position."""
+    fused_inputs: tuple[str, ...] = ()
+    """Those of them that come from nodes fused into it."""
+    operators: frozenset[str] = frozenset()
+    """If there are such nodes: their operators, and its own."""
 
 
 Pieces = dict[int, list[int]]
@@ -55,17 +59,35 @@ def pieces_of(nodes: Sequence[tuple[int, NodeProto]], analysis: Analysis) -> Pie
     return {owner: positions[::-1] for owner, positions in pieces.items()}
 
 
+def running_nodes(analysis: Analysis) -> Iterator[tuple[int, PlacedNode]]:
+    """The nodes with their positions, less those of the main graph that compute from weights alone."""
+    constants = {"", *analysis.constants}
+    for position, node in enumerate(analysis.nodes):
+        if node.inputs and not node.graph and constants.issuperset((*node.inputs, *node.implicit_inputs)):
+            constants.update(node.outputs)
+        else:
+            yield position, node
+
+
 def optimised_steps(analysis: Analysis) -> tuple[list[Step], Pieces, list[str]]:
     """A step for each node of the optimised graph, and its outputs, for estimates that write no stage."""
+    nodes = list(running_nodes(analysis))
+    weights = {"", *analysis.constants, *(name for node in analysis.nodes for name in node.outputs)}
+    weights.difference_update(name for _, node in nodes for name in node.outputs if name)
     steps: list[Step] = []
     pieces: Pieces = {}
-    for position, placed in enumerate(analysis.nodes):
-        if not placed.graph:
-            read = dict.fromkeys((*placed.inputs, *placed.implicit_inputs))
-            inputs = tuple(name for name in read if name and name not in analysis.constants)
-            outputs = tuple(name for name in placed.outputs if name)
-            steps.append(Step(position, placed.name, placed.op_type, inputs, outputs, placed.inputs))
-        pieces.setdefault(steps[-1].node, []).append(position)
-    read_by_any = {name for step in steps for name in step.inputs}
-    ends = [step.outputs[0] for step in steps if step.outputs and read_by_any.isdisjoint(step.outputs)]
+    for position, node in nodes:
+        if not node.graph:
+            inputs = tuple(
+                {name: None for name in (*node.inputs, *node.implicit_inputs) if name not in weights}
+            )
+            steps.append(
+                Step(
+                    position, node.name, node.op_type, inputs, tuple(filter(None, node.outputs)), node.inputs
+                )
+            )
+        if steps:
+            pieces.setdefault(steps[-1].node, []).append(position)
+    read = {name for step in steps for name in step.inputs}
+    ends = [step.outputs[0] for step in steps if step.outputs and read.isdisjoint(step.outputs)]
     return steps, pieces, [*ends, *(copy.tensor for copy in analysis.copies if copy.kind == "fetch")]

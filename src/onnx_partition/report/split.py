@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx_partition.api.split import Split
 from onnx_partition.placement.analysis import Copy
 from onnx_partition.placement.document import total_bytes
-from onnx_partition.plan.advice import Estimate
+from onnx_partition.plan.machine import Estimate
 from onnx_partition.plan.plan import Plan
 from onnx_partition.plan.writing import stage_files
 from onnx_partition.report.console import (

@@ -13,7 +13,12 @@ import numpy as np
 from onnx_partition.errors import InputError, MachineError, PartitionError
 from onnx_partition.runtime.manifest import Stage
 from onnx_partition.runtime.providers import KnownProvider
-from onnx_partition.runtime.sessions import import_onnxruntime, open_session, session_options
+from onnx_partition.runtime.sessions import (
+    ProviderUnavailable,
+    import_onnxruntime,
+    open_session,
+    session_options,
+)
 from onnx_partition.runtime.text import one_line
 from onnx_partition.runtime.values import Value, from_host_ort_value, is_bindable, is_opaque
 
@@ -29,6 +34,7 @@ _NOISE = (
     r"|\S+\.(h|cc|cpp):\d+ (.*? was false\. |[^()]*\([^()]*\)( const)? )"
 )
 _FATAL_ONLY = 4
+_FLOAT = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +85,10 @@ class LocalEngine:
             # Otherwise each stage's threads spin on, and take the cores from the next stage.
             options.add_session_config_entry("session.force_spinning_stop", "1")
             session = open_session(path, self.provider.key, stage.provider_options, options)
+        except PartitionError:
+            raise
         except Exception as error:
+            self._check_provider_starts(stage.provider_options)
             raise _classify(error) from error
         inputs = {arg.name: arg.type for arg in session.get_inputs() + session.get_overridable_initializers()}
         outputs = {arg.name: arg.type for arg in session.get_outputs()}
@@ -138,6 +147,15 @@ class LocalEngine:
 
     def close(self) -> None:
         self._sessions, self._movers = {}, {}
+
+    def _check_provider_starts(self, provider_options: Mapping[str, str]) -> None:
+        """A provider that fails even on an empty model lacks its device; the stage is not to blame."""
+        try:
+            open_session(_empty_model(_FLOAT), self.provider.key, provider_options)
+        except Exception as error:
+            raise ProviderUnavailable(
+                f"{self.provider.title} cannot start ({_classify(error)}); check its options and the driver"
+            ) from None
 
     def _run_bound(
         self, session: Any, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None

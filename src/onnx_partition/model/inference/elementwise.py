@@ -26,7 +26,19 @@ from onnx_partition.model.inference.facts import (
 from onnx_partition.model.types import ELEMENT_NAMES
 
 _RANGES = {name: (int(np.iinfo(letter).min), int(np.iinfo(letter).max)) for name, letter in INTEGERS.items()}
-_TESTS = "Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not IsNaN IsInf"
+_TESTS = {
+    "Equal",
+    "Less",
+    "LessOrEqual",
+    "Greater",
+    "GreaterOrEqual",
+    "And",
+    "Or",
+    "Xor",
+    "Not",
+    "IsNaN",
+    "IsInf",
+}
 
 
 def _divide(first: Size, second: Size) -> Size | None:
@@ -75,7 +87,7 @@ _ON_INTEGERS: dict[str, Callable[..., Any]] = {
     "FMod": _truncated_remainder,
     "Pow": _power,
     "Neg": lambda a: -a,
-    "Abs": lambda a: expressions.maximum(a, 0) if at_least(a, 0) else expressions.maximum(a, -a),
+    "Abs": lambda a: a if at_least(a, 0) else expressions.maximum(a, -a),
     "Sign": lambda a: expressions.minimum(expressions.maximum(a, -1), 1),
     "Relu": lambda a: expressions.maximum(a, 0),
     "Max": expressions.maximum,
@@ -109,7 +121,7 @@ def _compute(operation: str, type_name: str, *operands: Any) -> Any:
         return _ON_FLOATS[operation](*map(np.dtype(FLOATS[type_name]).type, operands)).item()
     result = _ON_INTEGERS[operation](*operands)
     if result is None or (type_name[0] == "u" and isinstance(result, Expression)):  # It may wrap around.
-        return opaque(f"{operation}_{type_name}", operands, 0 if operation in _TESTS.split() else None)
+        return opaque(f"{operation}_{type_name}", operands, 0 if operation in _TESTS else None)
     return _wrap(result, type_name) if type(result) is int and type_name in _RANGES else result
 
 
@@ -145,13 +157,13 @@ def _columns(facts: list[Fact], shape: Shape | None) -> list[tuple[Any, ...]] | 
 
 
 @rule(
-    f"{_TESTS} Add Sub Mul Div Mod Pow Sum Mean Max Min Neg Abs Sign Relu Sqrt Reciprocal Floor Ceil Round "
-    "BitShift BitwiseAnd BitwiseOr BitwiseXor"
+    f"{' '.join(_TESTS)} Add Sub Mul Div Mod Pow Sum Mean Max Min Neg Abs Sign Relu Sqrt Reciprocal Floor "
+    "Ceil Round BitShift BitwiseAnd BitwiseOr BitwiseXor"
 )
 def _arithmetic(call: Call) -> Fact:
     operation, inputs = call.node.op_type, call.inputs
     type_name, shape = inputs[0].type, _common_shape(inputs)
-    result_type = "bool" if operation in _TESTS.split() else type_name
+    result_type = "bool" if operation in _TESTS else type_name
     columns = _columns(inputs, shape)
     if operation == "Mod" and call.attribute("fmod"):
         operation = "FMod"

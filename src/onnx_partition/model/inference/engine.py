@@ -8,7 +8,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from onnx_partition.model.inference import containers, contrib, elementwise, layers, movement
 from onnx_partition.model.inference.control import CONTROL_RULES
-from onnx_partition.model.inference.expressions import Size, dimension
+from onnx_partition.model.inference.expressions import Expression, Size, dimension
 from onnx_partition.model.inference.facts import (
     DATA_GUESS,
     NOTHING,
@@ -31,6 +31,8 @@ from onnx_partition.model.walk import operator_key, opsets, plain_domain, subgra
 _FAMILIES = (containers, contrib, elementwise, layers, movement)
 # A rule reads its node as if it were valid. One that is not is the checker's to report.
 _MALFORMED = (UndecidedError, ArithmeticError, LookupError, TypeError, ValueError, AttributeError)
+# Exporters give these names to unrelated dimensions.
+_PLACEHOLDERS = {"none", "-1", "*", "dynamic", "unk", "unknown"}
 
 
 def infer(proto: ModelProto, *, as_declared: bool, guessing: bool = False) -> dict[str, Fact]:
@@ -122,7 +124,7 @@ class _Engine:
         guesses = nominal_shapes(fed) if self.unknowns.guessing else {}
         for name, declared in fed.items():
             for axis, size in enumerate(declared.shape or ()):
-                if isinstance(size, str):
+                if isinstance(size, str) and (self._as_declared or size.lower() not in _PLACEHOLDERS):
                     self._dimensions.setdefault(size, guesses[name][axis] if guesses else dimension(size))
             fact = Fact(declared.name, guesses[name]) if name in guesses else self._from_declared(declared)
             facts[name] = self._completed(fact)
@@ -143,6 +145,10 @@ class _Engine:
                     ELEMENT_NAMES.get(sparse.values.data_type, ""), tuple(sparse.dims)
                 )
         facts.update(inputs)
+        if self.unknowns.guessing and isinstance(body, GraphProto):
+            for value in body.input:
+                if facts[value.name].shape is None:
+                    facts[value.name] = self._last_resort(facts[value.name], ValueType(), [], False)
         for node in running_order(body):
             if scope.bindings is not None:
                 node = _bound(node, scope.bindings)
@@ -198,7 +204,10 @@ class _Engine:
         if len(shape) > MAX_RANK:
             return Fact(fact.type)
         if values is not None:
-            return fact if len(values) == followed_length(fact.type, shape) else fact._replace(values=None)
+            is_undefined = self.unknowns.guessing and Expression in map(type, values)
+            if len(values) == followed_length(fact.type, shape) and not is_undefined:
+                return fact
+            fact = Fact(fact.type, shape)
         if shape in ((), (1,)) and fact.type in ("int64", "int32"):
             return Fact(fact.type, shape, (self.unknowns.integer(),))
         return fact
@@ -219,7 +228,7 @@ class _Engine:
         if declared.shape is not None and (self.unknowns.guessing or (is_foreign and self._as_declared)):
             return self._from_declared(declared)._replace(type=type_name)
         if not self.unknowns.guessing or "(" in type_name:
-            return Fact(type_name)
+            return fact._replace(type=type_name)
         like = next((given for given in inputs if given.shape is not None), Fact("float", (DATA_GUESS,)))
         return Fact(type_name or like.type or "float", like.shape)
 

@@ -233,6 +233,11 @@ def _floor_divide(size: Size, divisor: Size) -> Size:
     rest = size - whole * divisor
     if isinstance(rest, int):
         return whole
+    constant = rest.terms.get((), 0)
+    inner = _parts("div", rest - constant)
+    if len(inner) == 2 and isinstance(inner[1], int) and 0 < inner[1] * divisor < _LARGEST:
+        # Halving twice is one division, which keeps a stack of strided layers short.
+        return whole + (inner[0] + constant * inner[1]) // (inner[1] * divisor)
     common = math.gcd(divisor, *(factor for atoms, factor in rest.terms.items() if atoms))
     rest = _normal({atoms: factor // common for atoms, factor in rest.terms.items()})
     low = lower_bound(rest)

@@ -78,8 +78,10 @@ def _to_fact(answer: ValueType, call: Call) -> Fact:
     }
     first = call.inputs[0].shape if call.inputs else None
     guesses = first if first and len(first) == len(answer.shape) else [DATA_GUESS] * len(answer.shape)
+    # Some of ONNX's rules compute with a free size as if it were 0.
+    shape = [None if size == 0 and given else size for size in answer.shape]
     sizes = (
         size if isinstance(size, int) else given[size] if size in given else call.unknowns.size(guess)
-        for size, guess in zip(answer.shape, guesses, strict=True)
+        for size, guess in zip(shape, guesses, strict=True)
     )
     return Fact(answer.name, tuple(sizes))

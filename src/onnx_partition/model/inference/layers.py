@@ -14,6 +14,7 @@ from onnx_partition.model.inference.facts import (
     broadcast_shapes,
     product,
     rule,
+    with_size,
 )
 
 
@@ -33,12 +34,32 @@ def _integer_matmul(call: Call) -> Fact:
 
 
 def gemm_shape(call: Call, right: int) -> Shape:
-    return call.shape(0)[bool(call.attribute("transA"))], call.shape(right)[not call.attribute("transB")]
+    rows, _ = call.shape(0)[:: -1 if call.attribute("transA") else 1]
+    _, columns = call.shape(right)[:: -1 if call.attribute("transB") else 1]
+    return rows, columns
 
 
 @rule("Gemm ms:FusedGemm")
 def _gemm(call: Call) -> Fact:
     return call.like_input(gemm_shape(call, 1))
+
+
+@rule("Attention")
+def _attention(call: Call) -> list[Fact]:
+    def by_head(shape: Shape, heads: str) -> Shape:
+        if len(shape) == 4:
+            return shape
+        return shape[0], call.attribute(heads), shape[1], shape[2] // call.attribute(heads)
+
+    batch, heads, length, _ = by_head(call.shape(0), "q_num_heads")
+    key, value = by_head(call.shape(1), "kv_num_heads"), by_head(call.shape(2), "kv_num_heads")
+    total = key[2] + (call.shape(4)[2] if call.has(4) else 0)
+    result = (batch, heads, length, value[3]) if len(call.shape()) == 4 else (batch, length, heads * value[3])
+    caches = [
+        call.like_input(with_size(key, 2, total)),
+        Fact(call.inputs[2].type, with_size(value, 2, total)),
+    ]
+    return [call.like_input(result), *caches, call.like_input((batch, heads, length, total))]
 
 
 def split_channels(shape: Shape, channels_last: bool) -> tuple[Size, Size, Shape]:
@@ -117,11 +138,9 @@ def _pool(call: Call) -> list[Fact]:
         spatial, kernel, _windows(call, kernel), strict=True
     ):
         if _pads_to_same(call):
-            if reach != width:
-                # ONNX Runtime's releases disagree on whether this padding allows for the dilation.
-                sizes.append(call.unknowns.size(ceil_divide(size, stride)))
-            else:
-                sizes.append(ceil_divide(size, stride))
+            # With a dilation, ONNX Runtime 1.24 and the standard give different sizes.
+            count = ceil_divide(size, stride)
+            sizes.append(count if reach == width else call.unknowns.size(count))
         elif rounds_up:
             # A window that would start in the padding at the end is dropped.
             count = ceil_divide(size + (before + after - reach), stride) + 1

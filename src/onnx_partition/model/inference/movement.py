@@ -125,6 +125,8 @@ def _reshape(call: Call) -> Fact:
     if 0 in sizes and not call.attribute("allowzero"):
         for axis in (axis for axis, size in enumerate(sizes) if size == 0):
             sizes[axis] = call.unknowns.size() if source.shape is None else source.shape[axis]
+    if -1 in sizes:
+        sizes = [size if size == -1 else _as_size(size) for size in sizes]
     # A computed entry is taken at its word unless it could be any number, -1 included.
     open_axes = [axis for axis, size in enumerate(sizes) if size == -1 or lower_bound(size) is None]
     if len(open_axes) == 1 and source.shape is not None:

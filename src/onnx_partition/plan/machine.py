@@ -1,0 +1,96 @@
+"""The providers of a target, each with the device profile that prices its work. Costs are nanoseconds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from onnx_partition.placement.analysis import Copy
+from onnx_partition.plan.problem import HOST
+from onnx_partition.plan.profiles import Processor, Profile, load_profile
+from onnx_partition.plan.work import Work, runs
+from onnx_partition.providers.provider import Provider
+from onnx_partition.providers.target import Target
+from onnx_partition.runtime.text import StrPath
+
+PER_SECOND = 10**9
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """The time of one run, from a device profile."""
+
+    seconds: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Machine:
+    providers: tuple[Provider, ...]
+    """The CPU first, then the others by priority."""
+    profiles: tuple[Profile, ...]
+
+    @classmethod
+    def of(cls, target: Target, device: StrPath | None = None) -> "Machine":
+        others = [provider for provider in target.providers if not provider.is_cpu]
+        chosen = load_profile(device) if device is not None else None
+        profiles = [chosen or load_profile(_usual_device(provider)) for provider in others or [target.cpu]]
+        return cls((target.cpu, *others), (profiles[0], *profiles[: len(others)]))
+
+    @property
+    def name(self) -> str:
+        return " and ".join(dict.fromkeys(profile.name for profile in self.profiles))
+
+    @property
+    def devices(self) -> range:
+        """The indices of the providers but the CPU."""
+        return range(1, len(self.providers))
+
+    @cached_property
+    def stage_costs(self) -> tuple[int, ...]:
+        return tuple(round(profile.stage_us * 1000) for profile in self.profiles)
+
+    def knows_speed(self, index: int) -> bool:
+        """A generic profile says nothing about a second provider on the CPU's own cores."""
+        provider = self.providers[index]
+        return provider.has_memory or self.profiles[index].provider in (provider.label, provider.key)
+
+    def memory(self, index: int) -> int:
+        return index if self.providers[index].has_memory else HOST
+
+    def work_cost(self, work: Iterable[Work], index: int) -> int:
+        cpu, own = self._processors[HOST], self._processors[index]
+        times = [w.runs * (cpu if w.on_host else own).seconds(w.flops, w.moved_bytes) for w in work]
+        return round(sum(times) * PER_SECOND)
+
+    def transfer_cost(self, size: int, index: int, upward: bool) -> int:
+        profile = self.profiles[index]
+        return round((profile.upload if upward else profile.download).seconds(size) * PER_SECOND)
+
+    def copies_cost(self, copies: Iterable[Copy]) -> int:
+        """A Copy does not name its device, so the first one's prices apply."""
+        device = next((index for index in self.devices if self.memory(index)), HOST)
+        return sum(
+            round(
+                runs(copy.graph)
+                * self.transfer_cost(copy.nominal_bytes, device, copy.direction == "to_device")
+            )
+            for copy in copies
+        )
+
+    def estimate(self, cost: int) -> Estimate:
+        seconds, spread = cost / PER_SECOND, max(profile.spread for profile in self.profiles)
+        return Estimate(seconds, seconds / spread, seconds * spread)
+
+    @cached_property
+    def _processors(self) -> list[Processor]:
+        cpu = self.profiles[HOST].cpu
+        # The slight edge breaks ties toward the provider that the user asked for.
+        alike = replace(cpu, node_us=cpu.node_us / 2)
+        return [cpu, *(self.profiles[i].device if self.knows_speed(i) else alike for i in self.devices)]
+
+
+def _usual_device(provider: Provider) -> str:
+    if provider.device == "npu":
+        return "npu"
+    return "integrated-gpu" if provider.compiles else "discrete-gpu"

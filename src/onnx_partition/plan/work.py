@@ -1,0 +1,45 @@
+"""How much work a node is, whoever runs it."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from onnx_partition.placement.analysis import Analysis, GraphPath, PlacedNode
+
+SIZE_READERS = ("Shape", "Size")
+_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", *SIZE_READERS)
+_PICKERS = ("Gather", "GatherElements", "GatherND", "Slice")
+_LOOP_ITERATIONS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    flops: float = 0.0
+    moved_bytes: int = 0
+    runs: float = 1.0
+    """In one run of the model, by assumption where it is nested."""
+    on_host: bool = False
+    """Whether it stays the CPU's work when its step goes to another provider."""
+
+
+def work_of(node: PlacedNode, analysis: Analysis, on_host: bool = False) -> Work:
+    sizes, moved = analysis.nominal_bytes, 0
+    if node.op_type not in _VIEWS:
+        written = sum([sizes.get(name, 0) for name in node.outputs])
+        read = written if node.op_type in _PICKERS else sum([sizes.get(name, 0) for name in node.inputs])
+        moved = read + written
+    return Work(node.flops, moved, runs(node.graph), on_host or node.op_type in SIZE_READERS)
+
+
+def runs(graph: GraphPath) -> float:
+    """How often a nested graph is assumed to run: a branch half the time, a loop's body 16 times."""
+    count = 1.0
+    for level in graph:
+        count *= 0.5 if level.endswith("_branch") else _LOOP_ITERATIONS
+    return count
+
+
+@cache
+def is_heavy(op_type: str) -> bool:
+    """Convolutions, matrix products, attention and recurrent layers: what a device is there for."""
+    return bool(re.search("Conv(?!ert)|MatMul|Gemm|Einsum|Attention|LSTM|GRU|RNN", op_type))
