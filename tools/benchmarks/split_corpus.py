@@ -29,7 +29,9 @@ def real_error(model: Path, folder: Path, target: str) -> str:
     if "scales" in feeds:  # A Piper voice is random unless its noise scales are 0.
         feeds["scales"] = np.array([0, 1, 0], np.float32)
     np.savez(folder.parent / "feeds.npz", **feeds)
-    done = run_python(target, LAB / "inside/run_stages.py", model, folder, folder.parent / "feeds.npz", timeout=1800)
+    done = run_python(
+        target, LAB / "inside/run_stages.py", model, folder, folder.parent / "feeds.npz", timeout=1800
+    )
     return (done.stdout if not done.returncode else done.stderr or "crashed").strip().splitlines()[-1][:300]
 
 
@@ -52,7 +54,13 @@ def main() -> int:
             folder, start = (args.keep or Path(scratch)) / model.stem, time.perf_counter()
             try:
                 result = split(
-                    model, folder, args.target, python=python, check=not args.no_check, force=True, **MODES[args.mode]
+                    model,
+                    folder,
+                    args.target,
+                    python=python,
+                    check=not args.no_check,
+                    force=True,
+                    **MODES[args.mode],
                 )
             except PartitionError as error:
                 print(f"| {model.stem} | {error} |", flush=True)
@@ -66,7 +74,15 @@ def main() -> int:
             real += f"; {real_error(model, folder, args.target)}" if args.run else ""
             before = "fails" if plan.analysis.errors else len(plan.analysis.crossings)
             check = result.check.status + " (by stage)" * result.check.piecewise
-            cells = model.stem, len(plan.stages), before, len(plan.crossings), plan.advice.verdict, check, real
+            cells = (
+                model.stem,
+                len(plan.stages),
+                before,
+                len(plan.crossings),
+                plan.advice.verdict,
+                check,
+                real,
+            )
             print("|", " | ".join(map(str, cells)), f"| {seconds:.1f} |", flush=True)
             print(*(f"    {fault}\n" for fault in faults[:6]), sep="", end="", file=sys.stderr, flush=True)
             failed |= bool(faults)

@@ -6,9 +6,9 @@ from onnx_partition.model.functions import local_functions
 from onnx_partition.model.repair import sort_nodes
 from onnx_partition.model.walk import all_graphs, opsets
 from onnx_partition.placement.claim import would_be_claimed
+from onnx_partition.placement.graph_types import typed_graph
 from onnx_partition.placement.inline import body_of
 from onnx_partition.placement.names import Names
-from onnx_partition.placement.graph_types import typed_graph
 from onnx_partition.providers.target import Target
 
 

@@ -131,7 +131,9 @@ def _read_result(path: Path, source: ModelProto) -> ModelProto:
         result = ModelProto.FromString(wire.without_weights(file, "unread"))
     for graph, original in zip(all_graphs(result.graph), all_graphs(source.graph), strict=False):
         known = {tensor.name: tensor for tensor in original.initializer}
-        known |= {n.output[0]: n.attribute[0].t for n in original.node if n.op_type == "Constant" and n.attribute}
+        known |= {
+            n.output[0]: n.attribute[0].t for n in original.node if n.op_type == "Constant" and n.attribute
+        }
         for tensor in filter(is_deferred, graph.initializer):
             twin = known.get(name := tensor.name)
             if twin and (twin.dims, twin.data_type) == (tensor.dims, tensor.data_type):

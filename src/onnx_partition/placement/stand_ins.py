@@ -20,10 +20,10 @@ _FOLD_BYTES = 1 << 16
 _REAL_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 _REAL_BYTES = 1 << 20
 _MOVES = frozenset(
-    "Cast Concat Flatten Gather Identity Reshape Slice Split Squeeze Transpose Unsqueeze".split()
+    ["Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"]
 )
 # The CPU has no float16 kernel for these, and the optimiser folds only what the CPU can run.
-_FLOAT_ARITHMETIC = frozenset("Add Div MatMul Mul Neg Sub".split())
+_FLOAT_ARITHMETIC = frozenset(["Add", "Div", "MatMul", "Mul", "Neg", "Sub"])
 
 
 def hide_weights(proto: ModelProto, zeros: Path, folded: frozenset[str] | None) -> None:

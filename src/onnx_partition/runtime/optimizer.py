@@ -72,7 +72,6 @@ def _options(ort: Any, request: Message) -> Any:
 def _compile(ort: Any, options: Any, request: Message) -> None:
     """Writes the graph straight after partitioning: before float16 casts, and with no kernel needed."""
 
-
     def locate(name: str, value: Any, source: Any) -> Any:
         """Nobody reads the result's weights, so none is written."""
         if value.data_type() == "tensor(string)" or value.tensor_size_in_bytes() <= request["small_bytes"]:
