@@ -1,7 +1,7 @@
 """A graph as ONNX Runtime holds it: typed, indexed, in running order, with constants as initializers."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -133,6 +133,18 @@ class Graph:
             elif node.signature and not sources:
                 kinds = []
             self._types[name] = ValueType(kinds[0] if kinds else "")
+
+    def remove(self, nodes: Collection[Node]) -> None:
+        self.nodes = [node for node in self.nodes if node not in nodes]
+        self.reindex()
+
+    def redirect(self, readers: Iterable[Node], old: str, new: str) -> None:
+        """These readers of one tensor read another in its place."""
+        for reader in list(readers):
+            if new not in reader.reads:
+                self.consumers.setdefault(new, []).append(reader)
+            reader.inputs = [new if name == old else name for name in reader.inputs]
+            self.consumers[old].remove(reader)
 
     def reindex(self) -> None:
         self.producers = {name: node for node in self.nodes for name in node.outputs if name}

@@ -44,8 +44,7 @@ def cancel_casts(placement: Placement) -> None:
             if cast not in gone:
                 gone.update(_cancel_after(placement, cast, eligible))
         if gone:
-            graph.nodes = [node for node in graph.nodes if node not in gone]
-            graph.reindex()
+            graph.remove(gone)
         for cast in casts:
             if cast not in gone and _undoes_narrowing(placement, cast):
                 _move_to_cpu(placement, cast)
@@ -70,17 +69,17 @@ def _cancel_after(placement: Placement, cast: Node, casts: set[Node]) -> list[No
         and _read_directly(graph, follower.outputs[0])
     ]
     for follower in undoing:
-        _redirect(graph, list(graph.consumers.get(follower.outputs[0], ())), follower.outputs[0], source)
+        graph.redirect(graph.consumers.get(follower.outputs[0], ()), follower.outputs[0], source)
         graph.consumers[result].remove(follower)
     if before == "float":
-        _redirect(graph, widened, result, source)
+        graph.redirect(widened, result, source)
     others = list(graph.consumers.get(result, ()))
     if result in graph.outputs or any(other not in followers and other not in widened for other in others):
         return undoing
     crosses = any(placement.providers[other] is not placement.providers[cast] for other in others)
     if crosses and release_number(placement.target.release) >= _KEEPS_BORDERS:
         return undoing
-    _redirect(graph, others, result, source)
+    graph.redirect(others, result, source)
     graph.consumers[source].remove(cast)
     return [*undoing, cast]
 
@@ -103,14 +102,6 @@ def _move_to_cpu(placement: Placement, cast: Node) -> None:
 
 def _read_directly(graph: Graph, name: str) -> bool:
     return all(name not in reader.implicit_inputs for reader in graph.consumers.get(name, ()))
-
-
-def _redirect(graph: Graph, readers: list[Node], old: str, new: str) -> None:
-    for reader in readers:
-        reader.inputs = [new if name == old else name for name in reader.inputs]
-        graph.consumers[old].remove(reader)
-        if reader not in graph.consumers.setdefault(new, []):
-            graph.consumers[new].append(reader)
 
 
 def _may_lose(source: str, target: str) -> bool:

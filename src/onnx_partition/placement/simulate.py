@@ -8,6 +8,7 @@ from onnx_partition.placement.casts import cancel_casts, place_leftovers
 from onnx_partition.placement.claim import assign
 from onnx_partition.placement.copies import find_moves
 from onnx_partition.placement.hazards import placement_hazards
+from onnx_partition.placement.late_fusions import fuse_across_borders
 from onnx_partition.placement.layout.passes import push_on_cpu
 from onnx_partition.placement.loading import load_hazards, notes
 from onnx_partition.placement.names import Names
@@ -26,6 +27,7 @@ def simulate(model: Model, target: Target) -> Analysis:
     names = Names(result.proto.graph)
     placement = assign(result.graph, target, names, result.bodies)
     place_leftovers(placement)
+    fuse_across_borders(placement)
     push_on_cpu(placement, names)
     cancel_casts(placement)
     moves = find_moves(placement)

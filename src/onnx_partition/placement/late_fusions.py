@@ -1,0 +1,67 @@
+"""Fusions after partitioning that reach across a border between providers, and so move a copy.
+
+Those that stay within one provider change no placement, and are left out so that the user's nodes stay.
+"""
+
+from onnx_partition.model.typed_graph import Graph, Node
+from onnx_partition.model.walk import attribute
+from onnx_partition.placement.state import Placement
+
+_PRODUCTS = ("MatMul", "com.microsoft:FusedMatMul")
+_FLOATS = ("float", "float16", "double", "bfloat16")
+
+
+def fuse_across_borders(placement: Placement) -> None:
+    if placement.target.optimization in ("disable", "basic"):
+        return
+    compiled = {node for cluster in placement.clusters for node in cluster.nodes}
+    for graph in placement.graph.all_graphs():
+        absorbed = {
+            transpose
+            for node in graph.nodes
+            if _absorbs_transposes(placement, node)
+            for transpose in _absorb_transposes(placement, node, compiled)
+        }
+        if unread := {node for node in absorbed if not graph.successors(node)}:
+            graph.remove(unread)
+
+
+def _absorbs_transposes(placement: Placement, node: Node) -> bool:
+    provider = placement.providers[node]
+    return (
+        node.key in _PRODUCTS
+        and (node.key, node.version) != ("MatMul", 1)
+        and node not in placement.widened
+        and provider.behaviour.details.get("matmul_absorbs_transpose", bool, False)
+        and all(node.graph.type(name).name in _FLOATS for name in node.inputs)
+    )
+
+
+def _absorb_transposes(placement: Placement, product: Node, compiled: set[Node]) -> list[Node]:
+    """The product reads the tensor before the Transpose, and transposes it itself."""
+    graph, absorbed = product.graph, []
+    ranks = {graph.type(name).rank for name in product.inputs}
+    equal_ranks = len(ranks) == 1 and None not in ranks
+    for name in dict.fromkeys(product.inputs):
+        maker = graph.producers.get(name)
+        if maker is None or maker.key != "Transpose" or maker in compiled or name in graph.outputs:
+            continue
+        foreign = placement.providers[maker] is not placement.providers[product]
+        if foreign and _is_absorbable(_permutation(graph, maker), equal_ranks):
+            graph.redirect([product], name, maker.inputs[0])
+            absorbed.append(maker)
+    return absorbed
+
+
+def _permutation(graph: Graph, transpose: Node) -> list[int]:
+    reverse = range(graph.type(transpose.inputs[0]).rank or 0)[::-1]
+    return list(attribute(transpose.proto, "perm", reverse))
+
+
+def _is_absorbable(permutation: list[int], equal_ranks: bool) -> bool:
+    """Swapping the last two axes; and between equal ranks, moving the first axis behind the batch."""
+    axes = list(range(len(permutation)))
+    if len(axes) < 2:
+        return False
+    batch_moves = ([*axes[1:-1], 0, axes[-1]], [*axes[1:], 0]) if equal_ranks and len(axes) > 2 else ()
+    return permutation in ([*axes[:-2], axes[-1], axes[-2]], *batch_moves)
