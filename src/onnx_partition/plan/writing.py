@@ -9,6 +9,7 @@ from onnx_partition.errors import InputError
 from onnx_partition.model.files import Model
 from onnx_partition.model.writing import save_model
 from onnx_partition.plan.plan import Plan, PlannedStage
+from onnx_partition.providers.provider import Provider
 from onnx_partition.runtime.manifest import SessionSettings, Stage
 from onnx_partition.runtime.manifest_file import FILE_NAME, write_manifest
 from onnx_partition.runtime.signature import manifest_for
@@ -66,11 +67,16 @@ def write_plan(plan: Plan, folder: Path) -> None:
 
 
 def _entry(stage: PlannedStage, file: str, data: list[Path], optimization: str) -> Stage:
-    """It has the options that make a session the one that was simulated."""
-    provider, config = stage.provider, dict(stage.config)
+    options, config = session_setup(stage.provider)
+    settings = SessionSettings(optimization, config={**stage.config, **config})
+    data_files = tuple(path.name for path in data)
+    return Stage(file, stage.provider.name, stage.inputs, stage.outputs, options, settings, data_files)
+
+
+def session_setup(provider: Provider) -> tuple[dict[str, str], dict[str, str]]:
+    """The provider options and the configuration entries that make a session the one that was simulated."""
     options = {"device_type": provider.device.upper()} if len(provider.behaviour.devices) > 1 else {}
     layouts = provider.behaviour.details.items("layouts", str)
     if layouts and provider.layout != layouts[0]:
-        config[f"ep.{provider.name.lower()}.preferredLayout"] = provider.layout.upper()
-    settings, data_files = SessionSettings(optimization, config=config), tuple(path.name for path in data)
-    return Stage(file, provider.name, stage.inputs, stage.outputs, options, settings, data_files)
+        return options, {f"ep.{provider.name.lower()}.preferredLayout": provider.layout.upper()}
+    return options, {}

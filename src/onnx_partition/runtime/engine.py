@@ -191,10 +191,15 @@ class LocalEngine:
             raise _classify(error) from error
 
 
+def plain_message(error: object) -> str:
+    """An error of ONNX Runtime as one line, without its noise."""
+    return one_line(re.sub(_NOISE, "", one_line(error, 5000)))
+
+
 def _classify(error: Exception) -> PartitionError:
     if isinstance(error, PartitionError):
         return error
-    message = one_line(re.sub(_NOISE, "", one_line(error, 5000))) or type(error).__name__
+    message = plain_message(error) or type(error).__name__
     ours = type(error).__name__ in _BAD_INPUT or re.search(_BAD_INPUT_SIGNS, str(error))
     return InputError(message) if ours else MachineError(message)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from onnx_partition.errors import MachineError
 from onnx_partition.runtime.manifest import SessionSettings
-from onnx_partition.runtime.providers import CPU, KnownProvider, find_provider
+from onnx_partition.runtime.providers import CPU, PROVIDERS, KnownProvider, find_provider
 from onnx_partition.runtime.text import StrPath
 
 _LEVELS = {
@@ -56,38 +56,47 @@ def open_session(
     provider: str = "cpu",
     provider_options: Mapping[str, str] | None = None,
     options: Any = None,
+    then: Mapping[str, Mapping[str, str]] | None = None,
 ) -> Any:
-    """A session on `provider` and the CPU. `options` is a SessionOptions that no other session uses.
+    """A session on `provider`, those in `then`, and the CPU. No other session may use its SessionOptions.
 
     Raises ProviderUnavailable where ONNX Runtime would quietly go on with the CPU alone. Errors in the
     model are ONNX Runtime's own.
     """
-    known, provider_options = find_provider(provider), dict(provider_options or {})
-    ort = import_onnxruntime(known)
+    listed = {provider: provider_options or {}, **(then or {})}
+    wanted = {find_provider(key): dict(value) for key, value in listed.items()}
+    ort = import_onnxruntime(find_provider(provider))
     options = options or session_options()
-    if known.key == "dml":
+    built_in = [known for known, settings in wanted.items() if not _add_plugin(ort, known, settings, options)]
+    if PROVIDERS["dml"] in wanted:
         options.enable_mem_pattern = False
         options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
-    providers: list[tuple[str, dict[str, str]]] | None = [(known.name, provider_options)]
+    if len(built_in) < len(wanted) and any(known is not CPU for known in built_in):
+        raise ProviderUnavailable("one Python session cannot hold both a plugin and a built-in provider")
+    providers = [(known.name, wanted[known]) for known in built_in] if len(built_in) == len(wanted) else None
+    source = model if isinstance(model, bytes) else os.fspath(model)
+    session = ort.InferenceSession(source, options, providers=providers, enable_fallback=False)
+    session.disable_fallback()
+    for known, settings in wanted.items():
+        if known.name not in session.get_providers():
+            device = settings.get("device_type", "")
+            raise ProviderUnavailable(
+                f"ONNX Runtime dropped {known.title}{f' ({device})' * bool(device)} and kept only the CPU; "
+                "install the device's driver and the provider's libraries (`partition doctor` checks them)"
+            )
+    return session
+
+
+def _add_plugin(ort: Any, known: KnownProvider, settings: dict[str, str], options: Any) -> bool:
+    """False if the provider is built in. A plugin named in `providers` would be ignored without a word."""
     if devices := _plugin_devices(ort, known):
-        # A plugin named in `providers` is ignored without a word.
-        device = _choose_device(known, devices, provider_options.pop("device_type", ""))
-        options.add_provider_for_devices([device], provider_options)
-        providers = None
+        device = _choose_device(known, devices, settings.pop("device_type", ""))
+        options.add_provider_for_devices([device], settings)
     elif known.name not in ort.get_available_providers():
         raise ProviderUnavailable(
             f"{known.title} is not in the ONNX Runtime of {sys.executable}; {_how_to_install(known)}"
         )
-    source = model if isinstance(model, bytes) else os.fspath(model)
-    session = ort.InferenceSession(source, options, providers=providers, enable_fallback=False)
-    session.disable_fallback()
-    if known.name not in session.get_providers():
-        device = provider_options.get("device_type", "")
-        raise ProviderUnavailable(
-            f"ONNX Runtime dropped {known.title}{f' ({device})' * bool(device)} and kept only the CPU; "
-            "install the device's driver and the provider's libraries (`partition doctor` checks them)"
-        )
-    return session
+    return bool(devices)
 
 
 def _plugin_devices(ort: Any, provider: KnownProvider) -> list[Any]:

@@ -87,7 +87,7 @@ class Reference:
         errors = [0.0]
         with contextlib.suppress(RunFailed), self._runner.open(self._path, "all") as run:
             for feeds, expected in zip(self.feeds, self.results, strict=True):
-                actual = run({name: _nudged(value) for name, value in feeds.items()}, self._names)
+                actual = run({name: nudged(value) for name, value in feeds.items()}, self._names)
                 errors += [relative_error(expected[name], actual[name]) for name in self._names]
         return max(errors)
 
@@ -143,7 +143,8 @@ class Reference:
             raise CannotRun(f"the original fails on generated inputs ({cause}); give --inputs FILE.npz")
 
 
-def _nudged(value: Value) -> Value:
+def nudged(value: Value) -> Value:
+    """Floats changed in their last bit."""
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
         return value
     return np.asarray(np.nextafter(value, np.zeros_like(value)))

@@ -1,0 +1,50 @@
+"""Whether outputs from a real device agree with the CPU's, allowing for a device's coarser rounding."""
+
+import math
+from dataclasses import dataclass
+
+from onnx_partition.runtime.values import Value
+from onnx_partition.verify.check import Check
+from onnx_partition.verify.compare import TOLERANCES, describe_difference, relative_error
+
+Outputs = dict[str, Value]
+
+# Devices compute float32 models in float16, bfloat16 or TF32 by default.
+_DEVICE_TOLERANCE = TOLERANCES["bfloat16"]
+# A change in the last bit of float32 is some 10,000 times smaller than such a device's rounding.
+_STEADY = 1e-3
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    expected: Outputs
+    again: Outputs
+    """From a second run, on inputs changed in their last bit."""
+    tolerance: float | None = None
+
+    def judge(self, actual: Outputs) -> Check:
+        tolerance = _DEVICE_TOLERANCE if self.tolerance is None else self.tolerance
+        if lost := [name for name in self.expected if name not in actual]:
+            return Check("differs", f"the output {lost[0]!r} is missing", tensor=lost[0])
+        errors = self._errors(actual)
+        wrong = [name for name, error in errors.items() if error > tolerance]
+        own = self._errors(self.again)
+        certain = [name for name in wrong if own[name] <= _STEADY]
+        worst = max(certain or errors, key=errors.__getitem__)
+        error = errors[worst]
+        figures = (error, tolerance, worst, len(errors), 1)
+        if not wrong:
+            return Check("matches", f"largest error {error:.2g}, tolerance {tolerance:g}", *figures)
+        if not certain:
+            return Check(
+                "not checked", f"{worst!r} is random, or amplifies rounding, on the CPU too", *figures
+            )
+        if error == math.inf:
+            return Check(
+                "differs", f"{worst!r} {describe_difference(self.expected[worst], actual[worst])}", *figures
+            )
+        reason = f"{worst!r} is off by {error:.2g} of its size, over the tolerance of {tolerance:g}"
+        return Check("differs", reason, *figures)
+
+    def _errors(self, actual: Outputs) -> dict[str, float]:
+        return {name: relative_error(value, actual[name]) for name, value in self.expected.items()}

@@ -1,0 +1,17 @@
+"""Describes a target's session in plain data, which a child process opens with `setups_child`."""
+
+from dataclasses import asdict
+
+from onnx_partition.plan.writing import session_setup
+from onnx_partition.providers.target import Target
+from onnx_partition.runtime.child import Message
+from onnx_partition.runtime.manifest import SessionSettings
+
+
+def describe_session(target: Target) -> Message:
+    """Its providers in order, each with its options, and its settings. Free dimensions stay free."""
+    providers, config = {}, {}
+    for provider in target.providers:
+        providers[provider.key], entries = session_setup(provider)
+        config.update(entries)
+    return {"providers": providers, "settings": asdict(SessionSettings(target.optimization, config=config))}

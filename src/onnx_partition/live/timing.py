@@ -1,0 +1,220 @@
+"""Times models and pipelines against each other, each in a child process of its own.
+
+They take turns in short bursts, in a changing order, so that a change of clock speed or of background
+load falls on all alike.
+"""
+
+import contextlib
+import math
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from onnx_partition.errors import InputError, PartitionError
+from onnx_partition.live.agreement import Outputs, Yardstick
+from onnx_partition.live.setups import describe_session
+from onnx_partition.providers.target import Target
+from onnx_partition.runtime.child import Child, Message
+from onnx_partition.runtime.engine import plain_message
+from onnx_partition.runtime.parcels import pack, unpack
+from onnx_partition.runtime.providers import find_provider
+from onnx_partition.runtime.shared_memory import SharedMemory
+from onnx_partition.runtime.text import StrPath
+from onnx_partition.runtime.values import Value
+from onnx_partition.verify.check import Check
+from onnx_partition.verify.reference import nudged
+
+_ROUNDS, _FEWEST_ROUNDS = 20, 6
+_MOST_SECONDS = 3600
+_SECONDS_A_LOAD, _SECONDS_A_RUN = 1800, 600
+_SMALLEST_GAIN = 0.01
+_CHANCE = 0.05
+_RACE_ROUNDS, _HOPELESS = 2, 1.5
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    path: Path
+    target: Target | None = None
+    """The providers and options that open a model file. None for a pipeline's folder."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    name: str
+    seconds: float = math.inf
+    """The median of a run, with its inputs and outputs in host memory."""
+    low: float = math.inf
+    high: float = math.inf
+    """Half of the runs lie between `low` and `high`."""
+    runs: int = 0
+    load_seconds: float | None = None
+    check: Check = field(default=Check("not checked", "it did not run"))
+    failure: str | None = None
+    rounds: tuple[float, ...] = field(default=(), repr=False)
+    """The median of each burst."""
+
+    @property
+    def usable(self) -> bool:
+        return self.failure is None and self.check.status != "differs"
+
+    def beats(self, other: "Timing") -> bool:
+        """Whether it is faster by more than noise explains: a sign test over the rounds that both ran."""
+        if not self.usable or not other.usable:
+            return self.usable
+        pairs = list(zip(self.rounds, other.rounds, strict=False))
+        wins = sum(mine < theirs for mine, theirs in pairs)
+        chance = sum(math.comb(len(pairs), count) for count in range(wins, len(pairs) + 1)) / 2 ** len(pairs)
+        far_ahead = all(mine * _HOPELESS < theirs for mine, theirs in pairs)
+        return far_ahead or (chance < _CHANCE and self.seconds < other.seconds * (1 - _SMALLEST_GAIN))
+
+
+def fastest(timings: Sequence[Timing], incumbent: Timing) -> Timing:
+    """The fastest of those that beat the incumbent, or else the incumbent."""
+    return min(
+        (each for each in timings if each.beats(incumbent)), key=lambda t: t.seconds, default=incumbent
+    )
+
+
+def time_interleaved(
+    entrants: Sequence[Entrant],
+    feeds: Mapping[str, Value],
+    *,
+    python: StrPath | None = None,
+    workers: Mapping[str, StrPath] | None = None,
+    seconds: float = 2.0,
+    tolerance: float | None = None,
+    race: bool = False,
+    progress: Callable[[str], None] | None = None,
+) -> list[Timing]:
+    """Times each entrant for about `seconds`, and holds its outputs against those of the first that runs.
+
+    `python` is the interpreter that has the providers, and `workers` gives a provider one of its own. With
+    `race`, those far behind are timed no further. An entrant that fails has a `failure`, and stops no other.
+    """
+    if not 0 < seconds <= _MOST_SECONDS:
+        raise InputError(
+            f"the time for each must be above 0 and at most {_MOST_SECONDS} seconds, not {seconds}"
+        )
+    report = progress or (lambda _: None)
+    with contextlib.ExitStack() as stack:
+        shared = stack.enter_context(contextlib.closing(SharedMemory()))
+        lanes, yardstick = [], None
+        for entrant in entrants:
+            report(f"Loading and warming up: {entrant.name}")
+            lane = stack.enter_context(contextlib.closing(_Lane(entrant, shared, python, workers or {})))
+            lanes.append(lane)
+            with lane.attempt():
+                lane.load()
+                outputs = lane.compute(feeds)
+                if yardstick is None:
+                    again = lane.compute({name: nudged(value) for name, value in feeds.items()})
+                    yardstick = Yardstick(outputs, again, tolerance)
+                    lane.check = Check("not checked", "the others are held against it")
+                else:
+                    lane.check = yardstick.judge(outputs)
+                lane.compute(feeds)  # The first run compiles shaders, and the second plans memory.
+        _take_turns(lanes, seconds, race, report)
+        return [lane.timing() for lane in lanes]
+
+
+def _take_turns(lanes: list["_Lane"], seconds: float, race: bool, report: Callable[[str], None]) -> None:
+    order = np.random.default_rng(0)
+    for number in range(_ROUNDS):
+        running = [lane for lane in lanes if lane.failure is None]
+        if race and number >= _RACE_ROUNDS:
+            running = [lane for lane in running if not any(lane.is_far_behind(other) for other in running)]
+            if len(running) < 2:
+                return
+        if number >= _FEWEST_ROUNDS and all(lane.spent > seconds * 2 for lane in running):
+            return
+        done = "#" * number + "." * (_ROUNDS - number)
+        report(f"Timing [{done}] round {number + 1} of {_ROUNDS}")
+        for index in order.permutation(len(running)):
+            if number < _FEWEST_ROUNDS or running[index].spent <= seconds * 2:
+                with running[index].attempt():
+                    running[index].burst(seconds / _ROUNDS)
+
+
+class _Lane:
+    """One entrant's child process, and what has been measured of it."""
+
+    def __init__(
+        self, entrant: Entrant, feeds: SharedMemory, python: StrPath | None, workers: Mapping[str, StrPath]
+    ) -> None:
+        self._entrant, self._feeds, self._results = entrant, feeds, SharedMemory()
+        self._workers = {find_provider(key).key: str(path) for key, path in workers.items()}
+        if entrant.target:
+            python = self._workers.get(entrant.target.preferred.key, python)
+        self._tokens = [feeds.token, self._results.token]
+        descriptors = [token for token in self._tokens if isinstance(token, int)]
+        self._child = Child("onnx_partition.live.timing_child", python, descriptors=descriptors)
+        self._load_seconds: float | None = None
+        self._bursts: list[list[float]] = []
+        self.check = Timing("").check
+        self.failure: str | None = None
+
+    @property
+    def spent(self) -> float:
+        return sum(map(sum, self._bursts))
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except PartitionError as error:
+            phase = "load" if self._load_seconds is None else "run"
+            message = plain_message(error).replace(str(self._entrant.path.absolute()), "the model")
+            self.failure = f"fails to {phase}: {message}"
+            self._child.close()
+
+    def load(self) -> None:
+        target = self._entrant.target
+        request = {
+            "do": "load",
+            "path": str(self._entrant.path.absolute()),
+            "session": target and describe_session(target),
+            "workers": self._workers,
+            "memory": self._tokens,
+        }
+        self._load_seconds = self._child.call(request, _SECONDS_A_LOAD)["seconds"]
+
+    def compute(self, feeds: Mapping[str, Value]) -> Outputs:
+        values, block = pack(list(feeds.values()), self._feeds)
+        request: Message = {"do": "compute", "values": dict(zip(feeds, values, strict=True)), "block": block}
+        try:
+            reply = self._child.call(request, _SECONDS_A_RUN)
+        finally:
+            self._feeds.give_back(block)
+        content = np.frombuffer(self._results.view(tuple(reply["block"])), np.uint8)
+        return {name: unpack(value, content, copy=True) for name, value in reply["values"].items()}
+
+    def burst(self, seconds: float) -> None:
+        self._bursts.append(self._child.call({"do": "burst", "seconds": seconds}, _SECONDS_A_RUN)["times"])
+
+    def is_far_behind(self, other: "_Lane") -> bool:
+        pairs = zip(self._medians(), other._medians(), strict=False)
+        return other.check.status != "differs" and all(mine > theirs * _HOPELESS for mine, theirs in pairs)
+
+    def timing(self) -> Timing:
+        timing = Timing(self._entrant.name, load_seconds=self._load_seconds, check=self.check)
+        if self.failure:
+            return replace(timing, failure=self.failure)
+        times = np.concatenate(self._bursts)
+        # A fast burst holds more runs than a slow one, and must not weigh more for that.
+        weights = np.concatenate([np.full(len(burst), 1 / len(burst)) for burst in self._bursts])
+        ranking = np.argsort(times)
+        shares = (np.cumsum(weights[ranking]) - weights[ranking] / 2) / len(self._bursts)
+        low, middle, high = np.interp([0.25, 0.5, 0.75], shares, times[ranking]).tolist()
+        return replace(timing, seconds=middle, low=low, high=high, runs=len(times), rounds=self._medians())
+
+    def close(self) -> None:
+        self._child.close()
+        self._results.close()
+
+    def _medians(self) -> tuple[float, ...]:
+        return tuple(map(statistics.median, self._bursts))
