@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, MutableSequence, Sequen
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto
 
-from onnx_partition.model.schemas import find_schema
+from onnx_partition.model.schemas import find_schema, since_version
 from onnx_partition.model.walk import plain_domain, subgraphs
 
 LocalFunctions = Mapping[tuple[str, str, str], FunctionProto]
@@ -40,6 +40,17 @@ def expand_node(
     body = GraphProto(node=function.node)
     _bind(body.node, names, attributes, fresh_name)
     return list(body.node)
+
+
+def body_is_outdated(node: NodeProto, opset: int) -> bool:
+    """Whether ONNX wrote the operator's body for an older opset, and has since revised an operator in it."""
+    schema = find_schema(node.domain, node.op_type, opset)
+    if schema is None or schema.has_context_dependent_function or not schema.has_function:  # type: ignore[attr-defined]
+        return False
+    written = max((v for v in schema.function_opset_versions if v <= opset), default=opset)  # type: ignore[attr-defined]
+    body = _standard_body(node, opset, ())
+    used = {piece.op_type for piece in body.node} if body else ()
+    return any(since_version("", op_type, written) != since_version("", op_type, opset) for op_type in used)
 
 
 def _standard_body(node: NodeProto, opset: int, types: Sequence[TypeProto | None]) -> FunctionProto | None:

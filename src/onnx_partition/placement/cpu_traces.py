@@ -14,7 +14,7 @@ from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.typed_graph import constant_tensor
 from onnx_partition.model.walk import all_nodes, attribute, defined_names, implicit_inputs, subgraphs
 
-_WIDENED = re.compile(r"InsertedPrecisionFreeCast_(.*?)(_token_\d+)?", re.DOTALL)
+_WIDENED = re.compile(r"InsertedPrecisionFreeCast_(.*)", re.DOTALL)
 _INLINED = "_inlfunc_"
 _INLINED_OPERATOR = re.compile(r"_inlfunc_([A-Za-z0-9]+)_")
 _TRANSPARENT = ("Identity", "Dropout")
@@ -130,7 +130,7 @@ class _Scope:
                     node.input[slot] = tensor
 
     def recover(self, name: str, origins: list[str] | None = None) -> str | None:
-        """The tensor that now stands for one of the source's; with `origins`, only if made from one of them."""
+        """The tensor that now stands for one of the source's; with `origins`, only one made from them."""
         if origins is not None:
             return self._through_casts(name, origins)
         if name in self._defined:

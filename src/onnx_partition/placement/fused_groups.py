@@ -39,7 +39,7 @@ def _groups(placement: Placement, provider: Provider, graph: Graph) -> list[list
     for node in graph.nodes:
         feeding = {group_of(other) for other in graph.predecessors(node) if other in leader} - closed
         fusable = placement.providers[node] is provider and node.key not in never
-        if fusable and (node.key not in pairs_only or len(node.inputs) == 2) and _is_fixed(provider, node):
+        if fusable and (node.key not in pairs_only or len(node.inputs) == 2) and is_fixed(provider, node):
             leader |= dict.fromkeys([node, *feeding], node)
         else:
             closed |= feeding
@@ -49,8 +49,8 @@ def _groups(placement: Placement, provider: Provider, graph: Graph) -> list[list
     return list(groups.values())
 
 
-def _is_fixed(provider: Provider, node: Node) -> bool:
-    """Whether everything that compiling needs is known at load."""
+def is_fixed(provider: Provider, node: Node) -> bool:
+    """Whether everything that building its kernel needs is known at load."""
     kernel, graph = provider.kernel(node), node.graph
     pinned = [name for slot, name in enumerate(node.inputs) if kernel and slot in kernel.host_inputs]
     on_device = [name for name in (*node.inputs, *node.outputs) if name and name not in pinned]

@@ -8,7 +8,7 @@ from onnx_partition.placement.analysis import Hazard
 from onnx_partition.placement.cluster_faults import cluster_faults
 from onnx_partition.placement.cluster_shapes import insights
 from onnx_partition.placement.copies import Move
-from onnx_partition.placement.fused_groups import fuses, has_static_shapes
+from onnx_partition.placement.fused_groups import fuses, has_static_shapes, is_fixed
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.behaviour import for_release
 from onnx_partition.providers.provider import Provider
@@ -30,13 +30,15 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
             message=f"Could not find an implementation for {node.op_type}({node.version}) node",
             **at(node),
         )  # fmt: skip
-    clusters = {node: members for c in placement.clusters for members in [set(c.nodes)] for node in members}
+    clusters = {node: members for c in placement.groups for members in [set(c.nodes)] for node in members}
     insight = insights(placement)
     for node in placement.graph.all_nodes():
         provider = placement.providers[node]
         facts = provider.facts(node, clusters.get(node, ()), insight.get(node))
         for rule, reason in provider.behaviour.hazards.matches(provider.rule_key(node), facts):
             severity, when = cast(Any, (rule.severity, rule.at))
+            if when == "kernel":
+                when = "load" if is_fixed(provider, node) else "run"
             yield Hazard(
                 rule.code, severity, when, provider.name, reason, rule.help, message=rule.message, **at(node)
             )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from onnx_partition.model.functions import LocalFunctions, expand_node
+from onnx_partition.model.functions import LocalFunctions, body_is_outdated, expand_node
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.model.walk import all_nodes
 from onnx_partition.model.weights import is_deferred
@@ -17,6 +17,8 @@ from onnx_partition.placement.names import Names
 
 def body_of(node: Node, names: Names, functions: LocalFunctions) -> list[NodeProto] | None:
     """Inner tensors and nodes are named after the node that they came from."""
+    if not node.domain and body_is_outdated(node.proto, node.graph.opsets.get("", 1)):
+        return None
     call = NodeProto()
     call.CopyFrom(node.proto)
     call.input[:], call.output[:] = node.inputs, node.outputs

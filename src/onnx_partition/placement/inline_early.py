@@ -1,4 +1,4 @@
-"""In a model with functions of its own, every function that no provider claims is expanded before optimising."""
+"""In a model with functions of its own, each function that no provider claims is expanded at the start."""
 
 from onnx import GraphProto, ModelProto, NodeProto
 

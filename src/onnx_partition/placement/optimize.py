@@ -93,16 +93,14 @@ def _modernize(proto: ModelProto) -> None:
 
 
 def _optimized(proto: ModelProto, target: Target) -> tuple[ModelProto, TraceRemover]:
-    options = {k: v for provider in target.providers for k, v in provider.behaviour.session_options.items()}
     basic = target.optimization != "disable"
-    folded = frozenset({"DequantizeLinear"} if options.get("session.disable_quant_qdq") == "1" else ())
     given = ModelProto()
     given.CopyFrom(proto)
     graphs = list(all_graphs(given.graph))
     try:
         with tempfile.TemporaryDirectory(prefix="partition-", ignore_cleanup_errors=True) as folder:
             model, zeros, output = (Path(folder, name) for name in ("model.onnx", "zeros", "optimized.onnx"))
-            hide_weights(given, zeros, folded if basic else None)
+            hide_weights(given, zeros, fold=basic)
             for graph in all_graphs(given.graph):
                 _ask_for_types(graph)
             model.write_bytes(given.SerializeToString())
@@ -110,7 +108,7 @@ def _optimized(proto: ModelProto, target: Target) -> tuple[ModelProto, TraceRemo
             methods = ["session", "compile"] if len(graphs) > 1 else ["compile", "session"]
             reply = optimizer.optimize(
                 target.python, model=str(model), output=str(output), methods=methods,
-                basic=basic, options=options, small_bytes=SMALL_BYTES,
+                basic=basic, small_bytes=SMALL_BYTES,
             )  # fmt: skip
             if "errors" in reply:
                 message = reply["errors"][methods.index("session")]

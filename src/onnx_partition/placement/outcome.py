@@ -9,7 +9,6 @@ from onnx_partition.model.types import UNKNOWN, ValueType
 from onnx_partition.placement.analysis import Copy, Fallback, Group, PlacedNode
 from onnx_partition.placement.causes import find_causes
 from onnx_partition.placement.copies import Move
-from onnx_partition.placement.fused_groups import fused_groups
 from onnx_partition.placement.optimize import Optimized
 from onnx_partition.placement.partitions import find_partitions
 from onnx_partition.placement.state import Cluster, Placement
@@ -29,12 +28,12 @@ class Outcome:
         self._causes = find_causes(
             placement, moves, lambda name: self.nominal_bytes.get(name, 0), self._flops
         )
-        self._groups = placement.clusters + fused_groups(placement)
+        self._groups = placement.groups
         harmless = {node for cause in self._causes if cause.harmless for node in cause.nodes}
         self._partitions = find_partitions(placement, harmless)
 
     def _size_late_tensors(self, node: Node, nominal: dict[str, ValueType]) -> None:
-        """Placement itself makes tensors. One of unknown size is guessed to be like its node's first input."""
+        """Placement itself makes tensors. One of unknown size is taken to be like its node's first input."""
         for name in filter(None, (*node.inputs, *node.outputs)):
             if not self.types.get(name, UNKNOWN).name:
                 kind = self.types[name] = node.graph.type(name)

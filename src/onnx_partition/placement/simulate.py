@@ -7,6 +7,7 @@ from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.casts import cancel_casts, place_leftovers
 from onnx_partition.placement.claim import assign
 from onnx_partition.placement.copies import find_moves
+from onnx_partition.placement.fused_groups import fused_groups
 from onnx_partition.placement.hazards import placement_hazards
 from onnx_partition.placement.late_fusions import fuse_across_borders
 from onnx_partition.placement.layout.passes import push_on_cpu
@@ -30,6 +31,7 @@ def simulate(model: Model, target: Target) -> Analysis:
     fuse_across_borders(placement)
     push_on_cpu(placement, names)
     cancel_casts(placement)
+    placement.fused = fused_groups(placement)
     moves = find_moves(placement)
     hazards += placement_hazards(placement, moves, result.names_in_file)
 

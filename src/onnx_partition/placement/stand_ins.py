@@ -19,17 +19,18 @@ _FOLD_BYTES = 1 << 16
 # Indices and masks can decide a shape, so their values are kept.
 _REAL_TYPES = (TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
 _REAL_BYTES = 1 << 20
-_MOVES = frozenset(
-    ["Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"]
-)
+_MOVES = frozenset({
+    "Cast", "Concat", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose",
+    "Unsqueeze",
+})  # fmt: skip
 # The CPU has no float16 kernel for these, and the optimiser folds only what the CPU can run.
 _FLOAT_ARITHMETIC = frozenset(["Add", "Div", "MatMul", "Mul", "Neg", "Sub"])
 
 
-def hide_weights(proto: ModelProto, zeros: Path, folded: frozenset[str] | None) -> None:
-    """In place. `folded` names further operators that fold; None means that nothing does."""
-    if folded is not None:
-        _fold_large(proto.graph, ChainMap(), opsets(proto).get("", 1), _MOVES | folded)
+def hide_weights(proto: ModelProto, zeros: Path, fold: bool) -> None:
+    """In place. `fold` says whether the optimiser is going to fold constants."""
+    if fold:
+        _fold_large(proto.graph, ChainMap(), opsets(proto).get("", 1))
     longest = 1
     for tensor in filter(is_deferred, all_tensors(proto)):
         extent = extent_of(tensor)
@@ -42,9 +43,7 @@ def hide_weights(proto: ModelProto, zeros: Path, folded: frozenset[str] | None) 
         file.truncate(longest)
 
 
-def _fold_large(
-    graph: GraphProto, outer: ChainMap[str, TensorProto], opset: int, operators: frozenset[str]
-) -> None:
+def _fold_large(graph: GraphProto, outer: ChainMap[str, TensorProto], opset: int) -> None:
     fed, outputs = {value.name for value in graph.input}, {value.name for value in graph.output}
     constants = outer.new_child(
         {tensor.name: tensor for tensor in graph.initializer if tensor.name not in fed}
@@ -52,12 +51,12 @@ def _fold_large(
     gone = []
     for index, node in enumerate(graph.node):
         for _, nested in subgraphs(node):
-            _fold_large(nested, constants, opset, operators)
+            _fold_large(nested, constants, opset)
         if node.domain or not node.output:
             continue
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             constants[node.output[0]] = node.attribute[0].t
-        elif outputs.isdisjoint(node.output) and (results := _folded(node, constants, opset, operators)):
+        elif outputs.isdisjoint(node.output) and (results := _folded(node, constants, opset)):
             graph.initializer.extend(results)
             constants.update((tensor.name, tensor) for tensor in results)
             gone.append(index)
@@ -65,11 +64,9 @@ def _fold_large(
         del graph.node[index]
 
 
-def _folded(
-    node: NodeProto, constants: ChainMap[str, TensorProto], opset: int, operators: frozenset[str]
-) -> list[TensorProto]:
+def _folded(node: NodeProto, constants: ChainMap[str, TensorProto], opset: int) -> list[TensorProto]:
     arithmetic = node.op_type in _FLOAT_ARITHMETIC
-    if not (arithmetic or node.op_type in operators) or not all(
+    if not (arithmetic or node.op_type in _MOVES) or not all(
         name in constants for name in node.input if name
     ):
         return []

@@ -33,6 +33,7 @@ class Placement:
     refusals: dict[Node, Refusal] = field(default_factory=dict)
     """Why the preferred provider did not take a node."""
     clusters: list[Cluster] = field(default_factory=list)
+    fused: list[Cluster] = field(default_factory=list)
     stranded: dict[Node, Provider] = field(default_factory=dict)
     """Clusters of one node that found no later cluster to join."""
     _by_graph: dict[Graph, list[Cluster]] = field(default_factory=dict)
@@ -46,6 +47,11 @@ class Placement:
     def device(self) -> Provider | None:
         """The provider that copy nodes are made for: the first whose tensors leave the host."""
         return next((p for p in self.target.providers if p.has_memory and not p.compiles), None)
+
+    @property
+    def groups(self) -> list[Cluster]:
+        """What providers compile, at partitioning or after it."""
+        return self.clusters + self.fused
 
     def refuse(self, provider: Provider, node: Node, refusal: Refusal) -> None:
         if provider is self.target.preferred and node not in self.providers:

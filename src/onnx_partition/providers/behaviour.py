@@ -1,6 +1,6 @@
 """The written half of the rules, provider.toml: what a provider refuses, and what it fails on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,7 +58,6 @@ class Behaviour:
     compiles: bool
     tentative: str
     """Which nodes take part in the choice of CPU-preferred ones: `kernel`, `accepted` or `unassigned`."""
-    session_options: Mapping[str, str]
     refusals: RuleSet
     hazards: RuleSet
     clusters: ClusterRules
@@ -73,7 +72,6 @@ def load_behaviour(fields: Fields, release: str) -> Behaviour:
         capabilities=fields.words("capabilities"),
         compiles=fields.get("compiles", bool, False),
         tentative=fields.choice("tentative", ("kernel", "accepted", "unassigned"), "accepted"),
-        session_options=fields.mapping("session_options", str),
         refusals=RuleSet([_refusal(rule) for rule in for_release(fields, "refusals", release)]),
         hazards=RuleSet([_hazard(rule) for rule in for_release(fields, "hazards", release)]),
         clusters=load_cluster_rules(
@@ -106,7 +104,7 @@ def _hazard(fields: Fields) -> Rule:
         fields,
         fields.get("code", str),
         severity=fields.choice("severity", ("error", "warning", "note"), "error"),
-        at=fields.choice("at", ("load", "run", "speed"), "load"),
+        at=fields.choice("at", ("load", "run", "kernel", "speed"), "load"),
         message=fields.get("message", str, ""),
     )
 

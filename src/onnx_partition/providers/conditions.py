@@ -147,6 +147,36 @@ class Facts:
             nodes = [reader for name in names for reader in self._node.graph.consumers.get(name, ())]
         return [node.op_type for node in nodes]
 
+    def rivals(self, slot: int) -> int:
+        """How many others want an input: nodes, and the graph's outputs."""
+        graph, name = self._node.graph, self.name(slot)
+        return len(graph.consumers[name]) - 1 + (name in graph.outputs) if name else 0
+
+    def returned(self, slot: int) -> bool:
+        """Whether an input is also an output of the graph."""
+        return self.name(slot) in self._node.graph.outputs
+
+    def kept_inside(self, slot: int) -> bool:
+        """For a hazard: whether only the node's own group reads an input."""
+        return all(node in self._companions for node in self._node.graph.consumers.get(self.name(slot), ()))
+
+    @property
+    def grouped(self) -> bool:
+        """For a hazard: whether it is in a cluster or a fused graph."""
+        return bool(self._companions)
+
+    @property
+    def group_is_dead(self) -> bool:
+        """For a hazard: whether nothing reads it, and nothing wants any result of its group."""
+        graph = self._node.graph
+        if not self._companions or graph.successors(self._node):
+            return False
+        return not any(
+            name in graph.outputs or any(n not in self._companions for n in graph.consumers.get(name, ()))
+            for node in (self._node, *self._companions)
+            for name in node.outputs
+        )
+
     def enters(self, slot: int) -> bool:
         """For a hazard: whether a computed or fed input comes from outside the node's cluster."""
         name = self.name(slot)
@@ -180,7 +210,7 @@ class Facts:
 
 Condition = Callable[[Facts], Any]
 
-_FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, list, max, min, set, sum, zip)} | {
+_FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, list, max, min, range, set, sum, zip)} | {
     "known": lambda dim: isinstance(dim, int)
 }
 _FACTS = {name for name in dir(Facts) if not name.startswith("_")}

@@ -64,8 +64,7 @@ def _options(ort: Any, request: Message) -> Any:
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 4
-    for key, value in {"session.disable_prepacking": "1", **request["options"]}.items():
-        options.add_session_config_entry(key, value)
+    options.add_session_config_entry("session.disable_prepacking", "1")
     return options
 
 
