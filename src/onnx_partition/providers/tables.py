@@ -26,6 +26,8 @@ class Table:
     kernels: Mapping[str, tuple[Kernel, ...]]
     operators: frozenset[str]
     """For a provider that compiles clusters, and has names in place of kernels."""
+    without: frozenset[str]
+    """What the adapter lacked on which the table was measured."""
 
 
 def load_table(folders: RuleFolders, provider: str, release: str) -> Table:
@@ -48,7 +50,8 @@ def load_table(folders: RuleFolders, provider: str, release: str) -> Table:
         max_ir_version = fields.get("max_ir_version", int, max_ir_version)
         max_opsets = fields.mapping("max_opsets", int) or max_opsets
     assert max_ir_version is not None
-    return Table(max_ir_version, max_opsets, {key: rows for key, rows in kernels.items() if rows}, operators)
+    kernels = {key: rows for key, rows in kernels.items() if rows}
+    return Table(max_ir_version, max_opsets, kernels, operators, frozenset(chain[0].items("without", str)))
 
 
 def _base_path(chain: list[Fields], folders: RuleFolders, provider: str, base: str) -> Path:

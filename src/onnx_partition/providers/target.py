@@ -81,7 +81,7 @@ def make_target(
         dict(shapes or {}),
         os.fspath(python) if python else None,
         tuple(
-            f"there are no {provider.title} rules for ONNX Runtime {wanted}; those of {provider.release} were used"
+            f"{provider.title} has no rules for ONNX Runtime {wanted}; those of {provider.release} were used"
             for provider in loaded[:1] + tuple(other for other in loaded[1:] if not other.is_cpu)
             if provider.release != wanted
         ),
@@ -139,9 +139,10 @@ def _load_provider(
     if not spelled or spelled[1] not in behaviour.devices:
         raise InputError(f"{key} has no device {device!r}; it has {', '.join(behaviour.devices)}")
     layouts = fields.items("layouts", str) or ("nchw",)
+    table = load_table(folders, key, release)
     return Provider(
-        key, known.name, known.title, spelled[1], release, load_table(folders, key, release), behaviour,
-        without & behaviour.capabilities, layout if layout in layouts else layouts[0],
+        key, known.name, known.title, spelled[1], release, table, behaviour,
+        (without | table.without) & behaviour.capabilities, layout if layout in layouts else layouts[0],
     )  # fmt: skip
 
 
