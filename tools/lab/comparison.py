@@ -32,7 +32,7 @@ class Score:
 
 def compare(analysis: Analysis, real: Observation) -> Score:
     """Exact: every tensor of the file on the right provider, the same copies and clusters, no false alarm."""
-    guessed = {tensor: node.provider for node in analysis.nodes for tensor in node.outputs}
+    guessed = {name: node.provider for node in analysis.nodes for name in node.outputs + node.former_outputs}
 
     def tally(copies: Iterable[tuple[str, str]]) -> Counter[str]:
         """Tensors that the optimiser made up are compared by direction alone."""

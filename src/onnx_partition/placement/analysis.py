@@ -34,6 +34,8 @@ class PlacedNode:
     partition: int = 0
     flops: float = 0.0
     """Estimated, at nominal sizes where a dimension is free."""
+    former_outputs: tuple[str, ...] = ()
+    """Its outputs in the file that the optimiser did away with, as when a Conv absorbs the node after it."""
 
 
 @dataclass(frozen=True, slots=True)

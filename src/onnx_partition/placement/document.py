@@ -95,7 +95,7 @@ def _node(node: PlacedNode) -> Document:
         "version": node.version,
         "graph": list(node.graph),
         "inputs": list(node.inputs),
-        "outputs": list(node.outputs),
+        "outputs": [*node.outputs, *node.former_outputs],
         "implicit_inputs": list(node.implicit_inputs),
         "provider": node.provider,
         "pinned_inputs": list(node.pinned_inputs),

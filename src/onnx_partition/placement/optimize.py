@@ -32,6 +32,8 @@ class Optimized:
     proto: ModelProto
     graph: Graph
     names_in_file: dict[str, str]
+    outputs_in_file: dict[str, tuple[str, ...]]
+    """By node name."""
     version: str | None
     """The ONNX Runtime at hand, if any."""
     failure: str | None = None
@@ -45,6 +47,7 @@ def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
     proto = ModelProto()
     proto.CopyFrom(fix_dims(source, target.dims, target.shapes))
     names_in_file = name_nodes(proto.graph)
+    outputs = {node.name: tuple(node.output) for node in all_nodes(proto.graph)}
     if mend:
         repair(proto)
     _modernize(proto)
@@ -62,11 +65,11 @@ def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
                 sort_nodes(result.graph)
             graph = typed_graph(result, target.signatures, trust_stated=True)
             _restore_ages(graph, age, reorder=remover.changed)
-            return Optimized(result, graph, names_in_file, version, bodies=remover.bodies)
+            return Optimized(result, graph, names_in_file, outputs, version, bodies=remover.bodies)
     sort_nodes(proto.graph)
     graph = typed_graph(proto, target.signatures)
     _restore_ages(graph, age, reorder=True)
-    return Optimized(proto, graph, names_in_file, version, failure)
+    return Optimized(proto, graph, names_in_file, outputs, version, failure)
 
 
 class _Refused(Exception):

@@ -18,6 +18,7 @@ class Outcome:
     def __init__(self, placement: Placement, moves: list[Move], result: Optimized) -> None:
         self._placement, self._moves, self._names = placement, moves, result.names_in_file
         self._index = {node: index for index, node in enumerate(placement.graph.all_nodes())}
+        self._outputs_in_file = result.outputs_in_file
         sizes = measure(result.proto)
         self.types: dict[str, ValueType] = dict(sizes.exact)
         nominal = dict(sizes.nominal)
@@ -47,6 +48,7 @@ class Outcome:
         group = _numbered(cluster.nodes for cluster in self._groups)
         partition = _numbered(cluster.nodes for cluster in self._partitions)
         preferred = placement.target.preferred
+        made = {"", *(name for node in self._index for name in node.outputs)}
         nodes = []
         for node in self._index:
             kernel = preferred.kernel(node) if preferred.has_memory else None
@@ -67,6 +69,9 @@ class Outcome:
                     group=group.get(node),
                     partition=partition[node],
                     flops=self._flops[node],
+                    former_outputs=tuple(
+                        n for n in self._outputs_in_file.get(node.name, ()) if n not in made
+                    ),
                 )
             )
         return tuple(nodes)
