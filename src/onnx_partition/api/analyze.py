@@ -6,6 +6,7 @@ from onnx_partition.model.files import ModelSource, read_model
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.target import make_target
+from onnx_partition.rewrites.cures import name_cures
 from onnx_partition.runtime import optimizer
 from onnx_partition.runtime.text import StrPath
 
@@ -39,4 +40,4 @@ def analyze(
         without=without, layout=layout, python=python,
     )  # fmt: skip
     optimizer.start(target.python)
-    return simulate(read_model(model), target)
+    return name_cures(simulate(read_model(model), target))

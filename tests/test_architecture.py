@@ -1,0 +1,44 @@
+"""The package's shape, as docs/architecture.md and docs/api.md state it."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx_partition
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "src/onnx_partition"
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("onnx_partition."):
+            yield node.module.split(".")[1]
+
+
+def test_each_part_imports_only_those_above_it():
+    order = re.findall(r"^\| `(\w+)/?` \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.M)
+    assert set(order) - {"errors"} == {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    backwards = [
+        f"{path.relative_to(PACKAGE)} imports {other}"
+        for rank, part in enumerate(order)
+        for path in (PACKAGE / part).rglob("*.py")
+        for other in imported_parts(path)
+        if order.index(other) > rank
+    ]
+    assert not backwards
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = (ROOT / "docs/api.md").read_text("utf-8")
+    for name in onnx_partition.__all__:
+        assert getattr(onnx_partition, name).__name__ == name
+        assert f"`{name}" in manual
+
+
+def test_a_pipeline_needs_none_of_the_heavy_libraries():
+    code = "import sys; from onnx_partition import Pipeline; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"onnx", "rich", "typer", "scipy", "jinja2"} & set(loaded.split())
