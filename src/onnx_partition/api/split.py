@@ -1,28 +1,46 @@
 """`split`: a folder of provider-pure stages, and the manifest that chains them."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from onnx_partition.api.measure import Trial, check_providers, keep_fastest
 from onnx_partition.errors import CheckError, InputError
-from onnx_partition.model.files import ModelSource, read_model
-from onnx_partition.plan.document import plan_document
+from onnx_partition.model.files import Model, ModelSource, read_model
+from onnx_partition.plan.candidates import candidates, planned
+from onnx_partition.plan.document import Document, plan_document, side_document
 from onnx_partition.plan.machine import Machine
 from onnx_partition.plan.pins import pinned_providers
 from onnx_partition.plan.plan import Demands, Plan
 from onnx_partition.plan.planner import Planner
-from onnx_partition.plan.single_file import check_switch, single_file_plan
+from onnx_partition.plan.single_file import check_switch
 from onnx_partition.plan.survey import Survey
 from onnx_partition.plan.writing import check_output_folder, keep_other_files, write_plan
-from onnx_partition.providers.target import make_target
+from onnx_partition.providers.target import Target, make_target
+from onnx_partition.rewrites.catalogue import select
+from onnx_partition.rewrites.checking import check_rewrites, check_validity
+from onnx_partition.rewrites.improve import improve
+from onnx_partition.rewrites.result import Change
 from onnx_partition.runtime import optimizer
 from onnx_partition.runtime.feeds import Inputs
 from onnx_partition.runtime.staging import staged_folder
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
+
+_UNCHECKED = Check("not checked", "the check was turned off")
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    """What was done to the user's model before it was planned."""
+
+    changes: tuple[Change, ...]
+    check: Check
+    before: Plan
+    """The user's model, whole on the CPU: its analysis and advice are those of the model as it came."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +50,25 @@ class Split:
     folder: Path
     plan: Plan
     check: Check
+    """Of the stages against the model that they were cut from."""
+    rewritten: Rewritten | None = None
+    trials: tuple[Trial, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
-        return plan_document(self.plan) | {"folder": str(self.folder), "check": self.check.to_dict()}
+        document = plan_document(self.plan)
+        document |= {"folder": str(self.folder), "check": self.check.to_dict()}
+        document |= {"rewritten": None, "measured": [_trial_document(trial) for trial in self.trials]}
+        if rewritten := self.rewritten:
+            names = list(dict.fromkeys(change.rewrite for change in rewritten.changes))
+            document["rewritten"] = document["default"] | {
+                "rewrites": names,
+                "check": rewritten.check.to_dict(),
+            }
+            document["default"] = side_document(
+                rewritten.before.analysis.copies, rewritten.before.advice.default
+            )
+        return document
 
 
 def split(
@@ -49,19 +82,18 @@ def split(
     max_stages: int | None = None,
     device: StrPath | None = None,
     single_file: bool = False,
+    rewrite: bool = False,
+    only: str | Iterable[str] = (),
+    skip: str | Iterable[str] = (),
+    allow: str | Iterable[str] = (),
+    measure: bool = False,
+    workers: Mapping[str, StrPath] | None = None,
     check: bool = True,
     inputs: Inputs | None = None,
     tolerance: float | None = None,
     force: bool = False,
     progress: Callable[[str], None] | None = None,
-    ort: str | None = None,
-    optimization: str = "all",
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    rules: StrPath | None = None,
-    without: str | Iterable[str] = (),
-    layout: str | None = None,
-    python: StrPath | None = None,
+    **target_options: Any,
 ) -> Split:
     """Splits a model into stages that each run on one provider, and writes them to the folder `output`.
 
@@ -70,60 +102,81 @@ def split(
     pins: from a node name or operator, with `*` and `?`, to a provider. The last match wins.
     device: the profile for estimates: "discrete-gpu", "integrated-gpu", "npu" or a file.
     single_file: write one model and its session options, where the release can place single nodes.
+    rewrite: first apply the rewrites that help; `only`, `skip` and `allow` are those of `rewrite`.
+    measure: time several plans and the unsplit model on this machine, and keep the fastest.
+    workers: for a provider, the interpreter that runs its stages while they are timed.
     check: run the stages against the original on the CPU first, on `inputs` or on generated ones.
     force: replace an earlier split in `output`.
     progress: called with a few words as each phase starts.
     The other options are those of `analyze`. A mismatch or an unmet demand raises CheckError, and
     leaves `output` as it was.
     """
-    target = make_target(
-        providers, ort=ort, optimization=optimization, dims=dims, shapes=shapes, rules=rules,
-        without=without, layout=layout, python=python,
-    )  # fmt: skip
-    demands, machine = _demands(placement, objective, pins, max_stages), Machine.of(target, device)
+    report, target = progress or (lambda _: None), make_target(providers, **target_options)
+    demands = _demands(placement, objective, pins, max_stages, single_file)
+    machine, rewrites = Machine.of(target, device), select(only, skip, allow)
     pinned_providers(demands.pins, machine.providers)
     if single_file:
         check_switch(target)
-    if not check and (inputs is not None or tolerance is not None):
+    if (only or skip or allow) and not rewrite:
+        raise InputError("--only, --skip and --allow pick among the rewrites, so they need --rewrite")
+    if workers and not measure:
+        raise InputError("--python PROVIDER=PATH runs a provider's stages, which only --measure does")
+    if not (check or measure) and (inputs is not None or tolerance is not None):
         raise InputError("--inputs and --tolerance are for the check, which is turned off")
-    report = progress or (lambda _: None)
     optimizer.start(target.python)
     original = read_model(model)
     check_output_folder(original, output, force)
+    if measure:
+        check_providers(target, workers or {})
+
     with contextlib.ExitStack() as stack:
-        report("Analyzing")
-        survey = Survey.of(original, target)
-        checker = None
-        if check:
-            # ONNX Runtime refuses a model with the defects that the survey repairs.
-            reference = survey.model if survey.repairs else original
-            sizes = survey.target if survey.repairs else target
-            checker = Checker(
-                reference,
-                inputs=inputs,
-                dims=sizes.dims,
-                shapes=sizes.shapes,
-                tolerance=tolerance,
-                python=python,
-            )
-            stack.enter_context(checker)
-        planner = Planner(survey, machine, progress)
-        plan = single_file_plan(planner, demands) if single_file else planner.plan(demands)
+
+        def prepare(subject: Model, sizes: Target) -> tuple[Planner, Checker | None]:
+            report("Analyzing")
+            planner = Planner(Survey.of(subject, sizes), machine, report)
+            if not (check or measure):
+                return planner, None
+            if planner.survey.repairs:  # ONNX Runtime refuses a model with those defects.
+                subject, sizes = planner.survey.model, planner.survey.target
+            return planner, stack.enter_context(
+                Checker(
+                    subject, inputs=inputs, dims=sizes.dims, shapes=sizes.shapes, tolerance=tolerance,
+                    python=sizes.python,
+                )
+            )  # fmt: skip
+
+        planner, checker = given, given_checker = prepare(original, target)
+        rewritten = None
+        if rewrite and (improved := improve(original, target, rewrites, report)).steps:
+            check_validity(improved)
+            report("Checking the rewrites")
+            outcome = check_rewrites(improved, inputs, tolerance) if check else _UNCHECKED
+            rewritten = Rewritten(improved.changes, outcome, given.whole())
+            planner, checker = prepare(improved.model, improved.target)
+
+        trials: tuple[Trial, ...] = ()
         draft = stack.enter_context(staged_folder(output))
-        report("Writing the stages")
-        write_plan(plan, draft)
-        report("Checking the stages against the original")
-        result = (
-            checker.check_pipeline(draft) if checker else Check("not checked", "the check was turned off")
-        )
+        if measure and checker:
+            rivals = candidates(given, planner, demands)
+            plan, trials = keep_fastest(rivals, draft, checker.feeds(), workers or {}, tolerance, report)
+            if plan.model is given.survey.model:
+                rewritten, checker = None, given_checker
+        else:
+            plan = planned(planner, demands)
+            report("Writing the stages")
+            write_plan(plan, draft)
+        if rewrite and not rewritten and not measure:
+            plan = replace(plan, notes=("no rewrite helps this model", *plan.notes))
+        report("Checking the stages")
+        result = checker.check_pipeline(draft) if check and checker else _UNCHECKED
         if result.status == "differs":
             raise CheckError(f"the stages differ from the original, so nothing was written: {result.reason}")
         keep_other_files(output, draft)
-    return Split(Path(output), plan, result)
+    return Split(Path(output), plan, result, rewritten, trials)
 
 
 def _demands(
-    placement: str, objective: str, pins: Mapping[str, str] | None, max_stages: int | None
+    placement: str, objective: str, pins: Mapping[str, str] | None, max_stages: int | None, single_file: bool
 ) -> Demands:
     if placement not in ("best", "ort"):
         raise InputError(f"unknown placement {placement!r}; the known ones are best, ort")
@@ -136,5 +189,23 @@ def _demands(
     if pins is not None and not isinstance(pins, Mapping):
         raise InputError(f"pins are a mapping from a pattern to a provider, not {pins!r}")
     return Demands(
-        placement == "ort", "copies" if objective == "copies" else "time", dict(pins or {}), max_stages
+        own_placement=placement == "ort",
+        objective="copies" if objective == "copies" else "time",
+        pins=dict(pins or {}),
+        max_stages=max_stages,
+        single_file=single_file,
     )
+
+
+def _trial_document(trial: Trial) -> Document:
+    timing = trial.timing
+    times = {key: None if timing.failure else getattr(timing, key) for key in ("seconds", "low", "high")}
+    return {
+        "name": timing.name,
+        "kept": trial.kept,
+        "stages": len(trial.plan.stages),
+        "crossings": len(trial.plan.crossings),
+        **times,
+        "failure": timing.failure,
+        "check": timing.check.status,
+    }

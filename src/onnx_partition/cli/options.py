@@ -46,6 +46,26 @@ DeviceOption = Annotated[
     str | None,
     typer.Option("--device", metavar="PROFILE", help="The device profile for estimates: a name or a file."),
 ]
+InputsOption = Annotated[
+    Path | None, typer.Option("--inputs", metavar="FILE.npz", help="The inputs, by name. Default: generated.")
+]
+ToleranceOption = Annotated[
+    float | None,
+    typer.Option("--tolerance", metavar="ERROR", help="The relative error that the check allows."),
+]
+NoCheckOption = Annotated[bool, typer.Option("--no-check", help="Don't run the result against the original.")]
+OnlyOption = Annotated[
+    list[str] | None, typer.Option("--only", metavar="NAMES", help="Try only these rewrites. Repeatable.")
+]
+SkipOption = Annotated[
+    list[str] | None, typer.Option("--skip", metavar="NAMES", help="Never try these rewrites. Repeatable.")
+]
+AllowOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow", metavar="dequantize|narrow", help="Admit a rewrite that changes the results. Repeatable."
+    ),
+]
 
 
 class TargetOptions(TypedDict, total=False):
@@ -145,3 +165,17 @@ def parse_shapes(texts: Iterable[str]) -> dict[str, tuple[int, ...]]:
             raise InputError(f"--shape wants an input and its sizes, as in x=1,3,224,224, not '{text}'")
         shapes[name] = tuple(map(int, sizes))
     return shapes
+
+
+def parse_pythons(texts: Iterable[str]) -> tuple[str | None, dict[str, str]]:
+    """Reads `PATH` and `openvino=PATH`: the interpreter for everything, and those for single providers."""
+    general, workers = None, {}
+    for text in texts:
+        provider, equals, path = text.partition("=")
+        if not equals or "/" in provider or "\\" in provider:
+            general = text
+        elif provider and path:
+            workers[provider] = path
+        else:
+            raise InputError(f"--python wants a provider and a path, as in openvino=PATH, not '{text}'")
+    return general, workers

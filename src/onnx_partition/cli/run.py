@@ -6,7 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from onnx_partition.cli.options import ForceOption, JsonOption, TargetOptions, target_options
+from onnx_partition.cli.options import (
+    ForceOption,
+    InputsOption,
+    JsonOption,
+    TargetOptions,
+    parse_pythons,
+    target_options,
+)
 from onnx_partition.errors import InputError
 
 
@@ -14,9 +21,7 @@ from onnx_partition.errors import InputError
 def run(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `partition split` wrote.")],
     target: TargetOptions,
-    inputs: Annotated[
-        Path | None, typer.Option(metavar="FILE.npz", help="The inputs, by name. Default: generated.")
-    ] = None,
+    inputs: InputsOption = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.npz", help="Save the outputs here.")
     ] = None,
@@ -41,7 +46,9 @@ def run(
     from onnx_partition.runtime.manifest_file import read_manifest
     from onnx_partition.runtime.pipeline import Pipeline
 
-    manifest, pythons = read_manifest(folder), parse_pythons(python or ())
+    manifest, (bare, pythons) = read_manifest(folder), parse_pythons(python or ())
+    if bare is not None:
+        raise InputError(f"--python wants a provider and a path, as in openvino=PATH, not '{bare}'")
     if output:
         _check_output(output, inputs, force)
     candidates: Iterable[dict[str, Any]]
@@ -64,17 +71,6 @@ def run(
     if moved := sum(stage["provider"] != stage["planned"] for stage in document["stages"]):
         console.warn(f"{console.plural(moved, 'stage')} ran on the CPU, for want of the planned provider")
     console.show_json(document) if as_json else console.show(run_lines(document, output))
-
-
-def parse_pythons(texts: Iterable[str]) -> dict[str, str]:
-    """Reads `openvino=/path/to/python`."""
-    pythons = {}
-    for text in texts:
-        provider, _, path = text.partition("=")
-        if not provider or not path:
-            raise InputError(f"--python wants a provider and a path, as in openvino=PATH, not '{text}'")
-        pythons[provider] = path
-    return pythons
 
 
 def _check_output(output: Path, inputs: Path | None, force: bool) -> None:

@@ -7,22 +7,36 @@ from typing import Annotated
 import typer
 
 from onnx_partition.cli.options import (
+    AllowOption,
     DeviceOption,
     ForceOption,
     HtmlOption,
+    InputsOption,
     JsonOption,
     ModelArgument,
+    NoCheckOption,
+    OnlyOption,
+    SkipOption,
     TargetOptions,
+    ToleranceOption,
+    parse_pythons,
     target_options,
 )
 from onnx_partition.errors import InputError
 
 
-@target_options()
+@target_options("providers", "ort", "optimization", "dim", "shape", "without", "layout", "rules")
 def split(
     model: ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
     target: TargetOptions,
+    python: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[PROVIDER=]PATH",
+            help="The interpreter whose onnxruntime to use, or that runs one provider for --measure.",
+        ),
+    ] = None,
     placement: Annotated[
         str,
         typer.Option(metavar="best|ort", help="Choose each node's provider, or keep ONNX Runtime's choice."),
@@ -40,36 +54,49 @@ def split(
         int | None, typer.Option(metavar="N", help="Write no more stages than this.")
     ] = None,
     device: DeviceOption = None,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Time several plans and the whole model here; keep the fastest.")
+    ] = False,
     single_file: Annotated[
         bool,
         typer.Option("--single-file", help="Write one model and its session options (ONNX Runtime 1.25 on)."),
     ] = False,
-    inputs: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.npz", help="Inputs for the check, by name. Default: generated."),
-    ] = None,
-    tolerance: Annotated[
-        float | None, typer.Option(metavar="ERROR", help="The relative error that the check allows.")
-    ] = None,
-    no_check: Annotated[
-        bool, typer.Option("--no-check", help="Don't run the stages against the original.")
-    ] = False,
+    rewrite: Annotated[bool, typer.Option("--rewrite", help="First apply the rewrites that help.")] = False,
+    only: OnlyOption = None,
+    skip: SkipOption = None,
+    allow: AllowOption = None,
+    inputs: InputsOption = None,
+    tolerance: ToleranceOption = None,
+    no_check: NoCheckOption = False,
     force: ForceOption = False,
     as_json: JsonOption = False,
     html: HtmlOption = None,
 ) -> None:
     """Split a model into stages that each run on one provider."""
+    from onnx_partition.runtime import optimizer
+
+    own_python, workers = parse_pythons(python or ())
+    if own_python:
+        target["python"] = own_python
+    optimizer.start(own_python)  # Its imports run beside ours.
+
     from onnx_partition.api.split import split as split_model
     from onnx_partition.report import console
     from onnx_partition.report.split import split_lines
 
     with console.progress("Reading the model") as progress:
         result = split_model(
-            model, output, placement=placement.lower(), objective=objective.lower(), pins=parse_pins(pin or ()),
-            max_stages=max_stages, device=device, single_file=single_file, check=not no_check, inputs=inputs,
-            tolerance=tolerance, force=force, progress=progress, **target,
+            model, output, placement=placement.lower(), objective=objective.lower(),
+            pins=parse_pins(pin or ()), max_stages=max_stages, device=device, single_file=single_file,
+            rewrite=rewrite, only=only or (), skip=skip or (), allow=allow or (), measure=measure,
+            workers=workers, check=not no_check, inputs=inputs, tolerance=tolerance, force=force,
+            progress=progress, **target,
         )  # fmt: skip
     console.show_json(result.to_dict()) if as_json else console.show(split_lines(result))
+    if html:
+        from onnx_partition.report.page import write_split_page
+
+        write_split_page(html, result.plan)
 
 
 def parse_pins(texts: Iterable[str]) -> dict[str, str]:

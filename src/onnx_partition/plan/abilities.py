@@ -46,7 +46,7 @@ def shape_arithmetic(steps: Iterable[Step], analysis: Analysis) -> set[int]:
     return found
 
 
-def is_small(step: Step, analysis: Analysis) -> bool:
+def is_small(step: Step | PlacedNode, analysis: Analysis) -> bool:
     sizes = (analysis.nominal_bytes.get(name, 0) for name in step.outputs)
     return not is_heavy(step.op_type) and all(size <= _SMALL_BYTES for size in sizes)
 

@@ -50,7 +50,8 @@ class ChainMaker:
         for tensor, provider in placed.twins.values():
             names.append(self._extractor.second_name(names[tensor], machine.providers[provider].key))
         all_steps = {step.node for step in workload.steps}
-        stages, pure = [], True
+        stages: list[PlannedStage] = []
+        pure = True
         for batch, outputs in zip(batches, self._outputs(placed.problem, batches, names), strict=True):
             self._progress(f"Simulating stage {len(stages) + 1} of {len(batches)}")
             steps = {task: workload.steps[placed.origins[task]] for task in batch.tasks}

@@ -95,7 +95,7 @@ def _add_hyperedge(network: Network, maker: int, readers: set[int], leaving: int
 def _add_host_borders(
     network: Network, problem: Problem, placement: Placement, vertices: list[int], provider: int, toll: int
 ) -> None:
-    """Two providers that both work in host memory copy nothing, but a border between them is still a stage."""
+    """Two providers that work in host memory copy nothing, but a border between them is still a stage."""
     if provider == HOST or any(tensor.upload[provider] for tensor in problem.tensors):
         return
     ends = [SOURCE if now == provider else vertex for now, vertex in zip(placement, vertices, strict=True)]

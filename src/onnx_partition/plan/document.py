@@ -23,9 +23,9 @@ def plan_document(plan: Plan) -> Document:
         "verdict": advice.verdict,
         "advice": advice.text,
         "profile": advice.profile,
-        "cpu": _side((), advice.cpu),
-        "default": _side(plan.analysis.copies, advice.default),
-        "plan": _side(plan.copies, plan.estimate),
+        "cpu": side_document((), advice.cpu),
+        "default": side_document(plan.analysis.copies, advice.default),
+        "plan": side_document(plan.copies, plan.estimate),
         "bound": plan.bound and {**asdict(plan.bound), "gap": plan.gap},
         "stages": [
             _stage(plan, stage, file) for stage, file in zip(plan.stages, stage_files(plan), strict=True)
@@ -38,7 +38,7 @@ def plan_document(plan: Plan) -> Document:
     }
 
 
-def _side(copies: Sequence[Copy], estimate: Estimate | None) -> Document:
+def side_document(copies: Sequence[Copy], estimate: Estimate | None) -> Document:
     crossings = [copy for copy in copies if copy.kind not in ("feed", "fetch")]
     return {
         "crossings": len(crossings),

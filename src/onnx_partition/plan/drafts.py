@@ -9,9 +9,10 @@ from onnx_partition.model.files import Model
 from onnx_partition.model.types import ValueType
 from onnx_partition.placement.analysis import CPU, Analysis, Copy
 from onnx_partition.placement.simulate import simulate
+from onnx_partition.plan.abilities import is_small
 from onnx_partition.plan.extraction import Extractor, Member
 from onnx_partition.plan.plan import PlannedStage
-from onnx_partition.plan.steps import Pieces, pieces_of
+from onnx_partition.plan.steps import Pieces, pieces_of, running_nodes
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.manifest import Memory, Port
@@ -61,6 +62,7 @@ class Draft:
             tuple(nodes),
             self.analysis.crossings if self.analysis else (),
             self.analysis.errors if self.analysis else (),
+            works_on_cpu=self.analysis is None or _works_on_cpu(self.analysis),
         )
 
 
@@ -108,6 +110,10 @@ class Drafter:
 def copy_nodes(analysis: Analysis) -> list[Copy]:
     """The copy nodes of the main graph, of which a pure stage has none."""
     return [copy for copy in analysis.copies if copy.kind == "memcpy" and not copy.graph]
+
+
+def _works_on_cpu(analysis: Analysis) -> bool:
+    return any(node.provider == CPU and not is_small(node, analysis) for _, node in running_nodes(analysis))
 
 
 def _host_slots(

@@ -22,7 +22,7 @@ def cheaper_placements(
     def branch(
         placement: list[int], cost: int, present: dict[int, tuple[int, ...]], chains: list[tuple[int, int]]
     ) -> Iterator[list[int]]:
-        """`present` has each tensor's home, then its copies; `chains` the stages up to each task, and their cost."""
+        """`present` has each tensor's home, then its copies; `chains` has `_chain` of each task."""
         nonlocal steps, leaves
         index = len(placement)
         if index == len(tasks):

@@ -51,7 +51,8 @@ def frame(survey: Survey, source: Source, machine: Machine, demands: Demands, le
             allowed[step.node] = (provider,)
         elif able and (HOST, step.node) in lessons.refusals:
             allowed[step.node] = able
-    problem = build_problem(workload, machine, allowed, CROSSING_PRICE * (demands.objective == "copies"))
+    prices = machine.with_borders_times(demands.border_factor)
+    problem = build_problem(workload, prices, allowed, CROSSING_PRICE * (demands.objective == "copies"))
     if lessons.apart:
         tensors, tasks = workload.tensors, {step.node: index for index, step in enumerate(steps)}
         apart = (
@@ -77,9 +78,8 @@ def _pinned_to(
         advice = (
             f"; add --pin {step.op_type}=cpu after it" if provider != HOST and pattern != step.op_type else ""
         )
-        raise CheckError(
-            f"--pin {pattern}={target.label} cannot be met for {step.op_type} {step.name!r}: {refusal}{advice}"
-        )
+        place = f"{step.op_type} {step.name!r}"
+        raise CheckError(f"--pin {pattern}={target.label} cannot be met for {place}: {refusal}{advice}")
     return (provider,)
 
 

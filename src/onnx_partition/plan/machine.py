@@ -6,7 +6,7 @@ from functools import cached_property
 
 from onnx_partition.placement.analysis import Copy
 from onnx_partition.plan.problem import HOST
-from onnx_partition.plan.profiles import Processor, Profile, load_profile
+from onnx_partition.plan.profiles import Processor, Profile, Transfer, load_profile
 from onnx_partition.plan.work import Work, runs
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import Target
@@ -46,6 +46,22 @@ class Machine:
         """The indices of the providers but the CPU."""
         return range(1, len(self.providers))
 
+    @property
+    def spread(self) -> float:
+        return max(profile.spread for profile in self.profiles)
+
+    def with_borders_times(self, factor: float) -> "Machine":
+        """The same machine, with each copy and each stage that many times as slow."""
+
+        def slower(transfer: Transfer) -> Transfer:
+            return Transfer(transfer.latency_us * factor, transfer.gb_per_s / factor)
+
+        profiles = (
+            replace(p, upload=slower(p.upload), download=slower(p.download), stage_us=p.stage_us * factor)
+            for p in self.profiles
+        )
+        return replace(self, profiles=tuple(profiles))
+
     @cached_property
     def stage_costs(self) -> tuple[int, ...]:
         return tuple(round(profile.stage_us * 1000) for profile in self.profiles)
@@ -79,8 +95,8 @@ class Machine:
         )
 
     def estimate(self, cost: int) -> Estimate:
-        seconds, spread = cost / PER_SECOND, max(profile.spread for profile in self.profiles)
-        return Estimate(seconds, seconds / spread, seconds * spread)
+        seconds = cost / PER_SECOND
+        return Estimate(seconds, seconds / self.spread, seconds * self.spread)
 
     @cached_property
     def _processors(self) -> list[Processor]:

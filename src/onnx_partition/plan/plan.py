@@ -24,6 +24,9 @@ class Demands:
     pins: Mapping[str, str] = field(default_factory=dict)
     """From a pattern to a provider. Where several match a node, the last wins."""
     max_stages: int | None = None
+    single_file: bool = False
+    border_factor: float = 1.0
+    """Plan as if copies and stages cost this many times what the profile says."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class PlannedStage:
     """The failures that are still predicted for it."""
     config: Mapping[str, str] = field(default_factory=dict)
     """Session configuration entries that it needs."""
+    works_on_cpu: bool = True
+    """False if the CPU has only shape arithmetic to do in it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from onnx_partition.errors import CheckError
-from onnx_partition.placement.analysis import CPU, Analysis
-from onnx_partition.plan.advice import Yardsticks
+from onnx_partition.placement.analysis import CPU, Analysis, Copy, Hazard
+from onnx_partition.plan.advice import Advice, Yardsticks
 from onnx_partition.plan.borders import BorderTypes
 from onnx_partition.plan.chains import Chain, ChainMaker
 from onnx_partition.plan.costs import CROSSING_PRICE
 from onnx_partition.plan.drafts import Draft, copy_nodes
 from onnx_partition.plan.framing import Framing, frame
 from onnx_partition.plan.machine import PER_SECOND, Machine
-from onnx_partition.plan.plan import Bound, Demands, Plan
+from onnx_partition.plan.plan import Bound, Demands, Plan, PlannedStage
 from onnx_partition.plan.problem import HOST
 from onnx_partition.plan.purity import Lessons
 from onnx_partition.plan.recompute import Recomputed, recompute
@@ -31,9 +31,9 @@ class Planner:
     """Makes plans for one model and target."""
 
     def __init__(
-        self, survey: Survey, machine: Machine, progress: Callable[[str], None] | None = None
+        self, survey: Survey, machine: Machine, progress: Callable[[str], None] = lambda _: None
     ) -> None:
-        self.survey, self.machine, self._progress = survey, machine, progress or (lambda _: None)
+        self.survey, self.machine, self._progress = survey, machine, progress
         types = BorderTypes(survey.model.proto, survey.analysis.types)
         surviving = {node for reading in survey.alone for node in reading.pieces}
         self.source = Source.of(survey.model.proto, surviving, types.as_optimiser_knows)
@@ -41,6 +41,7 @@ class Planner:
         self._chains = ChainMaker(survey, self.source, types, machine, self._progress)
 
     def plan(self, demands: Demands) -> Plan:
+        # ONNX Runtime's placement is kept wherever it loads; a failure in a run then gets a note.
         lessons = Lessons(fatal=("load",) if demands.own_placement else ("load", "run"))
         framing = frame(self.survey, self.source, self.machine, demands, lessons)
         whole = None if demands.pins else self._pure_whole(framing, demands, lessons)
@@ -68,24 +69,31 @@ class Planner:
             chain = self._with_recomputing(framing, solution, demands, lessons) or chain
         subject = "a split" if demands == Demands() else "this split"
         notes += tuple(_doubts(chain))
-        plan = Plan(
-            self.survey.model, self.survey.analysis, chain.stages, chain.copies, self.machine.estimate(chain.cost),
-            self.yardsticks.advice(chain.cost < self.yardsticks.to_beat, subject), bound, notes,
-        )  # fmt: skip
-        return _with_failures(plan)
+        advice = self.yardsticks.advice(chain.cost < self.yardsticks.to_beat, subject)
+        return replace(self._plan_of(chain.stages, chain.copies, chain.cost, advice, notes), bound=bound)
 
-    def whole(self, provider: int) -> Plan:
+    def whole(self, provider: int = HOST) -> Plan:
         """The model unsplit, as one stage of one provider, pure or not."""
         survey, machine = self.survey, self.machine
         analysis = survey.alone[provider - 1].analysis if provider else None
         cost = Yardsticks.of(analysis, machine).default if analysis else self.yardsticks.cpu
         draft = Draft(machine.providers[provider], survey.model.proto, analysis)
         stage = draft.planned(self.source.weights, range(len(survey.analysis.nodes)))
-        plan = Plan(
-            survey.model, survey.analysis, (stage,), analysis.copies if analysis else (),
-            None if cost is None else machine.estimate(cost), self.yardsticks.advice(False), None, survey.repairs,
-        )  # fmt: skip
-        return _with_failures(plan)
+        copies = analysis.copies if analysis else ()
+        return self._plan_of((stage,), copies, cost, self.yardsticks.advice(False), survey.repairs)
+
+    def _plan_of(
+        self,
+        stages: tuple[PlannedStage, ...],
+        copies: tuple[Copy, ...],
+        cost: int | None,
+        advice: Advice,
+        notes: tuple[str, ...],
+    ) -> Plan:
+        if failure := next((hazard for stage in stages for hazard in stage.hazards), None):
+            cost, notes = None, (_failure_note(failure), *notes)
+        estimate = None if cost is None else self.machine.estimate(cost)
+        return Plan(self.survey.model, self.survey.analysis, stages, copies, estimate, advice, notes=notes)
 
     def _kept_off(self, lessons: Lessons) -> Iterator[str]:
         kinds = Counter(
@@ -146,9 +154,7 @@ class Planner:
         better = solve(larger.problem, larger.placement)
         if better.cost >= solution.cost or len(better.batches) > (demands.max_stages or len(better.batches)):
             return None
-        chain = self._chains.chain(
-            framing, larger, better.batches, Lessons(lessons.fatal, set(lessons.unfused))
-        )
+        chain = self._chains.chain(framing, larger, better.batches, Lessons(unfused=set(lessons.unfused)))
         return chain if chain.pure else None
 
 
@@ -161,7 +167,7 @@ def _solve(framing: Framing, demands: Demands) -> tuple[Solution, Bound | None]:
         return solve(framing.problem, framing.own), None
     search = Search(framing.problem, [framing.own], demands.max_stages)
     solution = search.best()
-    if search.bound is None:
+    if search.bound is None or demands.border_factor != 1:
         return solution, None
     if demands.objective == "copies":
         return solution, Bound(crossings=search.bound // CROSSING_PRICE)
@@ -182,7 +188,7 @@ def _check_stage_limit(solution: Solution, demands: Demands, framing: Framing) -
 
 def _doubts(chain: Chain) -> Iterator[str]:
     if not chain.pure:
-        yield "a stage is not pure, and no move of its nodes mended it; `partition analyze` on its file says why"
+        yield "a stage is not pure, and no move mended it; `partition analyze` on its file says why"
     rankless = {
         value.name: None
         for stage in chain.stages[:-1]
@@ -196,12 +202,7 @@ def _doubts(chain: Chain) -> Iterator[str]:
         )
 
 
-def _with_failures(plan: Plan) -> Plan:
-    """Says so if a stage is still predicted to fail."""
-    if not (failures := [hazard for stage in plan.stages for hazard in stage.hazards]):
-        return plan
-    first = failures[0]
-    place = f" at {first.op_type} {first.node!r}" if first.node else ""
-    when = "to load" if first.when == "load" else "when it runs"
-    note = f"a stage is predicted to fail {when}{place}: {first.reason}; {first.help}"
-    return replace(plan, estimate=None, notes=(note, *plan.notes))
+def _failure_note(hazard: Hazard) -> str:
+    place = f" at {hazard.op_type} {hazard.node!r}" if hazard.node else ""
+    when = "to load" if hazard.when == "load" else "when it runs"
+    return f"a stage is predicted to fail {when}{place}: {hazard.reason}; {hazard.help}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onnx_partition.errors import InputError
+from onnx_partition.providers.folders import SHIPPED
 from onnx_partition.runtime.staging import write_text
 from onnx_partition.runtime.text import StrPath, check_format, read_toml
 
@@ -95,9 +96,7 @@ def save_profile(profile: Profile, path: StrPath, comment: str = "") -> None:
 
 
 def _built_in() -> dict[str, Path]:
-    package = Path(__file__).parents[1]
-    rules = package / "rules" if (package / "rules").is_dir() else package.parents[1] / "rules"
-    return {path.stem: path for path in sorted((rules / "devices").glob("*.toml"))}
+    return {path.stem: path for path in sorted((SHIPPED / "devices").glob("*.toml"))}
 
 
 def _table(kind: type[_Table], document: dict[str, Any], key: str, path: Path) -> _Table:

@@ -80,9 +80,8 @@ class _Inspection:
         provider = self.draft.provider
         for hazard in self.analysis.errors:
             for node in blamed_for(hazard, self.analysis, self.draft.pieces):
-                if hazard.when in self.lessons.fatal and (
-                    hazard.provider == provider.name or provider.is_cpu
-                ):
+                ours = hazard.provider == provider.name or provider.is_cpu
+                if ours and hazard.when in self.lessons.fatal:
                     self._refuse(node, hazard.reason)
                     self.lessons.hazards[self.intent.provider, node] = hazard
         if provider.compiles:

@@ -30,7 +30,7 @@ class Recomputed:
 def recompute(
     problem: Problem, placement: Placement, cheap: Collection[int], can_redirect: Callable[[int, int], bool]
 ) -> Recomputed | None:
-    """None if nothing is saved. `can_redirect` says whether a task can be given another tensor for this one."""
+    """None if nothing is saved. `can_redirect` says whether a task can read a tensor's twin instead."""
     present = [
         {problem.home(t, placement), *problem.wanted(t, placement)} for t in range(len(problem.tensors))
     ]

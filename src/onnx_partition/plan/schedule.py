@@ -20,7 +20,7 @@ class Batch:
 
 
 def schedule(problem: Problem, placement: Placement, thorough: bool = True) -> list[Batch]:
-    """Serves the longest remaining chain first; if `thorough`, then searches other orders for a better one."""
+    """Serves the longest remaining chain first; if `thorough`, then searches for a better order."""
     order = _Order(problem, placement)
     state = order.start()
     while state.left:

@@ -28,8 +28,8 @@ def check_switch(target: Target) -> None:
         raise CheckError("--single-file needs exactly one provider besides the CPU: a session holds no more")
     if release_number(target.release) < release_number(_FIRST_RELEASE):
         raise CheckError(
-            f"--single-file cannot be met: ONNX Runtime {target.release} has no switch that keeps one node off "
-            f"{others[0].title} ({_FIRST_RELEASE} has); write stages, or name a later release with --ort"
+            f"--single-file cannot be met: ONNX Runtime {target.release} has no switch that keeps one node "
+            f"off {others[0].title} ({_FIRST_RELEASE} has); write stages, or name a later release with --ort"
         )
 
 
@@ -46,7 +46,8 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
         return planner.whole(HOST)
     steps = framing.workload.steps
     all_steps = {step.node for step in steps}
-    kept, moved = set(), set()
+    kept: set[int] = set()
+    moved: set[int] = set()
     for step, provider in zip(steps, placement, strict=True):
         fused = planner.source.floating_into(planner.source.reads[step.node], all_steps)
         (kept if provider else moved).update(fused, [step.node])
@@ -65,6 +66,7 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
         ),
         inner_copies=tuple(copy for copy in copies if copy.kind not in ("feed", "fetch")),
         hazards=(),
+        works_on_cpu=True,
         config={_SETTING: f"{CPU}(={_LABEL})"},
     )
     machine, workload = planner.machine, framing.workload

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import partial
 
 from onnx import ModelProto, NodeProto
 
@@ -83,7 +84,11 @@ def _named_and_repaired(proto: ModelProto) -> tuple[str, ...]:
 
 def _inline_functions(proto: ModelProto) -> None:
     functions, versions = local_functions(proto), opsets(proto)
-    fresh = Names(proto.graph).fresh
+    names = Names(proto.graph)
+
+    def fresh_in(call: str, name: str) -> str:
+        return names.fresh(f"{call}/{name}")
+
     nodes: list[NodeProto] = []
     pending = [copy.deepcopy(node) for node in reversed(proto.graph.node)]
     while pending:
@@ -96,9 +101,7 @@ def _inline_functions(proto: ModelProto) -> None:
             if plain_domain(entry.domain) not in versions:
                 versions[plain_domain(entry.domain)] = entry.version
                 proto.opset_import.append(entry)
-        body = expand_node(
-            node, versions, [], functions, lambda name, call=node.name: fresh(f"{call}/{name}")
-        )
+        body = expand_node(node, versions, [], functions, partial(fresh_in, node.name))
         pending += reversed(body or [])
     del proto.graph.node[:]
     proto.graph.node.extend(nodes)

@@ -62,13 +62,16 @@ def write_plan(plan: Plan, folder: Path) -> None:
     stages = []
     for stage, name in zip(plan.stages, stage_files(plan), strict=True):
         _, *data = save_model(plan.model.with_proto(stage.proto), folder / name)
-        stages.append(_entry(stage, name, data, plan.analysis.target.optimization))
+        stages.append(_entry(plan, stage, name, data))
     write_manifest(folder, manifest_for(plan.model.proto, stages))
 
 
-def _entry(stage: PlannedStage, file: str, data: list[Path], optimization: str) -> Stage:
+def _entry(plan: Plan, stage: PlannedStage, file: str, data: list[Path]) -> Stage:
     options, config = session_setup(stage.provider)
-    settings = SessionSettings(optimization, config={**stage.config, **config})
+    if len(plan.stages) > 1:  # Otherwise its threads spin on, and take the cores from the next stage.
+        config["session.force_spinning_stop"] = "1"
+    threads = 0 if stage.works_on_cpu or stage.provider.is_cpu else 1
+    settings = SessionSettings(plan.analysis.target.optimization, threads, {**stage.config, **config})
     data_files = tuple(path.name for path in data)
     return Stage(file, stage.provider.name, stage.inputs, stage.outputs, options, settings, data_files)
 

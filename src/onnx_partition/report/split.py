@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from onnx_partition.api.measure import Trial
 from onnx_partition.api.split import Split
 from onnx_partition.placement.analysis import Copy
 from onnx_partition.placement.document import total_bytes
@@ -12,6 +13,7 @@ from onnx_partition.report.console import (
     Line,
     format_bytes,
     format_range,
+    format_seconds,
     format_share,
     plural,
     styled,
@@ -19,33 +21,61 @@ from onnx_partition.report.console import (
     wrap,
 )
 from onnx_partition.report.phrases import operator_counts, provider_title, size_advice
+from onnx_partition.verify.check import Check
 
 _MOST_STAGES_SHOWN = 8
 
 
 def split_lines(split: Split) -> list[Line]:
-    plan, check = split.plan, split.check
+    plan = split.plan
     lines = [
         *wrap(plan.advice.text, style="bold"),
         "",
-        *_side_by_side(plan),
-        *wrap(" ".join(_footnotes(plan)), "  ", style="dim"),
+        *(_measured(split.trials) if split.trials else _estimated(split)),
         "",
         *wrap(f"Wrote {plural(len(plan.stages), 'stage')} and pipeline.json to {split.folder}"),
         *_stages(plan),
         "",
-        *wrap(
-            check.reason,
-            [styled(check.status, "good" if check.status == "matches" else "warning"), ": "],
-            "    ",
-        ),
     ]
+    if rewritten := split.rewritten:
+        names = ", ".join(dict.fromkeys(change.rewrite for change in rewritten.changes))
+        lines += wrap(names, "Rewritten first: ", "    ")
+        lossy = rewritten.check.status == "matches" and any(change.lossy for change in rewritten.changes)
+        lines += _check_lines("Rewrites", rewritten.check, "lossy" if lossy else "")
+    lines += _check_lines("Stages", split.check)
     for note in (*plan.notes, *plan.analysis.notes):
         lines += wrap(note, [styled("note", "note"), ": "])
     return lines
 
 
-def _side_by_side(plan: Plan) -> list[Line]:
+def _check_lines(subject: str, check: Check, status: str = "") -> list[Line]:
+    status = status or check.status.replace("matches", "match")
+    return wrap(
+        check.reason,
+        [styled(f"{subject} {status}:", "good" if status == "match" else "warning"), " "],
+        "    ",
+    )
+
+
+def _measured(trials: Sequence[Trial]) -> list[Line]:
+    rows, failures = [["", "stages", "crossings", "measured time", "middle half", ""]], []
+    for trial in trials:
+        timing, counts = trial.timing, (str(len(trial.plan.stages)), str(len(trial.plan.crossings)))
+        if timing.usable:
+            times = format_seconds(timing.seconds), format_range(timing.low, timing.high)
+            rows.append([timing.name, *counts, *times, styled("kept", "good") if trial.kept else ""])
+        else:
+            rows.append(
+                [timing.name, *counts, styled("fails" if timing.failure else "wrong", "error"), "", ""]
+            )
+            failures += wrap(timing.failure or timing.check.reason, f"  {timing.name}: ", "    ", style="dim")
+    return [*table(rows, "<>>>><"), *failures]
+
+
+def _estimated(split: Split) -> list[Line]:
+    plan = split.plan
+    given = split.rewritten.before if split.rewritten else plan
+
     def row(name: str, stages: int, copies: Sequence[Copy], estimate: Estimate | None) -> list[str]:
         crossings = [copy for copy in copies if copy.kind not in ("feed", "fetch")]
         time = format_range(estimate.low, estimate.high) if estimate else styled("fails", "error")
@@ -54,11 +84,12 @@ def _side_by_side(plan: Plan) -> list[Line]:
 
     rows = [
         ["", "stages", "crossings", "bytes", "feeds+fetches", "estimated time"],
-        row("CPU only", 1, (), plan.advice.cpu),
-        row("default", 1, plan.analysis.copies, plan.advice.default),
+        row("CPU only", 1, (), given.advice.cpu),
+        row("default", 1, given.analysis.copies, given.advice.default),
+        *([row("rewritten", 1, plan.analysis.copies, plan.advice.default)] if split.rewritten else []),
         row("this plan", len(plan.stages), plan.copies, plan.estimate),
     ]
-    return table(rows, "<>>>>>")
+    return [*table(rows, "<>>>>>"), *wrap(" ".join(_footnotes(plan)), "  ", style="dim")]
 
 
 def _footnotes(plan: Plan) -> list[str]:

@@ -11,7 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
-from onnx_partition.runtime.manifest import Stage
+from onnx_partition.runtime.manifest import SessionSettings, Stage
+from onnx_partition.runtime.messages import plain_message
 from onnx_partition.runtime.providers import KnownProvider
 from onnx_partition.runtime.sessions import (
     ProviderUnavailable,
@@ -19,7 +20,6 @@ from onnx_partition.runtime.sessions import (
     open_session,
     session_options,
 )
-from onnx_partition.runtime.text import one_line
 from onnx_partition.runtime.values import Value, from_host_ort_value, is_bindable, is_opaque
 
 # All sessions of these providers share one command queue, which takes one thread at a time.
@@ -28,11 +28,6 @@ DEVICE_LOCK = threading.RLock()
 
 _BAD_INPUT = {"InvalidArgument", "InvalidGraph", "InvalidProtobuf", "NoSuchFile", "ValueError", "TypeError"}
 _BAD_INPUT_SIGNS = "INVALID_ARGUMENT|Unexpected input data type|Got invalid dim|Invalid rank|External data"
-# Status codes, source files and C++ signatures, which tell a user nothing.
-_NOISE = (
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned |Name:'' |Status Message: "
-    r"|\S+\.(h|cc|cpp):\d+ (.*? was false\. |[^()]*\([^()]*\)( const)? )"
-)
 _FATAL_ONLY = 4
 _FLOAT = 1
 
@@ -80,15 +75,12 @@ class LocalEngine:
         try:
             options = session_options(stage.session_options)
             options.log_severity_level = _FATAL_ONLY  # Errors are raised; the log would repeat them.
-            # A pure device stage leaves the CPU only shape arithmetic, which needs no thread pool.
-            options.intra_op_num_threads = self._threads if self.provider.key == "cpu" else 1
-            # Otherwise each stage's threads spin on, and take the cores from the next stage.
-            options.add_session_config_entry("session.force_spinning_stop", "1")
+            options.intra_op_num_threads = stage.session_options.threads or self._threads
             session = open_session(path, self.provider.key, stage.provider_options, options)
         except PartitionError:
             raise
         except Exception as error:
-            self._check_provider_starts(stage.provider_options)
+            self.check_provider(stage.provider_options)
             raise _classify(error) from error
         inputs = {arg.name: arg.type for arg in session.get_inputs() + session.get_overridable_initializers()}
         outputs = {arg.name: arg.type for arg in session.get_outputs()}
@@ -148,10 +140,12 @@ class LocalEngine:
     def close(self) -> None:
         self._sessions, self._movers = {}, {}
 
-    def _check_provider_starts(self, provider_options: Mapping[str, str]) -> None:
+    def check_provider(self, provider_options: Mapping[str, str] | None = None) -> None:
         """A provider that fails even on an empty model lacks its device; the stage is not to blame."""
         try:
-            open_session(_empty_model(_FLOAT), self.provider.key, provider_options)
+            open_session(_empty_model(_FLOAT), self.provider.key, provider_options or self._options)
+        except PartitionError:
+            raise
         except Exception as error:
             raise ProviderUnavailable(
                 f"{self.provider.title} cannot start ({_classify(error)}); check its options and the driver"
@@ -182,18 +176,12 @@ class LocalEngine:
                 value = import_onnxruntime().OrtValue.ortvalue_from_numpy(np.asarray(value, order="C"))
             element = value.element_type()
             if element not in self._movers:
-                options = session_options()
-                options.intra_op_num_threads = 1
+                options = session_options(SessionSettings(threads=1))
                 mover = open_session(_empty_model(element), self.provider.key, self._options, options)
                 self._movers.setdefault(element, mover)
             return self._run_bound(self._movers[element], {"x": value}, {"x": to_device})[0]
         except Exception as error:
             raise _classify(error) from error
-
-
-def plain_message(error: object) -> str:
-    """An error of ONNX Runtime as one line, without its noise."""
-    return one_line(re.sub(_NOISE, "", one_line(error, 5000)))
 
 
 def _classify(error: Exception) -> PartitionError:

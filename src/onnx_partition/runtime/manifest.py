@@ -23,8 +23,8 @@ class Port:
 @dataclass(frozen=True, slots=True)
 class SessionSettings:
     optimization: str = "all"
-    dims: Mapping[str, int] = field(default_factory=dict)
-    """Free dimensions to override, by name."""
+    threads: int = 0
+    """Intra-op threads: 1 where the CPU has next to nothing to do, and 0 to leave it to ONNX Runtime."""
     config: Mapping[str, str] = field(default_factory=dict)
     """Session configuration entries."""
 

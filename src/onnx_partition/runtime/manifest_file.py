@@ -20,6 +20,7 @@ from onnx_partition.runtime.text import StrPath, check_format, read_json
 
 FILE_NAME = "pipeline.json"
 FORMAT = 1
+_MOST_THREADS = 4096
 
 T = TypeVar("T")
 _KINDS = {str: "a string", int: "a whole number", list: "a list", dict: "an object"}
@@ -97,7 +98,7 @@ def _stage_document(folder: Path, stage: Stage) -> dict[str, Any]:
         "provider_options": dict(stage.provider_options),
         "session_options": {
             "optimization": settings.optimization,
-            "dims": dict(settings.dims),
+            "threads": settings.threads,
             "config": dict(settings.config),
         },
         "sha256": _hash(folder / stage.file),
@@ -152,15 +153,15 @@ def _stage(entry: dict[str, Any]) -> Stage:
     optimization = _field(settings, "optimization", str, "all")
     if optimization not in OPTIMIZATION_LEVELS:
         raise InputError(f"`optimization` must be one of {', '.join(OPTIMIZATION_LEVELS)}")
+    if not 0 <= (threads := _field(settings, "threads", int, 0)) <= _MOST_THREADS:
+        raise InputError(f"`threads` must be from 0 to {_MOST_THREADS}")
     return Stage(
         file=file,
         provider=find_provider(_field(entry, "provider", str)).name,
         inputs=tuple(map(_port, _items(entry, "inputs", dict))),
         outputs=tuple(map(_port, _items(entry, "outputs", dict))),
         provider_options=_table(entry, "provider_options", str),
-        session_options=SessionSettings(
-            optimization, _table(settings, "dims", int), _table(settings, "config", str)
-        ),
+        session_options=SessionSettings(optimization, threads, _table(settings, "config", str)),
         data_files=tuple(data),
         sha256={file: _field(entry, "sha256", str, ""), **data},
     )

@@ -44,8 +44,7 @@ def session_options(settings: SessionSettings | None = None) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = _ERRORS_ONLY
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[settings.optimization])
-    for name, size in settings.dims.items():
-        options.add_free_dimension_override_by_name(name, size)
+    options.intra_op_num_threads = settings.threads
     for key, value in settings.config.items():
         options.add_session_config_entry(key, value)
     return options
