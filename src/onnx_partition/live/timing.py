@@ -18,7 +18,6 @@ from onnx_partition.live.agreement import Outputs, Yardstick
 from onnx_partition.live.setups import describe_session
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.child import Child, Message
-from onnx_partition.runtime.engine import plain_message
 from onnx_partition.runtime.parcels import pack, unpack
 from onnx_partition.runtime.providers import find_provider
 from onnx_partition.runtime.shared_memory import SharedMemory
@@ -168,7 +167,7 @@ class _Lane:
             yield
         except PartitionError as error:
             phase = "load" if self._load_seconds is None else "run"
-            message = plain_message(error).replace(str(self._entrant.path.absolute()), "the model")
+            message = str(error).replace(str(self._entrant.path.absolute()), "the model")
             self.failure = f"fails to {phase}: {message}"
             self._child.close()
 

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from onnx_partition.errors import MachineError
 from onnx_partition.live.setups_child import open_described
+from onnx_partition.runtime.messages import plain_message
 from onnx_partition.runtime.parcels import pack, unpack
 from onnx_partition.runtime.pipeline import Pipeline
 from onnx_partition.runtime.sessions import import_onnxruntime
@@ -38,14 +40,11 @@ class _Contender:
         """One run on new feeds, which the timed runs then use."""
         content = np.frombuffer(self._incoming.view(tuple(request["block"])), np.uint8)
         self._feeds = {name: unpack(value, content, copy=True) for name, value in request["values"].items()}
-        start = time.perf_counter()
-        results = self._runner.run(None, self._feeds)
-        seconds = time.perf_counter() - start
-        values, block = pack(results, self._outgoing)
+        values, block = pack(self._runner.run(None, self._feeds), self._outgoing)
         self._outgoing.give_back(block)
         _settle()
         names = [output.name for output in self._runner.get_outputs()]
-        return {"values": dict(zip(names, values, strict=True)), "block": block, "seconds": seconds}
+        return {"values": dict(zip(names, values, strict=True)), "block": block}
 
     def burst(self, seconds: float) -> list[float]:
         """Runs for about that long. The first runs only wake the caches and the clocks."""
@@ -77,9 +76,12 @@ _contender: _Contender
 
 def handle(request: dict[str, Any]) -> dict[str, Any]:
     global _contender
-    if request["do"] == "load":
-        _contender = _Contender(request)
-        return {"seconds": _contender.load_seconds}
-    if request["do"] == "compute":
-        return _contender.compute(request)
-    return {"times": _contender.burst(request["seconds"])}
+    try:
+        if request["do"] == "load":
+            _contender = _Contender(request)
+            return {"seconds": _contender.load_seconds}
+        if request["do"] == "compute":
+            return _contender.compute(request)
+        return {"times": _contender.burst(request["seconds"])}
+    except Exception as error:
+        raise MachineError(plain_message(error) or type(error).__name__) from None
