@@ -211,7 +211,8 @@ class Facts:
 Condition = Callable[[Facts], Any]
 
 _FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, list, max, min, range, set, sum, zip)} | {
-    "known": lambda dim: isinstance(dim, int)
+    "known": lambda dim: isinstance(dim, int),
+    "lower": str.lower,
 }
 _FACTS = {name for name in dir(Facts) if not name.startswith("_")}
 _SYNTAX = (

@@ -95,7 +95,8 @@ def _squeeze(editor: Editor, node: Node, perm: Perm) -> Perm | None:
 
 
 def _gather(editor: Editor, node: Node, perm: Perm) -> Perm | None:
-    if editor.graph.constant(node.inputs[1]) is None or editor.shape(node.inputs[1]) != ():
+    is_one_index = editor.graph.constant(node.inputs[1]) is not None and editor.shape(node.inputs[1]) == ()
+    if not is_one_index or editor.shape(node.inputs[0]) is None:
         return None
     return _dropping(editor, node, perm, [attribute(node.proto, "axis", 0)])
 
