@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -42,3 +43,11 @@ def test_a_pipeline_needs_none_of_the_heavy_libraries():
     code = "import sys; from onnx_partition import Pipeline; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"onnx", "rich", "typer", "scipy", "jinja2"} & set(loaded.split())
+
+
+def test_the_manual_s_example_runs(tmp_path):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text("utf-8"), re.S)[1]
+    shutil.copytree(ROOT / "testmodels", tmp_path / "testmodels")
+    done = subprocess.run([sys.executable, "-c", example], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "lower the opset to 21" in done.stdout

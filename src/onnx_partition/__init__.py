@@ -8,8 +8,9 @@ from onnx_partition.errors import CheckError, InputError, MachineError, Partitio
 if TYPE_CHECKING:
     from onnx_partition.api.analyze import analyze
     from onnx_partition.api.rewrite import rewrite
-    from onnx_partition.api.split import split
+    from onnx_partition.api.split import SplitResult, split
     from onnx_partition.placement.analysis import Analysis
+    from onnx_partition.rewrites.result import RewriteResult
     from onnx_partition.runtime.pipeline import Pipeline
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "MachineError",
     "PartitionError",
     "Pipeline",
+    "RewriteResult",
+    "SplitResult",
     "analyze",
     "rewrite",
     "split",
@@ -28,6 +31,8 @@ __all__ = [
 _HOMES = {
     "Analysis": "placement.analysis",
     "Pipeline": "runtime.pipeline",
+    "RewriteResult": "rewrites.result",
+    "SplitResult": "api.split",
     "analyze": "api.analyze",
     "rewrite": "api.rewrite",
     "split": "api.split",

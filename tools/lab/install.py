@@ -68,7 +68,7 @@ def uv(*arguments: str | Path) -> None:
 
 def make_venv(folder: Path, *packages: str) -> None:
     uv("venv", "--allow-existing", "-p", "3.11", folder)
-    uv("pip", "install", "-p", folder, *packages)
+    uv("pip", "install", "--compile-bytecode", "-p", folder, *packages)
 
 
 def python_with_pip() -> str:

@@ -44,7 +44,7 @@ class Rewritten:
 
 
 @dataclass(frozen=True)
-class Split:
+class SplitResult:
     """What `split` wrote. `Pipeline(split.folder)` runs it."""
 
     folder: Path
@@ -94,7 +94,7 @@ def split(
     force: bool = False,
     progress: Callable[[str], None] | None = None,
     **target_options: Any,
-) -> Split:
+) -> SplitResult:
     """Splits a model into stages that each run on one provider, and writes them to the folder `output`.
 
     placement: "best" chooses a provider for each node; "ort" keeps ONNX Runtime's choice.
@@ -172,7 +172,7 @@ def split(
         if result.status == "differs":
             raise CheckError(f"the stages differ from the original, so nothing was written: {result.reason}")
         keep_other_files(output, draft)
-    return Split(Path(output), plan, result, rewritten, trials)
+    return SplitResult(Path(output), plan, result, rewritten, trials)
 
 
 def _demands(

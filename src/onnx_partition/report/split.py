@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnx_partition.api.measure import Trial
-from onnx_partition.api.split import Split
+from onnx_partition.api.split import SplitResult
 from onnx_partition.placement.analysis import Copy
 from onnx_partition.placement.document import total_bytes
 from onnx_partition.plan.machine import Estimate
@@ -26,7 +26,7 @@ from onnx_partition.verify.check import Check
 _MOST_STAGES_SHOWN = 8
 
 
-def split_lines(split: Split) -> list[Line]:
+def split_lines(split: SplitResult) -> list[Line]:
     plan = split.plan
     lines = [
         *wrap(plan.advice.text, style="bold"),
@@ -72,7 +72,7 @@ def _measured(trials: Sequence[Trial]) -> list[Line]:
     return [*table(rows, "<>>>><"), *failures]
 
 
-def _estimated(split: Split) -> list[Line]:
+def _estimated(split: SplitResult) -> list[Line]:
     plan = split.plan
     given = split.rewritten.before if split.rewritten else plan
 
