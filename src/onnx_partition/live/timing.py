@@ -79,6 +79,13 @@ def fastest(timings: Sequence[Timing], incumbent: Timing) -> Timing:
     )
 
 
+def check_timing_options(seconds: float, tolerance: float | None) -> None:
+    if not 0 < seconds <= _MOST_SECONDS:
+        raise InputError(f"--seconds wants a number above 0 and up to {_MOST_SECONDS}, not {seconds:g}")
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise InputError(f"the tolerance must be 0 or more, not {tolerance}")
+
+
 def time_interleaved(
     entrants: Sequence[Entrant],
     feeds: Mapping[str, Value],
@@ -95,10 +102,7 @@ def time_interleaved(
     `python` is the interpreter that has the providers, and `workers` gives a provider one of its own. With
     `race`, those far behind are timed no further. An entrant that fails has a `failure`, and stops no other.
     """
-    if not 0 < seconds <= _MOST_SECONDS:
-        raise InputError(
-            f"the time for each must be above 0 and at most {_MOST_SECONDS} seconds, not {seconds}"
-        )
+    check_timing_options(seconds, tolerance)
     report = progress or (lambda _: None)
     with contextlib.ExitStack() as stack:
         shared = stack.enter_context(contextlib.closing(SharedMemory()))

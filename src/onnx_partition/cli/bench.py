@@ -1,0 +1,88 @@
+"""`partition bench`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnx_partition.cli.options import (
+    DeviceOption,
+    InputsOption,
+    JsonOption,
+    TargetOptions,
+    ToleranceOption,
+    parse_pythons,
+    target_options,
+)
+from onnx_partition.errors import InputError, MachineError
+from onnx_partition.report import console
+
+
+@target_options("optimization", "dim", "shape", "layout", "rules")
+def bench(
+    target: TargetOptions,
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="MODEL...", help="A model, and any models or split folders to time beside it."
+        ),
+    ] = None,
+    providers: Annotated[
+        str | None,
+        typer.Option(
+            "--providers", "-p", metavar="LIST", help="In priority order. Default: the one that works here."
+        ),
+    ] = None,
+    python: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[PROVIDER=]PATH", help="The interpreter that runs everything, or one provider."
+        ),
+    ] = None,
+    inputs: InputsOption = None,
+    seconds: Annotated[float, typer.Option(metavar="N", help="How long to time each.")] = 2.0,
+    tolerance: ToleranceOption = None,
+    device: DeviceOption = None,
+    calibrate: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.toml", help="Measure this machine, and write a profile for --device."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Let --calibrate replace a file.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Time a model on this machine: CPU only, the default, rewritten and split.
+
+    Exits with 1 if the outputs of one differ from the CPU's.
+    """
+    from onnx_partition.api import bench as api
+    from onnx_partition.report import bench as report
+
+    own_python, workers = parse_pythons(python or ())
+    if own_python:
+        target["python"] = own_python
+    if providers is not None:
+        target["providers"] = providers
+    if calibrate:
+        if paths or inputs:
+            raise InputError("--calibrate times models of its own, so it takes no model and no --inputs")
+        with console.progress("Calibrating") as progress:
+            profile = api.calibrate(
+                calibrate, seconds=seconds, force=force, workers=workers, progress=progress, **target
+            )
+        if as_json:
+            console.show_json(report.profile_document(profile, calibrate))
+        else:
+            console.show(report.profile_lines(profile, calibrate))
+        return
+    if not paths:
+        raise InputError("name a model to time, or give --calibrate FILE.toml; see `partition bench --help`")
+    with console.progress("Reading the model") as progress:
+        result = api.bench(
+            paths, inputs=inputs, seconds=seconds, tolerance=tolerance, device=device, workers=workers,
+            progress=progress, **target,
+        )  # fmt: skip
+    if all(timing.failure for timing in result.timings):
+        raise MachineError(f"nothing could be timed: {result.timings[0].name} {result.timings[0].failure}")
+    console.show_json(report.bench_document(result)) if as_json else console.show(report.bench_lines(result))
+    if any(timing.check.status == "differs" for timing in result.timings):
+        raise typer.Exit(1)

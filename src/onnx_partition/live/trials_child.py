@@ -1,0 +1,155 @@
+"""Describes this interpreter and its ONNX Runtime, and tries one provider. Either may be broken."""
+
+import base64
+import contextlib
+import hashlib
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import pkgutil
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from onnx_partition.live.setups_child import log_to
+from onnx_partition.runtime.providers import CPU, PROVIDERS
+from onnx_partition.runtime.sessions import import_onnxruntime, open_session, session_options
+
+_WHEELS = re.compile(r"onnxruntime.*|ort-nightly.*|openvino|numpy")
+_RUNTIME_CORE = "onnxruntime/capi/onnxruntime_pybind11_state"
+_PLUGIN_PREFIX = "onnxruntime_ep_"
+_WARNINGS = 2
+
+
+def handle(request: dict[str, Any]) -> dict[str, Any]:
+    log_to(request["log"])
+    try:
+        if request["do"] == "interpreter":
+            return _interpreter()
+        if request["do"] == "runtime":
+            return _runtime(bytes.fromhex(request["model"]))
+        return _try(request["provider"], request["options"], bytes.fromhex(request["model"]), request["run"])
+    except Exception as error:  # In full: the parent looks for known causes in it.
+        return {"failure": str(error) or type(error).__name__, "kind": type(error).__name__}
+
+
+def _interpreter() -> dict[str, Any]:
+    found = {}
+    for wheel in importlib.metadata.distributions():
+        name = re.sub(r"[-_.]+", "-", wheel.metadata.get("Name") or "").lower()
+        if _WHEELS.fullmatch(name):
+            found.setdefault((name, wheel.version, str(wheel.locate_file(""))), wheel)
+    spec = importlib.util.find_spec("onnxruntime")
+    return {
+        "executable": sys.executable,
+        "version": ".".join(map(str, sys.version_info[:3])),
+        "platform": sys.platform,
+        "has_pip": importlib.util.find_spec("pip") is not None,
+        "origin": spec and (spec.origin or ""),
+        "wheels": [_wheel(*key, wheel) for key, wheel in found.items()],
+    }
+
+
+def _wheel(name: str, version: str, folder: str, wheel: importlib.metadata.Distribution) -> dict[str, Any]:
+    """`files` would leave out those that are missing, so the record is read here."""
+    records = [line.rsplit(",", 2) for line in (wheel.read_text("RECORD") or "").splitlines()]
+    own = {entry[0]: entry[1] for entry in records if len(entry) == 3 and entry[0].startswith("onnxruntime/")}
+    cores = [path for path in own if path.startswith(_RUNTIME_CORE) and own[path]]
+    return {
+        "name": name,
+        "version": version,
+        "folder": folder,
+        "installer": (wheel.read_text("INSTALLER") or "").strip(),
+        "is_runtime": bool(cores),
+        "in_place": any(_digest(Path(folder, path)) == own[path] for path in cores),
+        "missing": [
+            path for path, digest in own.items() if cores and digest and not Path(folder, path).exists()
+        ],
+    }
+
+
+def _digest(path: Path) -> str:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        digest = hashlib.sha256()
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+        return "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
+    return ""
+
+
+def _runtime(model: bytes) -> dict[str, Any]:
+    importlib.import_module("onnxruntime")  # First alone, so that a failure comes in its own words.
+    ort = import_onnxruntime()
+    default = None
+    with contextlib.suppress(Exception):  # Some releases insist on a list.
+        default = ort.InferenceSession(model).get_providers()[0]
+    return {
+        "version": ort.__version__,
+        "providers": ort.get_available_providers(),
+        "plugins": [
+            module.name for module in pkgutil.iter_modules() if module.name.startswith(_PLUGIN_PREFIX)
+        ],
+        "default": default,
+    }
+
+
+def _try(provider: str, provider_options: dict[str, str], model: bytes, run: bool) -> dict[str, Any]:
+    """`provider` is one of our keys, another provider's full name, or another plugin's module."""
+    ort, options = import_onnxruntime(), session_options()
+    ort.set_default_logger_severity(_WARNINGS)
+    if provider in PROVIDERS and provider != CPU.key:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    try:
+        if provider in PROVIDERS:
+            session = open_session(model, provider, provider_options, options)
+        else:
+            session = _open_unknown(ort, provider, model, options)
+    finally:
+        # Printed before the first run, which may crash.
+        os.write(2, f"\nloaded DirectML: {_loaded_library('DirectML.dll')}\n".encode())
+    if not run:
+        return {}
+    import numpy as np
+
+    x = np.arange(16, dtype=np.float32).reshape(4, 4) / 8 - 1
+    (y,) = session.run(None, {"x": x})
+    right = bool(np.allclose(y, np.maximum(x @ x, 0), atol=0.02))
+    return {"right": right, "devices": _device_names(ort, session.get_providers()[0])}
+
+
+def _open_unknown(ort: Any, provider: str, model: bytes, options: Any) -> Any:
+    providers = [provider]
+    if provider.startswith(_PLUGIN_PREFIX):
+        library = importlib.import_module(provider).get_library_path()
+        ort.register_execution_provider_library(provider, library)
+        devices = [device for device in ort.get_ep_devices() if "library_path" in device.ep_metadata]
+        if not devices:
+            raise RuntimeError("the plugin finds no device")
+        options.add_provider_for_devices(devices[:1], {})
+        providers = []
+    session = ort.InferenceSession(model, options, providers=providers or None, enable_fallback=False)
+    if session.get_providers() == [CPU.name]:
+        raise RuntimeError("ONNX Runtime dropped it and kept only the CPU")
+    return session
+
+
+def _device_names(ort: Any, provider: str) -> list[str]:
+    devices = [each.device for each in getattr(ort, "get_ep_devices", list)() if each.ep_name == provider]
+    return [
+        device.metadata.get("Description") or f"{device.vendor} {device.type.name}".strip()
+        for device in devices
+    ]
+
+
+def _loaded_library(name: str) -> str:
+    if sys.platform != "win32":
+        return ""
+    import _winapi
+    import ctypes
+
+    find = ctypes.WinDLL("kernel32").GetModuleHandleW
+    find.restype = ctypes.c_void_p
+    module = find(name)
+    return _winapi.GetModuleFileName(module) if module else ""
