@@ -94,7 +94,10 @@ def weighted(length=500):
                        else_branch = e () => (float[{length}] q) {{ q = Neg(k) }}>
             y = Sum(raw, listed, k, b)
         }}""")
-    listed = onnx.helper.make_tensor("listed", onnx.TensorProto.FLOAT, [length], np.full(length, 0.5))
+    # Field 4, float_data, spelled in bytes: filling it number by number takes seconds.
+    packed = onnx.TensorProto(raw_data=np.full(length, 0.5, np.float32).tobytes()).SerializeToString()
+    listed = onnx.TensorProto(name="listed", data_type=onnx.TensorProto.FLOAT, dims=[length])
+    listed.MergeFromString(b"\x22" + packed[1:])
     model.graph.initializer.extend(
         [weight("raw", 1), listed, onnx.numpy_helper.from_array(np.float32([3]), "small")]
     )

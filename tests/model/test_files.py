@@ -99,7 +99,7 @@ def zipped(name):
 
 WRONG_FILES = {
     "is empty": b"",
-    "Git LFS pointer.*git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n",
+    "Git LFS pointer.*git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:4d\nsize 12\n",
     "HTML page.*raw file": b"\n<!DOCTYPE html>\n<html lang=en>",
     r"\.ort model.*converted from": b"\x14\0\0\0ORTM\0\0\x0a\0",
     "PyTorch file.*torch.onnx.export": zipped("archive/data.pkl"),

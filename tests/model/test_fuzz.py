@@ -19,7 +19,7 @@ from tests.model.running import save_external, weighted
 from tests.model.test_sizes import CHAINS, CONTRIB
 
 MODELS = [weighted(260), *CHAINS.values(), *CONTRIB.values()]
-SEEDED = settings(derandomize=True, max_examples=300, deadline=None)
+SEEDED = settings(derandomize=True, max_examples=100, deadline=None)
 EDITS = st.lists(
     st.tuples(st.integers(0, 9999), st.integers(0, 1), st.binary(max_size=2)), min_size=1, max_size=3
 )

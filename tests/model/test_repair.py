@@ -7,7 +7,7 @@ from tests.model.running import parse, session
 
 X = np.float32([-1, 2])
 BROKEN = {
-    "duplicate-node-name": "g (float[2] x) => (float[2] y) { [n] a = Relu(x) [n_2] b = Abs(a) [n] y = Neg(b) }",
+    "duplicate-node-name": "g (float[2] x) => (float[2] y) {[n] a = Relu(x) [n_2] b = Abs(a) [n] y = Neg(b)}",
     "wrong-value-type": "g (float[2] x) => (float[2] y) <int64[2] a> { a = Relu(x) y = Neg(a) }",
 }
 

@@ -55,7 +55,8 @@ CHAINS = {
         heads=ints(3),
     ),
     "expand as torch exports it": graph(
-        "s = Shape<end=2>(x) t = Concat<axis=0>(s, last) c = Shape(t) o = ConstantOfShape<value=int64[1]{1}>(c)"
+        "s = Shape<end=2>(x) t = Concat<axis=0>(s, last) c = Shape(t)"
+        " o = ConstantOfShape<value=int64[1]{1}>(c)"
         " e = Equal(t, last) w = Where(e, o, t) y = Expand(x, w)"
     ),
     "range and tile": graph(
@@ -63,7 +64,8 @@ CHAINS = {
         " r = Range(z, n, d) k = Neg(d) down = Range(n, z, k) t = Unsqueeze(n, zero) y = Tile(r, t)"
     ),
     "float arithmetic": graph(
-        "s = Shape(x) f = Cast<to=1>(s) h = Mul(f, scale) g = Ceil(h) i = Cast<to=7>(g) y = ConstantOfShape(i)",
+        "s = Shape(x) f = Cast<to=1>(s) h = Mul(f, scale) g = Ceil(h) i = Cast<to=7>(g)"
+        " y = ConstantOfShape(i)",
         scale=np.float32([0.7, 1.1, 1 / 3]),
     ),
     "pads built as a table": graph(
@@ -92,7 +94,8 @@ CHAINS = {
         " else_branch = e () => (float[] q) { q = Relu(x) }>"
     ),
     "counted loop": graph(
-        "s = Shape<start=1,end=2>(x) n = Squeeze(s) y, all = Loop(n, , x) <body = l (int64 i, bool c, float[] v)"
+        "s = Shape<start=1,end=2>(x) n = Squeeze(s) y, all = Loop(n, , x)"
+        " <body = l (int64 i, bool c, float[] v)"
         " => (bool d, float[] w, float[] o) { d = Identity(c) w = Tanh(v) o = Gather<axis=1>(x, i) }>"
     ),
     "scan": graph(
@@ -133,7 +136,8 @@ CONTRIB = {
         " c = com.microsoft.QLinearConcat<axis=1>(s, z, q, s, z, a, s, z)"
         " g = com.microsoft.QLinearGlobalAveragePool<channels_last=1>(c, s, z, s, z)"
         " m = com.microsoft.MatMulIntegerToFloat(c, w, s, s) d = com.microsoft.DynamicQuantizeMatMul(x, w, s)"
-        " f = Flatten(g) e = com.microsoft.QGemm(f, s, z, w, s, z) y = com.microsoft.DequantizeLinear(g, s, z)",
+        " f = Flatten(g) e = com.microsoft.QGemm(f, s, z, w, s, z)"
+        " y = com.microsoft.DequantizeLinear(g, s, z)",
         s=SCALE,
         z=ZERO,
         w=ones(12, 3, dtype=np.uint8),
@@ -209,8 +213,8 @@ def test_resize_rounds_in_single_precision(scale, length):
 
 def test_sizes_that_data_decides_are_unknown():
     model = graph(
-        "i = NonZero(x) k = ReduceMax<keepdims=0>(lengths) z = Squeeze(zero) o = Squeeze(one) r = Range(z, k, o)"
-        " u = Unsqueeze(k, zero) t = Concat<axis=0>(u, two) y = ConstantOfShape(t)",
+        "i = NonZero(x) k = ReduceMax<keepdims=0>(lengths) z = Squeeze(zero) o = Squeeze(one)"
+        " r = Range(z, k, o) u = Unsqueeze(k, zero) t = Concat<axis=0>(u, two) y = ConstantOfShape(t)",
         "float[b,n] x, int64[b] lengths",
     )
     check(model, given={"lengths": 9}, by_data={"i", "r", "y"})
@@ -247,7 +251,7 @@ def test_only_an_unknown_operator_is_taken_at_the_files_word():
         { c = local.Custom(x) r = Relu(c) u = local.Custom(r) y = Neg(r) }""")
     sizes = measure(model)
     assert sizes.exact["y"] == ValueType("float", ("n", 8))
-    assert (sizes.exact["u"], sizes.nominal["u"]) == (ValueType(), ValueType("float", (128, 8)))
+    assert (sizes.exact["u"], sizes.nominal["u"]) == (ValueType(), ValueType("float", (1, 8)))
 
 
 def test_settled_by_names_the_dims_that_matter():

@@ -26,12 +26,12 @@ _SIGNATURES = (
     (rb"\x89HDF", "a Keras or HDF5 file", "export the model to ONNX"),
     (rb"\x93NUMPY", "a NumPy array, not a model", "pass the .onnx file"),
     (rb"PK\x03\x04.*(\.pkl|/\.format_version|/code/)", "a PyTorch file", _TORCH_ADVICE),
-    (rb"\x80[\x02-\x05]", "a PyTorch or other pickle file, which is never loaded", _TORCH_ADVICE),
     (
         rb'[^\x08]...\0\0\0\0\{\s*"|\x08...\0\0\0\0\{"',
         "a safetensors file, which holds weights but no graph",
         "export the model with torch.onnx.export or optimum-cli",
     ),
+    (rb"\x80[\x02-\x05]", "a PyTorch or other pickle file, which is never loaded", _TORCH_ADVICE),
     (rb"PK\x03\x04|\x1f\x8b\x08|\xfd7zXZ|7z\xbc\xaf|.{257}ustar[\0 ]", "an archive", "unpack it first"),
     (rb'(\xef\xbb\xbf)?\s*\{\s*"', "a JSON file, not a model", "pass the .onnx file"),
 )

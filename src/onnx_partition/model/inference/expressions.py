@@ -127,6 +127,8 @@ def opaque(operation: str, operands: Iterable[Any], low: int | None = None) -> E
     text = f"{operation}({', '.join(map(repr, operands))})"
     if len(text) > _LONGEST_TEXT:  # Nested text could otherwise double at every node.
         text = "#" + hashlib.blake2b(text.encode(), digest_size=10).hexdigest()
+    if low is not None and abs(low) > _LARGEST:  # So could the digits of a bound.
+        low = _LARGEST if low > 0 else None
     return Expression({(Atom(text, low, sources(operands), operation, operands),): 1})
 
 
