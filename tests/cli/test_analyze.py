@@ -51,11 +51,11 @@ def test_the_report_leads_with_the_verdict_and_ends_with_the_cure(analyze):
     text = analyze(CONV22, "-p", "dml")
     assert text.startswith("conv_opset22.onnxtxt on DirectML 1.24\nMostly on the CPU. 1 node")
     assert "Copies: 2 copy nodes (1.0 kB), 1 feed (512 B), 1 fetch (512 B)" in text
-    assert "512 B to CPU copy node a" in words(text)
+    assert "512 B to CPU copy node a float[1,2,8,8]" in words(text)
     assert re.search(
         r"warning\[version\]: 1 Conv on CPU: .*\n +at: Conv_1\n.*\n +help: lower the opset", text
     )
-    assert re.search(r"Estimate \(discrete-gpu\): [\d.]+ to [\d.]+ ms", text)
+    assert re.search(r"Estimate: [\d.]+ to [\d.]+ ms a run, or .* \(discrete-gpu\)", words(text))
 
 
 def test_with_no_providers_each_gets_a_row(analyze):
@@ -68,7 +68,7 @@ def test_with_no_providers_each_gets_a_row(analyze):
     ("name", "options", "expected"),
     [
         ("conv_opset21", "-p dml", "No fallback. DirectML runs everything"),
-        ("conv_opset22", "-p dml", "`partition rewrite` may cure this."),
+        ("conv_opset22", "-p dml", "Try `partition rewrite`: it may cure this. As it stands, stay on"),
         ("conv_opset22", "-p dml", "(rewrite: opset)"),
         ("branch", "-p dml", "Makes copies."),
         ("gelu20", "-p cpu,dml", "DirectML gets no node: the CPU is listed before it."),
@@ -77,9 +77,9 @@ def test_with_no_providers_each_gets_a_row(analyze):
         ("reshape_allowzero", "-p dml", "Fails to load. Creating the session will fail on 1 Reshape node."),
         ("loop", "-p dml", "to GPU, per iteration"),
         ("shape_chain", "-p dml", "of shape arithmetic on the CPU: no copy, no harm"),
-        ("shape_chain", "-p dml", "to see all sizes, add --dim N=<n> --dim M=<n>"),
+        ("shape_chain", "-p dml", "to see the sizes, add --dim N=<n> --dim M=<n>"),
         ("detector_tail", "-p dml", "the unknown sizes depend on the data"),
-        ("gelu20", "-p dml --device integrated-gpu", "Estimate (integrated-gpu)"),
+        ("gelu20", "-p dml --device integrated-gpu", "on the CPU alone (integrated-gpu)"),
     ],
 )
 def test_wording(analyze, name, options, expected):

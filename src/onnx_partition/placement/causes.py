@@ -8,6 +8,7 @@ from onnx_partition.placement.copies import Move
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.provider import Refusal
 
+FIX_SIZES = "fix the input sizes with `partition rewrite --dim`"
 _SMALL_BYTES = 4096
 # Only the order of the causes rests on these: the seconds of a copy, of a byte copied, of an operation.
 _COPY, _BYTE, _FLOP = 1e-4, 1e-10, 2e-11
@@ -18,17 +19,17 @@ _SHAPE_ARITHMETIC = Refusal(
 _FROM_SHAPE = Refusal(
     "cpu-preferred",
     "a value is computed from a shape on the CPU, and the device needs it",
-    "fix the free dimensions with --dim, or fold what does not depend on them",
+    f"{FIX_SIZES}, or fold what does not depend on them",
 )
 _LARGE_FROM_SHAPE = Refusal(
     "cpu-preferred",
     "a large tensor is made from a shape, and so on the CPU",
-    "make it on the device, or fix the free dimensions with --dim",
+    f"make the tensor on the device, or {FIX_SIZES}",
 )
 _DRAGGED = Refusal(
     "cpu-preferred",
-    "its inputs are model inputs or CPU results, so ONNX Runtime keeps it on the CPU whatever its size",
-    "fix the free dimensions with --dim, or cure the fallback before it",
+    "what reads only model inputs and CPU results stays on the CPU, whatever its size",
+    f"cure the fallback upstream, or {FIX_SIZES}",
 )
 _LISTED_FIRST = Refusal("priority", "the CPU is listed first, and takes all that it can", "list the CPU last")
 
@@ -103,7 +104,7 @@ def _pinned(placement: Placement, node: Node, move: Move) -> Refusal:
         return Refusal("pinned", f"{title} shares tensors only through the host", "run `partition split`")
     if move.tensor in node.outputs:
         reason = f"{title} leaves its result on the host, and a device node reads it"
-        return Refusal("pinned", reason, "fix the free dimensions with --dim")
+        return Refusal("pinned", reason, FIX_SIZES)
     if node.op_type == "If":
         reason = f"{title} reads its condition on the host"
         return Refusal("pinned", reason, "inline the branch that is taken, or select with Where")

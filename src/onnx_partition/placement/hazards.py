@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.placement.analysis import Hazard
+from onnx_partition.placement.causes import FIX_SIZES
 from onnx_partition.placement.cluster_faults import cluster_faults
 from onnx_partition.placement.cluster_shapes import insights
 from onnx_partition.placement.copies import Move
@@ -12,8 +13,6 @@ from onnx_partition.placement.fused_groups import fuses, has_static_shapes, is_f
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.behaviour import for_release
 from onnx_partition.providers.provider import Provider
-
-_FIX_SIZES = "fix the free dimensions with `partition rewrite --dim` or `--shape`"
 
 
 def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[str, str]) -> Iterator[Hazard]:
@@ -78,15 +77,17 @@ def _dynamic_shapes(placement: Placement, provider: Provider, nodes: list[Node])
     graph = placement.graph
     dynamic = sum(not has_static_shapes(node) for node in nodes)
     free = any(graph.type(name).elements is None and graph.type(name).is_tensor for name in graph.inputs)
-    cure = (
-        _FIX_SIZES if free else "their sizes depend on data: run them on the CPU with `partition split --pin`"
-    )
-    share = f"{dynamic:,} of its {len(nodes):,} nodes have dynamic shapes"
+    cure = f"{FIX_SIZES} or `--shape`"
+    if not free:
+        cure = "the sizes depend on data, so run those nodes on the CPU with `partition split --pin`"
+    share = "every node has dynamic ones"
+    if dynamic < len(nodes):
+        share = f"{dynamic:,} of {len(nodes):,} nodes {'has' if dynamic == 1 else 'have'} dynamic ones"
     if dynamic and provider.device in provider.behaviour.details.words("static_devices"):
         reason = f"the {provider.device.upper()} compiles only static shapes, and {share}"
         yield Hazard("dynamic-shape", "warning", "load", provider.name, reason, cure)
     elif dynamic and free and fuses(provider):
-        reason = f"{provider.title} fuses only static shapes, and {share}, so each is launched alone"
+        reason = f"{provider.title} fuses only static shapes, and {share}; such nodes are launched one by one"
         yield Hazard("unfused", "warning", "speed", provider.name, reason, cure)
 
 

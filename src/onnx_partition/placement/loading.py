@@ -18,11 +18,13 @@ _INVALID = re.compile(r"INVALID_GRAPH|Load model failed|ShapeInferenceError|Type
 def load_hazards(proto: ModelProto, target: Target, defects: list[Defect], result: Optimized) -> list[Hazard]:
     provider = target.preferred.name
     hazards = list(_too_new(proto, target))
+    suspects = list(all_nodes(proto.graph)) if defects else []
+    owners = {name: node for node in reversed(suspects) for name in (node.name, *node.output)}
     for defect in defects:
-        node = next((n for n in all_nodes(proto.graph) if defect.name in (n.name, *n.output)), None)
+        node = owners.get(defect.name)
         hazards.append(
             Hazard(
-                defect.code, "error", "load", provider, defect.message, "repair the model with `partition rewrite`",
+                defect.code, "error", "load", provider, defect.message, "repair it with `partition rewrite`",
                 node and node.name, node and node.op_type, node and next(iter(node.output), None),
             )
         )  # fmt: skip
@@ -48,19 +50,20 @@ def notes(target: Target, result: Optimized) -> Iterator[str]:
     yield from target.warnings
     install = f"pip install onnxruntime=={target.release}.*"
     if result.version is None:
-        yield f"no onnxruntime works here, so the graph was analyzed as written; for an exact answer: {install}"
+        yield f"no onnxruntime works here, so the graph was analyzed as written; to be exact: {install}"
     elif result.failure:
         yield f"the graph was analyzed as written, since ONNX Runtime could not optimise it: {result.failure}"
     elif not _same_release(result, target):
         yield (
-            f"the graph was optimised by ONNX Runtime {result.version}, not {target.release}, so a few nodes may "
-            f"differ; --python picks an interpreter that has {target.release}"
+            f"the graph was optimised by ONNX Runtime {result.version}, not {target.release}, so a few "
+            f"nodes may differ; --python picks an interpreter that has {target.release}"
         )
     for provider in target.providers:
+        title, device = provider.title, provider.device.upper()
         if not provider.verified:
-            yield f"the rules for {provider.title}'s {provider.device.upper()} were not checked on a real one"
+            yield f"on a machine with that {device}, `analyze --live` shows {title}'s real placement"
         elif provider.compiles and not provider.has_memory:
-            yield f"this is {provider.title}'s CPU device, ONNX Runtime's default; for a GPU use {provider.key}:gpu"
+            yield f"this is {title}'s CPU device, ONNX Runtime's default; for a GPU use {provider.key}:gpu"
 
 
 def _same_release(result: Optimized, target: Target) -> bool:

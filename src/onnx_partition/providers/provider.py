@@ -118,30 +118,29 @@ class Provider:
         if [] in misfits:
             return kernels[misfits.index([])]
         name = min(misfits, key=len)[0]
-        taken = sorted({kind for kernel in kernels for kind in kernel.types.get(name, ())} - {bound[name]})
-        plain = [kind for kind in taken if "(" not in kind]
+        taken = {kind for kernel in kernels for kind in kernel.types.get(name, ())} - {bound[name]}
         return Refusal(
             "type",
-            f"{self.title} has no {bound[name]} kernel for it",
-            f"give it a type that the kernel takes: {', '.join(plain)}" if plain else "give it another type",
+            f"{self.title} has no {bound[name]} kernel for this operator",
+            _type_help(bound[name], taken),
         )
 
     def _missing(self, node: Node) -> Refusal:
         if node.signature is None:
             return Refusal(
                 "unknown-operator",
-                f"ONNX Runtime does not define it in the domain {node.domain or 'ai.onnx'}",
-                "it runs wherever your custom operator library registers it; the CPU is assumed",
+                f"ONNX Runtime does not define this operator in the domain {node.domain or 'ai.onnx'}",
+                "the CPU is assumed; `analyze` cannot see what your custom operator library registers",
             )
         if node.subgraphs:
             return Refusal(
                 "control-flow",
-                f"{self.title} does not run it; its nested graph is placed apart",
-                "unroll it, or run it in a CPU stage of its own with `partition split`",
+                f"{self.title} does not run this operator, and the nested graph is placed apart",
+                "unroll the loop or inline the branch, or give it a CPU stage with `partition split`",
             )
-        lack = "does not support it" if self.compiles else "has no kernel for it"
+        lack = "does not support" if self.compiles else "has no kernel for"
         return Refusal(
-            "no-kernel", f"{self.title} {lack}", f"replace it with operators that {self.title} has"
+            "no-kernel", f"{self.title} {lack} this operator", f"spell it in operators that {self.title} has"
         )
 
     def _other_version(self, node: Node) -> Refusal:
@@ -158,6 +157,14 @@ class Provider:
                     candidate,
                 )
         return self._missing(node)
+
+
+def _type_help(found: str, taken: set[str]) -> str:
+    """Names the two nearest types that the kernel takes: integers for integers, common ones first."""
+    common = ("int32", "int64", "uint8", "int8", "float", "float16")
+    order = common if "int" in found or found == "bool" else ("float", "float16", *common[:4])
+    nearest = [kind for kind in order if kind in taken] or sorted(kind for kind in taken if "(" not in kind)
+    return f"compute in {' or '.join(nearest[:2])}" if nearest else "compute in another type"
 
 
 def _type_names(node: Node, names: list[str], widened: bool) -> _Types:

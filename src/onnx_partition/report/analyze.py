@@ -87,12 +87,15 @@ def _verdict(analysis: Analysis, advice: Sequence[str]) -> list[Line]:
 
 
 def _copies(analysis: Analysis, limit: int | None) -> list[Line]:
-    """The largest few; with no limit, all of them, with their types and whole names."""
+    """The largest few, with their types if there is room; with no limit, all of them, with whole names."""
     if not analysis.copies:
         return []
     shown, whole = ranked_copies(analysis)[:limit], limit is None
     lines = wrap(copy_counts(analysis), [styled("Copies:", "bold"), " "])
-    lines += table(*copy_table(analysis, shown, types=whole), fold=whole)
+    rows, align = copy_table(analysis, shown)
+    if not whole and sum(2 + max(map(columns, cells)) for cells in zip(*rows, strict=True)) > WIDTH:
+        rows, align = copy_table(analysis, shown, types=False)
+    lines += table(rows, align, fold=whole)
     if left := len(analysis.copies) - len(shown):
         lines.append([styled(f"  and {left:,} more", "dim")])
     if advice := size_advice(analysis, analysis.copies):
@@ -123,7 +126,7 @@ def _in_brief(found: Sequence[Finding]) -> list[Line]:
     ]
     room = WIDTH - sum(max(columns(row[i]) for row in rows) + 2 for i in range(3))
     helps = ["help", *(_short_help(finding, room) for finding in shown)]
-    lines = table([[*row, text] for row, text in zip(rows, helps, strict=True)], "<<><", indent=0)
+    lines = table([[*row, text] for row, text in zip(rows, helps, strict=True)], "<<><", indent=0, fold=True)
     if rest := found[len(shown) :]:
         codes = some_names(list(dict.fromkeys(finding.code for finding in rest)), 60)
         lines += wrap(f"and {len(rest):,} more: {codes}", style="dim")
@@ -131,8 +134,10 @@ def _in_brief(found: Sequence[Finding]) -> list[Line]:
 
 
 def _short_help(finding: Finding, room: int) -> str:
-    fits = columns(finding.help) <= room
-    return clip(finding.help if fits or not finding.rewrite else f"rewrite: {finding.rewrite}", room)
+    """A help that is too long gives way to the rewrite's name, or to its own first alternative."""
+    if columns(finding.help) <= room:
+        return finding.help
+    return f"rewrite: {finding.rewrite}" if finding.rewrite else finding.help.partition(", or ")[0]
 
 
 def _notes(analysis: Analysis) -> list[Line]:

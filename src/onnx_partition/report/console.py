@@ -14,8 +14,10 @@ from contextlib import contextmanager
 from typing import Any, TextIO
 
 WIDTH = 80
-# A space, unless it parts a number from its unit or a flag from its value.
-_BREAK = re.compile(r"(?<!--dim)(?<!--shape) (?!(?<=\d )(?:[kMGT]?B|m?s)\b)")
+# A space, unless it parts a flag or command from what follows, or a number from its unit.
+_BREAK = re.compile(
+    r"(?<!--dim)(?<!--shape)(?<!\(rewrite:)(?<!`partition) (?!(?<=\d )(?:[kMGT]?B|m?s|has)\b)"
+)
 _STYLES = {"bold": "1", "dim": "2", "error": "1;31", "good": "1;32", "warning": "1;33", "note": "1;36"}
 
 

@@ -64,14 +64,16 @@ def _fallback_finding(analysis: Analysis, cause: Fallback, total_flops: float) -
         subject = f"{len(nodes):,} {cause.op_type}"
     else:
         subject = f"{plural(len(nodes), 'node')} ({operator_counts((node.op_type for node in nodes), 2)})"
-    place = " on CPU" if nodes and len(on_cpu) == len(nodes) else ""
+    opening = f"{subject} on CPU"
+    if len(on_cpu) < len(nodes):
+        opening = _operator_nodes(cause.op_type, len(nodes)) if cause.op_type else subject
     costs = [copies_cost([analysis.copies[index] for index in cause.copies])]
     if (flops := sum(node.flops for node in on_cpu)) >= total_flops / 100 > 0:
         costs.append(f"{format_share(flops, total_flops)} of the arithmetic")
     return Finding(
         "warning",
         cause.code,
-        f"{subject}{place}: {cause.reason}" if nodes else cause.reason,
+        f"{opening}: {cause.reason}" if nodes else cause.reason,
         cause.help,
         subject=subject.partition(" (")[0],
         names=tuple(node.name for node in nodes),
@@ -80,6 +82,11 @@ def _fallback_finding(analysis: Analysis, cause: Fallback, total_flops: float) -
         cost=", ".join(filter(None, costs)),
         rewrite=cause.rewrite,
     )
+
+
+def _operator_nodes(op_type: str, count: int) -> str:
+    """`Reshape (20 nodes)`: a singular subject, since the reasons speak of "it"."""
+    return op_type + f" ({count:,} nodes)" * (count > 1)
 
 
 def _hazard_findings(analysis: Analysis) -> list[Finding]:
@@ -97,7 +104,7 @@ def _hazard_finding(hazards: list[Hazard], makers: dict[str, int]) -> Finding:
     return Finding(
         first.severity,
         first.code,
-        f"{subject}: {first.reason}" if subject else first.reason,
+        f"{_operator_nodes(first.op_type or '', len(hazards))}: {first.reason}" if subject else first.reason,
         first.help,
         subject=subject,
         names=tuple(hazard.node for hazard in hazards if hazard.node),

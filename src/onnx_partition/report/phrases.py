@@ -120,4 +120,9 @@ def size_advice(analysis: Analysis, copies: Sequence[Copy]) -> str:
     if not (flags := _fixing_flags(analysis)):
         return "the unknown sizes depend on the data, so only a run can tell them"
     more = f" and {len(flags) - _MOST_FLAGS:,} more" if len(flags) > _MOST_FLAGS else ""
-    return f"to see all sizes, add {' '.join(flags[:_MOST_FLAGS])}{more}"
+    # With every input dimension named, a size that has no formula is one that the data decides.
+    by_data = not analysis.open_inputs and any(
+        copy.bytes is None and (copy.type.shape is None or None in copy.type.shape) for copy in copies
+    )
+    some = "the sizes that don't depend on the data" if by_data else "the sizes"
+    return f"to see {some}, add {' '.join(flags[:_MOST_FLAGS])}{more}"

@@ -84,21 +84,22 @@ def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
     causes = [finding for finding in findings(analysis) if finding.severity != "note"]
     sentences = [advice.text]
     if cures := [finding.rewrite for finding in causes if finding.rewrite]:
-        sentences.insert(0, f"{_rewrite_advice(cures, len(causes))} As it stands:")
+        otherwise = f"As it stands, {advice.text[0].lower()}{advice.text[1:]}"
+        sentences = [_rewrite_advice(cures, len(causes)), otherwise]
     if not preferred.has_memory:  # The same cores would be on both sides of the estimate.
         return sentences
-    times = f"CPU {format_range(advice.cpu.low, advice.cpu.high)}"
+    times = f"{format_range(advice.cpu.low, advice.cpu.high)} on the CPU alone"
     if advice.default:
-        times = f"{format_range(advice.default.low, advice.default.high)}; {times}"
+        times = f"{format_range(advice.default.low, advice.default.high)} a run, or {times}"
     sizes = ", guessed sizes" if analysis.free_dims or analysis.open_inputs else ""
-    return [*sentences, f"Estimate ({advice.profile}{sizes}): {times}."]
+    return [*sentences, f"Estimate: {times} ({advice.profile}{sizes})."]
 
 
 def _rewrite_advice(cures: list[str], causes: int) -> str:
     lossy = [name for name in dict.fromkeys(cures) if REWRITES[name].lossy]
     command = "partition rewrite" + "".join(f" --allow {name}" for name in lossy)
-    which = "this" if len(cures) == causes else f"{len(cures)} of {causes} causes"
-    return f"`{command}` may cure {which}{' (lossy)' * bool(lossy)}."
+    which = "this" if len(cures) == causes else f"{len(cures)} of the {causes} causes"
+    return f"Try `{command}`: it may cure {which}{', but changes the results' * bool(lossy)}."
 
 
 def _has_nodes(analysis: Analysis, provider: str) -> bool:
