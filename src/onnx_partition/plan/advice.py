@@ -71,35 +71,35 @@ class Yardsticks:
     def to_beat(self) -> float:
         return self.cpu if self.default is None else WORTHWHILE * min(self.cpu, self.default)
 
-    def advice(self, split_pays: bool, subject: str = "a split") -> Advice:
-        verdict, text = self._judge(split_pays, subject)
+    def advice(self, winner: str | None) -> Advice:
+        """`winner` names a plan that costs less than `to_beat`, if there is one."""
+        verdict, text = self._judge(winner)
         default = None if self.default is None else self.machine.estimate(self.default)
         return Advice(verdict, text, self.machine.name, self.machine.estimate(self.cpu), default)
 
-    def _judge(self, split_pays: bool, subject: str) -> tuple[Verdict, str]:
+    def _judge(self, winner: str | None) -> tuple[Verdict, str]:
         others = self.machine.providers[1:]
         titles = " and ".join(provider.title for provider in others)
         if not others:
             return "cpu", "Stay on the CPU: no other provider is listed."
         if self.default is None:
-            if split_pays or not self.can_judge:
+            if winner or not self.can_judge:
                 return "split", f"Split it: whole, it would fail on {titles}; stages avoid that."
-            return "cpu", f"Stay on the CPU: whole, it would fail, and {subject} is no faster."
+            return "cpu", "Stay on the CPU: whole, it would fail, and a split is estimated to be no faster."
         if not self.can_judge:
             return "keep", f"Don't split unless measuring favours it: {titles} shares the CPU's cores."
-        if split_pays:
-            return "split", f"Split it: {subject} is estimated to beat the whole model and the CPU."
+        if winner:
+            return "split", f"Split it: {winner} is estimated to beat the whole model and the CPU."
         if self.cpu <= self.default:
             return "cpu", f"Stay on the CPU: {titles} is estimated to be no faster, whole or split."
-        return "keep", f"Don't split: {subject} is estimated to gain little or nothing."
+        return "keep", "Don't split: a split is estimated to gain little or nothing."
 
 
 def advise(analysis: Analysis, device: StrPath | None = None) -> Advice:
-    """The verdict of `split` for the preferred provider, found without planning where a bound settles it."""
+    """The verdict of `split` for the preferred provider."""
     machine = Machine.of(analysis.target.only(analysis.target.preferred), device)
     yardsticks = Yardsticks.of(analysis, machine)
-    possible = yardsticks.can_judge and yardsticks.floor < yardsticks.to_beat
-    return yardsticks.advice(possible and _can_beat(analysis, machine, yardsticks.to_beat))
+    return yardsticks.advice("a split" if split_pays(analysis, yardsticks) else None)
 
 
 def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, machine: Machine) -> list[int]:
@@ -120,8 +120,11 @@ def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, mac
     return placement
 
 
-def _can_beat(analysis: Analysis, machine: Machine, cost: float) -> bool:
+def split_pays(analysis: Analysis, yardsticks: Yardsticks) -> bool:
     """Searches as `split` does, but on the optimised graph, and only until the answer is known."""
+    machine, cost = yardsticks.machine, yardsticks.to_beat
+    if len(machine.devices) != 1 or not yardsticks.can_judge or yardsticks.floor >= cost:
+        return False
     steps, pieces, outputs = optimised_steps(analysis)
     reading, arithmetic = Abilities(analysis, pieces), shape_arithmetic(steps, analysis)
     abilities = [(reading.of(step, step.node in arithmetic),) for step in steps]

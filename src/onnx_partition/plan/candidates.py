@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from onnx_partition.errors import CheckError
+from onnx_partition.plan.advice import split_pays
 from onnx_partition.plan.plan import Demands, Plan
 from onnx_partition.plan.planner import Planner
 from onnx_partition.plan.problem import HOST
@@ -34,7 +35,13 @@ def candidates(given: Planner, planner: Planner, demands: Demands) -> list[Candi
 
 
 def planned(planner: Planner, demands: Demands) -> Plan:
-    return single_file_plan(planner, demands) if demands.single_file else planner.plan(demands)
+    """The plan asked for. Its verdict is on the model, so it tells if the demands stand in the way."""
+    plan = single_file_plan(planner, demands) if demands.single_file else planner.plan(demands)
+    hampered = demands != Demands() and plan.advice.verdict != "split"
+    if hampered and split_pays(planner.survey.analysis, planner.yardsticks):
+        text = "Split it another way: with the default options it is estimated to gain, and with these not."
+        return replace(plan, advice=replace(plan.advice, verdict="split", text=text))
+    return plan
 
 
 def _unsplit(planner: Planner, name: str) -> Iterator[Candidate]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from onnx_partition.errors import CheckError
 from onnx_partition.placement.analysis import CPU, Analysis, Copy, Hazard
-from onnx_partition.plan.advice import Advice, Yardsticks
+from onnx_partition.plan.advice import Yardsticks
 from onnx_partition.plan.borders import BorderTypes
 from onnx_partition.plan.chains import Chain, ChainMaker
 from onnx_partition.plan.costs import CROSSING_PRICE
@@ -67,10 +67,8 @@ class Planner:
             return replace(self.whole(HOST), bound=bound, notes=notes)
         if chain.pure and not demands.own_placement:
             chain = self._with_recomputing(framing, solution, demands, lessons) or chain
-        subject = "a split" if demands == Demands() else "this split"
         notes += tuple(_doubts(chain))
-        advice = self.yardsticks.advice(chain.cost < self.yardsticks.to_beat, subject)
-        return replace(self._plan_of(chain.stages, chain.copies, chain.cost, advice, notes), bound=bound)
+        return replace(self.plan_of(chain.stages, chain.copies, chain.cost, notes), bound=bound)
 
     def whole(self, provider: int = HOST) -> Plan:
         """The model unsplit, as one stage of one provider, pure or not."""
@@ -80,19 +78,19 @@ class Planner:
         draft = Draft(machine.providers[provider], survey.model.proto, analysis)
         stage = draft.planned(self.source.weights, range(len(survey.analysis.nodes)))
         copies = analysis.copies if analysis else ()
-        return self._plan_of((stage,), copies, cost, self.yardsticks.advice(False), survey.repairs)
+        return self.plan_of((stage,), copies, cost, survey.repairs)
 
-    def _plan_of(
+    def plan_of(
         self,
         stages: tuple[PlannedStage, ...],
         copies: tuple[Copy, ...],
         cost: int | None,
-        advice: Advice,
         notes: tuple[str, ...],
     ) -> Plan:
         if failure := next((hazard for stage in stages for hazard in stage.hazards), None):
             cost, notes = None, (_failure_note(failure), *notes)
         estimate = None if cost is None else self.machine.estimate(cost)
+        advice = self.yardsticks.advice("this plan" if cost and cost < self.yardsticks.to_beat else None)
         return Plan(self.survey.model, self.survey.analysis, stages, copies, estimate, advice, notes=notes)
 
     def _kept_off(self, lessons: Lessons) -> Iterator[str]:

@@ -51,10 +51,9 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
     for step, provider in zip(steps, placement, strict=True):
         fused = planner.source.floating_into(planner.source.reads[step.node], all_steps)
         (kept if provider else moved).update(fused, [step.node])
-    whole = planner.whole(1)
     copies = _copies(framing, placement, planner)
     sides = {(copy.kind, copy.tensor) for copy in copies}
-    (stage,) = whole.stages
+    (stage,) = planner.whole(1).stages
     stage = replace(
         stage,
         proto=_labelled(stage.proto, moved - kept),
@@ -72,12 +71,8 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
     machine, workload = planner.machine, framing.workload
     cost = machine.copies_cost(copies) + machine.stage_costs[1]
     cost += sum(machine.work_cost(workload.work(task, there), there) for task, there in enumerate(placement))
-    advice = planner.yardsticks.advice(cost < planner.yardsticks.to_beat, "this placement")
     note = f"the placement holds only in a session with {_SETTING} = {stage.config[_SETTING]}"
-    estimate = machine.estimate(cost)
-    return replace(
-        whole, stages=(stage,), copies=copies, estimate=estimate, advice=advice, notes=(*survey.repairs, note)
-    )
+    return planner.plan_of((stage,), copies, cost, (*survey.repairs, note))
 
 
 def _labelled(proto: ModelProto, nodes: Collection[int]) -> ModelProto:
