@@ -17,7 +17,8 @@ from onnx_partition.live.setups_child import log_to
 from onnx_partition.runtime.providers import CPU, PROVIDERS
 from onnx_partition.runtime.sessions import import_onnxruntime, open_session, session_options
 
-_WHEELS = re.compile(r"onnxruntime.*|ort-nightly.*|openvino|numpy")
+_WHEELS = re.compile(r"onnxruntime.*|ort-nightly.*|openvino")
+_BUILT_WITH = re.compile(r"OpenVINO\W* version (\d{4}\.\d+(?:\.\d+)?)")
 _RUNTIME_CORE = "onnxruntime/capi/onnxruntime_pybind11_state"
 _PLUGIN_PREFIX = "onnxruntime_ep_"
 _WARNINGS = 2
@@ -46,6 +47,7 @@ def _interpreter() -> dict[str, Any]:
         "executable": sys.executable,
         "version": ".".join(map(str, sys.version_info[:3])),
         "platform": sys.platform,
+        "openvino_on_path": any(Path(folder, "openvino.dll").exists() for folder in os.get_exec_path()),
         "has_pip": importlib.util.find_spec("pip") is not None,
         "origin": spec and (spec.origin or ""),
         "wheels": [_wheel(*key, wheel) for key, wheel in found.items()],
@@ -62,6 +64,7 @@ def _wheel(name: str, version: str, folder: str, wheel: importlib.metadata.Distr
         "version": version,
         "folder": folder,
         "installer": (wheel.read_text("INSTALLER") or "").strip(),
+        "openvino": "".join(_BUILT_WITH.findall(wheel.read_text("METADATA") or "")[:1]),
         "is_runtime": bool(cores),
         "in_place": any(_digest(Path(folder, path)) == own[path] for path in cores),
         "missing": [

@@ -1,10 +1,12 @@
 """Opens an InferenceSession on exactly the provider asked for, or says why it cannot."""
 
 import importlib
+import importlib.util
 import os
 import sys
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from onnx_partition.errors import MachineError
@@ -66,6 +68,8 @@ def open_session(
     wanted = {find_provider(key): dict(value) for key, value in listed.items()}
     ort = import_onnxruntime(find_provider(provider))
     options = options or session_options()
+    if PROVIDERS["openvino"] in wanted and sys.platform == "win32":
+        _add_openvino_wheel_to_path()
     built_in = [known for known, settings in wanted.items() if not _add_plugin(ort, known, settings, options)]
     if PROVIDERS["dml"] in wanted:
         options.enable_mem_pattern = False
@@ -84,6 +88,15 @@ def open_session(
                 "install the device's driver and the provider's libraries (`partition doctor` checks them)"
             )
     return session
+
+
+def _add_openvino_wheel_to_path() -> None:
+    """On Windows, OpenVINO's libraries come in a wheel of their own, where the provider does not look."""
+    spec = importlib.util.find_spec("openvino")
+    for folder in (spec and spec.submodule_search_locations) or ():
+        libraries = str(Path(folder, "libs"))
+        if libraries not in os.environ.get("PATH", ""):
+            os.environ["PATH"] = os.pathsep.join([libraries, os.environ.get("PATH", "")])
 
 
 def _add_plugin(ort: Any, known: KnownProvider, settings: dict[str, str], options: Any) -> bool:
