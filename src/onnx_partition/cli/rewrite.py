@@ -6,11 +6,17 @@ from typing import Annotated
 import typer
 
 from onnx_partition.cli.options import (
+    AllowOption,
     ForceOption,
     HtmlOption,
+    InputsOption,
     JsonOption,
     ModelArgument,
+    NoCheckOption,
+    OnlyOption,
+    SkipOption,
     TargetOptions,
+    ToleranceOption,
     target_options,
 )
 
@@ -29,32 +35,16 @@ def rewrite(
     model: ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="The file to write.")],
     target: TargetOptions,
-    only: Annotated[
-        list[str] | None, typer.Option(metavar="NAMES", help="Try only these rewrites. Repeatable.")
-    ] = None,
-    skip: Annotated[
-        list[str] | None, typer.Option(metavar="NAMES", help="Never try these rewrites. Repeatable.")
-    ] = None,
-    allow: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="dequantize|narrow", help="Admit a rewrite that changes the results. Repeatable."
-        ),
-    ] = None,
+    only: OnlyOption = None,
+    skip: SkipOption = None,
+    allow: AllowOption = None,
     list_all: Annotated[
         bool,
         typer.Option("--list", is_eager=True, callback=_list_rewrites, help="List the rewrites and exit."),
     ] = False,
-    inputs: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.npz", help="Inputs for the check, by name. Default: generated."),
-    ] = None,
-    tolerance: Annotated[
-        float | None, typer.Option(metavar="ERROR", help="The relative error that the check allows.")
-    ] = None,
-    no_check: Annotated[
-        bool, typer.Option("--no-check", help="Don't run the result against the original.")
-    ] = False,
+    inputs: InputsOption = None,
+    tolerance: ToleranceOption = None,
+    no_check: NoCheckOption = False,
     force: ForceOption = False,
     as_json: JsonOption = False,
     html: HtmlOption = None,

@@ -26,14 +26,18 @@ from onnx_partition.rewrites.rule import Rewrite, rewrites_in
 FAMILIES = {
     "Hazards": rewrites_in(hazards),
     "Opset": rewrites_in(opset),
+    "Quantisation": rewrites_in(quantized),
     "Equivalents": rewrites_in(
         attention, activations, elementwise, normalization, layout, sampling, signal, einsum, domains
     ),
     "Shapes": rewrites_in(shapes),
     "Control flow": rewrites_in(control),
-    "Types": rewrites_in(types, quantized),
+    "Types": rewrites_in(types),
 }
-"""Those that change the least come first, so that a later one is tried only on what is left."""
+"""Those that change the least come first, so that a later one is tried only on what is left.
+
+Quantisation is the exception: once it is allowed, the rounding that it removes is not worth spelling out.
+"""
 
 REWRITES = {rewrite.name: rewrite for family in FAMILIES.values() for rewrite in family}
 LOSSY = tuple(name for name, rewrite in REWRITES.items() if rewrite.lossy)

@@ -125,7 +125,9 @@ class Search:
         return trial if trial and trial.score.beats(start.score) else None
 
     def _follow_up(self, start: State, trial: State) -> State | None:
-        made = {name for edit in trial.edits for site in edit.sites.values() for name in site.nodes}
+        # A node that was only respelled for another opset is not new.
+        sites = (site for edit in trial.edits if not edit.notes for site in edit.sites.values())
+        made = {name for site in sites for name in site.nodes}
         fresh = {charge for charge in trial.charges if charge.node in made or charge not in start.charges}
         used = {name for edit in trial.edits for name in edit.rewrites}
         local = [each for each in self._by_node if each.name not in used and not each.everywhere]

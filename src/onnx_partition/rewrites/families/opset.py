@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from onnx_partition.placement.analysis import Analysis
 
 _MOST_TRIED = 2
+_FUSED_AGAIN = ("Gelu",)
+"""Where the opset has one of these, the optimiser makes it of its usual spelling."""
 _EQUIVALENTS = rewrites_in(activations, attention, layout, normalization, sampling, signal)
 
 
@@ -51,10 +53,12 @@ def _better_opsets(graph: Graph, analysis: "Analysis") -> list[int]:
     def uncovered(version: int) -> int:
         total = 0
         for op_type, count in counts.items():
-            since = since_version("", op_type, version)
-            if since is None:  # It will be spelled out, if it can be.
+            since, own = (since_version("", op_type, each) for each in (version, graph.opset))
+            if since is None and op_type in _FUSED_AGAIN:
                 continue
-            fails = op_type in failing and since == since_version("", op_type, graph.opset)
+            # Spelling an operator out needs no other opset, so that an opset lacks it is no gain.
+            since = since or own or 0
+            fails = op_type in failing and since == own
             if fails or not any(first <= since <= last for first, last in provider.versions(op_type)):
                 total += count
         return total
