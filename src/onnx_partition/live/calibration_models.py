@@ -105,7 +105,8 @@ def held_out() -> dict[str, Sample]:
 
     convolution = "{y}_c = Conv<pads = [1, 1, 1, 1]>({x}, w) {y}_r = Relu({y}_c) {y} = Add({y}_r, {x})"
     attention = (
-        "{y}_q = MatMul({x}, w) {y}_k = Transpose({x}) {y}_s = MatMul({y}_q, {y}_k) {y}_p = Softmax({y}_s) "
+        "{y}_q = MatMul({x}, w) {y}_k = Transpose<perm = [1, 0]>({x}) {y}_s = MatMul({y}_q, "
+        "{y}_k) {y}_p = Softmax({y}_s) "
         "{y}_v = MatMul({y}_p, {x}) {y}_t = Tanh({y}_v) {y} = Add({y}_t, {x})"
     )
     return {

@@ -109,6 +109,10 @@ def _try(provider: str, provider_options: dict[str, str], model: bytes, run: boo
             session = open_session(model, provider, provider_options, options)
         else:
             session = _open_unknown(ort, provider, model, options)
+    except Exception as error:
+        if "fallback to CPU EP has been explicitly disabled" not in str(error):
+            raise
+        raise RuntimeError("ONNX Runtime gave the nodes to the CPU") from None
     finally:
         # Printed before the first run, which may crash.
         os.write(2, f"\nloaded DirectML: {_loaded_library('DirectML.dll')}\n".encode())

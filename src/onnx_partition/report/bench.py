@@ -64,9 +64,7 @@ def profile_document(profile: Profile, path: Path) -> dict[str, Any]:
 def profile_lines(profile: Profile, path: Path) -> list[Line]:
     speeds = [["", "GFLOP/s", "memory GB/s", "a node"]]
     for title, side in (("CPU", profile.cpu), (profile.provider, profile.device)):
-        speeds.append(
-            [title, _figure(side.gflops), _figure(side.gb_per_s), format_seconds(side.node_us / 1e6)]
-        )
+        speeds.append([title, _figure(side.gflops), _figure(side.gb_per_s), _precise(side.node_us / 1e6)])
     copies = [["", "GB/s", "latency"]]
     for title, way in (("upload", profile.upload), ("download", profile.download)):
         copies.append([title, _figure(way.gb_per_s), format_seconds(way.latency_us / 1e6)])

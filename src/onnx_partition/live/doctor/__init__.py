@@ -1,0 +1,1 @@
+"""Checks a machine's providers, and an application's folder."""

@@ -1,0 +1,87 @@
+"""What leaves a GPU idle although nothing is broken: the wrong wheel, and the program's own options."""
+
+from collections.abc import Iterator, Sequence
+
+from onnx_partition.live.diagnosis import Diagnosis
+from onnx_partition.live.doctor.adapters import Adapter
+from onnx_partition.live.doctor.wheels import Interpreter
+from onnx_partition.live.known_errors import cure_of
+from onnx_partition.runtime.child import Message
+from onnx_partition.runtime.providers import CPU, PROVIDERS, find_provider
+
+_PROVIDER_FOR = {"NVIDIA": "cuda", "Intel": "openvino"}
+DIRECTML_OPTIONS = Diagnosis(
+    "note", "directml-options", "DirectML needs memory patterns off and sequential execution",
+    cure_of("directml-options"),
+)  # fmt: skip
+OPENVINO_ON_CPU = Diagnosis(
+    "note", "openvino-on-cpu", "without a device_type OpenVINO uses its CPU device, and the GPU stays idle",
+    cure_of("openvino-on-cpu"),
+)  # fmt: skip
+MIXED_PROVIDERS = Diagnosis(
+    "warning", "mixed-providers", "this build has DirectML and OpenVINO; one session may not hold both",
+    cure_of("mixed-providers"),
+)  # fmt: skip
+
+
+def driver_faults(adapters: Sequence[Adapter]) -> list[Diagnosis]:
+    return [
+        Diagnosis(
+            "warning", "no-driver", f"{each.name} has no driver", f"install {each.vendor}'s graphics driver"
+        )
+        for each in adapters
+        if each.vendor and not each.has_driver
+    ]
+
+
+def advice(
+    working: Sequence[str], runtime: Message, interpreter: Interpreter, adapters: Sequence[Adapter]
+) -> Iterator[Diagnosis]:
+    """`working` holds labels such as `openvino:gpu`. Each of `adapters` should have a provider."""
+    devices = [label for label in working if label.partition(":")[0] in PROVIDERS and label != CPU.key]
+    if not set(devices) - {"openvino:cpu"} and (
+        gpu := next((each for each in adapters if each.vendor), None)
+    ):
+        wanted = PROVIDERS[
+            "dml" if interpreter.platform == "win32" else _PROVIDER_FOR.get(gpu.vendor, "webgpu")
+        ]
+        message = f"no installed provider can use {gpu.name}"
+        yield Diagnosis(
+            "warning", "wrong-wheel", message, f"install {wanted.wheel}", interpreter.commands_for(wanted)
+        )
+    if {PROVIDERS["dml"].name, PROVIDERS["openvino"].name} <= set(runtime["providers"]):
+        yield MIXED_PROVIDERS
+    has_openvino = any(label.startswith("openvino") for label in devices)
+    if has_openvino and interpreter.platform == "win32" and not interpreter.openvino_on_path:
+        message = (
+            "OpenVINO's libraries are not on PATH, "
+            "so your own program fails with error 126 unless it adds them"
+        )
+        yield Diagnosis("warning", "openvino-libraries", message, cure_of("openvino-libraries"))
+    if "openvino:gpu" in devices:
+        yield OPENVINO_ON_CPU
+    if "dml" in devices:
+        yield DIRECTML_OPTIONS
+    if devices:
+        yield _how_to_ask(devices[0], runtime)
+
+
+def _how_to_ask(label: str, runtime: Message) -> Diagnosis:
+    provider, device = find_provider(label), label.partition(":")[2].upper()
+    default = runtime["default"]
+    if default is None:
+        message = "this release opens no session without a list of providers"
+    elif default == CPU.name:
+        message = f"a session that names no provider runs on the CPU, not on {provider.title}"
+    else:
+        message = f"a session that names no provider already runs on {default}, so it is no CPU baseline"
+    if provider.name not in runtime["providers"]:
+        ask = (
+            "a plugin is ignored in providers=[...]: register its library, "
+            "and call add_provider_for_devices()"
+        )
+    else:
+        entry = f'("{provider.name}", {{"device_type": "{device}"}})' if device else f'"{provider.name}"'
+        ask = f"give providers=[{entry}], as a list and never a bare string"
+    baseline = f'To time the CPU, give ["{CPU.name}"], or run `partition bench`'
+    return Diagnosis("note", "default-provider", message, f"{ask}. {baseline}")

@@ -1,0 +1,213 @@
+"""Tries every provider that an interpreter has, and names what keeps each from working."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from onnx_partition.errors import InputError, MachineError
+from onnx_partition.live.diagnosis import Diagnosis, worst_first
+from onnx_partition.live.doctor.adapters import Adapter, find_adapters
+from onnx_partition.live.doctor.advice import advice, driver_faults
+from onnx_partition.live.doctor.directml import DirectML, directml_faults, find_directml
+from onnx_partition.live.doctor.wheels import Interpreter, wheel_faults
+from onnx_partition.live.known_errors import cure_of, recognise
+from onnx_partition.live.trials import SECONDS_A_TRIAL, Answer, ask_interpreter, ask_runtime, try_provider
+from onnx_partition.runtime.messages import plain_message
+from onnx_partition.runtime.providers import CPU, PROVIDERS, KnownProvider, find_provider
+from onnx_partition.runtime.text import StrPath
+
+Status = Literal["works", "no device", "not installed", "does not start", "crashes", "hangs", "wrong result"]
+
+_OPENVINO_DEVICES = ("gpu", "npu", "cpu")
+_NOT_LOCAL = "AzureExecutionProvider"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A provider on one kind of device."""
+
+    key: str
+    """One of ours, or else another provider's full name, or another plugin's module."""
+    device: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.key}:{self.device}" if self.device else self.key
+
+    @property
+    def title(self) -> str:
+        known = PROVIDERS.get(self.key)
+        name = known.title if known else self.key.removesuffix("ExecutionProvider")
+        return f"{name} {self.device.upper()}".strip()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    subject: Subject
+    status: Status
+    devices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Checkup:
+    interpreter: Interpreter
+    runtime: str | None
+    adapters: tuple[Adapter, ...]
+    outcomes: tuple[Outcome, ...]
+    directml: DirectML | None
+    diagnoses: tuple[Diagnosis, ...]
+
+
+def examine_machine(
+    providers: Sequence[str] = (),
+    python: StrPath | None = None,
+    timeout: float = SECONDS_A_TRIAL,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Checkup:
+    """With `providers`, only those are tried, and it is a fault if one is missing."""
+    wanted = [_subject(spelling) for spelling in providers]
+    answer = ask_interpreter(python, max(timeout, SECONDS_A_TRIAL))
+    if answer.failure:
+        raise (InputError if python else MachineError)(
+            f"cannot examine {python or 'Python'}: {answer.failure}"
+        )
+    interpreter, adapters = Interpreter.of(answer.facts), find_adapters()
+    first_wish = next((PROVIDERS[subject.key] for subject in wanted if subject.key != CPU.key), None)
+    diagnoses = [*wheel_faults(interpreter, first_wish), *driver_faults(adapters)]
+    progress("Importing ONNX Runtime")
+    runtime = ask_runtime(python, max(timeout, SECONDS_A_TRIAL))
+    if runtime.failure:
+        explained = any(diagnosis.severity == "error" for diagnosis in diagnoses)
+        diagnoses += [] if explained else _import_faults(runtime, interpreter, first_wish)
+        return Checkup(interpreter, None, adapters, (), None, worst_first(diagnoses))
+
+    listed, outcomes, directml = list(_listed(runtime)), [], None
+    for subject in [each for wish in wanted for each in _matching(wish, listed)] or listed:
+        if subject not in listed:
+            outcomes.append(Outcome(subject, "not installed"))
+            diagnoses.append(_missing(PROVIDERS[subject.key], interpreter))
+            continue
+        progress(f"Trying {subject.title}")
+        options = {"device_type": subject.device.upper()} if subject.device else {}
+        answer = try_provider(subject.key, options, python, timeout)
+        outcome = Outcome(subject, _status(answer), tuple(answer.facts.get("devices", ())))
+        faults = _faults(outcome, answer, interpreter)
+        if _lacks_device(answer) and subject not in wanted and not _is_present(subject, adapters):
+            outcome, faults = replace(outcome, status="no device"), []
+        if subject.key == "dml":
+            directml = find_directml(answer.directml, Path(interpreter.origin or "").parent / "capi")
+            if cause := directml_faults(directml, interpreter, works=outcome.status == "works"):
+                faults = cause
+        outcomes.append(outcome)
+        diagnoses += faults
+    working = [outcome.subject.label for outcome in outcomes if outcome.status == "works"]
+    troubled = any(diagnosis.severity == "error" for diagnosis in diagnoses) or bool(wanted)
+    diagnoses += advice(working, runtime.facts, interpreter, () if troubled else adapters)
+    return Checkup(
+        interpreter, runtime.facts["version"], adapters, tuple(outcomes), directml, worst_first(diagnoses)
+    )
+
+
+def _subject(spelling: str) -> Subject:
+    key, device = find_provider(spelling).key, spelling.partition(":")[2].strip().lower()
+    if device and (key != "openvino" or device not in _OPENVINO_DEVICES):
+        raise InputError(
+            f"unknown device in {spelling!r}; only openvino has any: {', '.join(_OPENVINO_DEVICES)}"
+        )
+    return Subject(key, device)
+
+
+def _matching(wish: Subject, listed: list[Subject]) -> list[Subject]:
+    return [each for each in listed if each.key == wish.key and wish.device in ("", each.device)] or [wish]
+
+
+def _listed(runtime: Answer) -> Iterator[Subject]:
+    keys = {name: known.key for known in PROVIDERS.values() for name in (known.name, known.plugin)}
+    names = [*runtime.facts["plugins"], *runtime.facts["providers"]]
+    for key in dict.fromkeys(keys.get(name, name) for name in names if name != _NOT_LOCAL):
+        yield from (Subject(key, device) for device in (_OPENVINO_DEVICES if key == "openvino" else ("",)))
+
+
+def _status(answer: Answer) -> Status:
+    if answer.died:
+        return "hangs" if "no answer" in answer.failure else "crashes"
+    if answer.failure:
+        return "does not start"
+    return "works" if answer.facts["right"] else "wrong result"
+
+
+def _lacks_device(answer: Answer) -> bool:
+    codes = [diagnosis.code for diagnosis in recognise(answer.log)]
+    return "openvino-device" in codes or "OpenVINO plugin finds no" in answer.failure
+
+
+def _is_present(subject: Subject, adapters: Sequence[Adapter]) -> bool:
+    """OpenVINO always lists all three devices. Only one that the machine has is missed."""
+    return subject.device == "cpu" or (
+        subject.device == "gpu" and any(each.vendor == "Intel" for each in adapters)
+    )
+
+
+def _faults(outcome: Outcome, answer: Answer, interpreter: Interpreter) -> list[Diagnosis]:
+    """A provider that is not one of ours came along in the wheel, so its faults are only warnings."""
+    title, update = outcome.subject.title, "update the device's driver"
+    if outcome.status == "works":
+        return []
+    if outcome.status == "wrong result":
+        faults = [Diagnosis("error", "wrong-result", f"{title} runs a tiny model, and gets it wrong", update)]
+    elif known := [each for each in recognise(f"{answer.log} {answer.failure}") if each.code != "crash"]:
+        faults = [_with_commands(each, interpreter) for each in known]
+    elif answer.died:
+        code = "hang" if outcome.status == "hangs" else "crash"
+        cure = f"{update}, and install the wheel afresh" + "; on a slow machine, raise --timeout" * (
+            code == "hang"
+        )
+        faults = [
+            Diagnosis(
+                "error", code, f"{title} {outcome.status} on a tiny model", cure, evidence=answer.failure
+            )
+        ]
+    else:
+        message = f"{title} is listed but does not start, so a session would run on the CPU"
+        faults = [
+            Diagnosis("error", "silent-cpu", message, update, evidence=plain_message(answer.failure, 300))
+        ]
+    return [
+        fault if outcome.subject.key in PROVIDERS else replace(fault, severity="warning") for fault in faults
+    ]
+
+
+def _with_commands(fault: Diagnosis, interpreter: Interpreter) -> Diagnosis:
+    if fault.code == "silent-cpu":
+        return replace(fault, help="a device, its driver or one of the provider's libraries is missing")
+    if fault.code in ("openvino-libraries", "openvino-version") and (wheel := interpreter.active):
+        if interpreter.platform != "win32":  # There the wheel holds them.
+            return replace(fault, commands=interpreter.repair(None))
+        release = f"=={wheel.openvino}" * bool(wheel.openvino)
+        return replace(fault, commands=(interpreter.pip("install", f"openvino{release}"),))
+    return fault
+
+
+def _missing(provider: KnownProvider, interpreter: Interpreter) -> Diagnosis:
+    message = (
+        f"{interpreter.active or 'this ONNX Runtime'} has no {provider.title}, so a session runs on the CPU"
+    )
+    if provider.key == "dml" and interpreter.platform != "win32":
+        return Diagnosis("error", "provider-missing", message, "DirectML exists on Windows only")
+    commands = interpreter.commands_for(provider)
+    return Diagnosis("error", "provider-missing", message, f"install {provider.wheel}", commands)
+
+
+def _import_faults(
+    runtime: Answer, interpreter: Interpreter, wanted: KnownProvider | None
+) -> list[Diagnosis]:
+    known = [each for each in recognise(f"{runtime.log} {runtime.failure}") if each.code != "crash"]
+    verb = "crashes" if runtime.died else "fails"
+    unknown = Diagnosis(
+        "error", "damaged-runtime", f"`import onnxruntime` {verb}", cure_of("damaged-runtime"),
+        interpreter.repair(wanted), plain_message(runtime.failure, 300),
+    )  # fmt: skip
+    return [
+        replace(each, commands=unknown.commands) if each.code == unknown.code else each for each in known
+    ] or [unknown]

@@ -1,0 +1,112 @@
+"""What `partition doctor` prints."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from onnx_partition.live.diagnosis import Diagnosis
+from onnx_partition.live.doctor.application import Application
+from onnx_partition.live.doctor.binaries import Binary, spelled
+from onnx_partition.live.doctor.machine import Checkup, Outcome
+from onnx_partition.report.console import Line, plural, styled, table, wrap
+from onnx_partition.report.diagnoses import diagnosis_documents, diagnosis_lines
+from onnx_partition.runtime.providers import PROVIDERS
+
+FORMAT = 1
+_STYLES = {"works": "good", "no device": "dim"}
+
+
+def checkup_document(checkup: Checkup) -> dict[str, Any]:
+    interpreter, directml = checkup.interpreter, checkup.directml
+    return {
+        "format": FORMAT,
+        "python": {key: getattr(interpreter, key) for key in ("executable", "version", "platform")},
+        "wheels": [{"name": wheel.name, "version": wheel.version} for wheel in interpreter.wheels],
+        "runtime": checkup.runtime,
+        "adapters": [asdict(adapter) for adapter in checkup.adapters],
+        "providers": [
+            {"provider": outcome.subject.label, "status": outcome.status, "devices": list(outcome.devices)}
+            for outcome in checkup.outcomes
+        ],
+        "directml": directml and {"path": directml.path, "version": spelled(directml.version)},
+        "diagnoses": diagnosis_documents(checkup.diagnoses),
+    }
+
+
+def checkup_lines(checkup: Checkup) -> list[Line]:
+    interpreter = checkup.interpreter
+    adapters = [each.name + " (no driver)" * (not each.has_driver) for each in checkup.adapters]
+    facts = [
+        ["Python", f"{interpreter.version}, {interpreter.executable}"],
+        ["Wheels", ", ".join(map(str, interpreter.wheels)) or "none of ONNX Runtime"],
+        ["Runtime", checkup.runtime or "does not load"],
+        ["Graphics", ", ".join(adapters) or "no adapter found"],
+    ]
+    if checkup.directml:
+        facts.append(["DirectML", f"{spelled(checkup.directml.version)}, {checkup.directml.path}"])
+    lines = table(facts, "<<", header=False, indent=0, fold=True)
+    if checkup.outcomes:
+        lines += ["", *table([["provider", "a tiny model", "devices"], *map(_row, checkup.outcomes)], "<<<")]
+    return [*lines, *diagnosis_lines(checkup.diagnoses), "", _summary(checkup.diagnoses)]
+
+
+def application_document(application: Application) -> dict[str, Any]:
+    def describe(binary: Binary) -> dict[str, Any]:
+        return {
+            "path": binary.path.relative_to(application.folder).as_posix(),
+            "version": spelled(binary.version) if binary.version else None,
+            "system": binary.system,
+            "architecture": binary.architecture,
+        }
+
+    return {
+        "format": FORMAT,
+        "folder": str(application.folder),
+        "programs": [describe(program) for program in application.programs],
+        "libraries": [describe(library) for library in application.libraries],
+        "entry_points": list(application.entry_points),
+        "wanted": list(application.wanted),
+        "diagnoses": diagnosis_documents(application.diagnoses),
+    }
+
+
+def application_lines(application: Application) -> list[Line]:
+    rows = [_binary_row(each, application.folder) for each in (*application.programs, *application.libraries)]
+    wanted = [f"{PROVIDERS[key].title} ({asker})" for key, asker in application.wanted.items()]
+    facts = [
+        ["Asked for", ", ".join(wanted) or "no provider that the files show; name yours with -p"],
+        [
+            "Entry points",
+            ", ".join(PROVIDERS[key].title for key in application.entry_points) or "no GPU provider's",
+        ],
+    ]
+    return [
+        *wrap(f"{application.folder}, read without loading anything", style="bold"),
+        *(["", *table([["file", "version", "for"], *rows], "<<<"), ""] if rows else []),
+        *(table(facts, "<<", header=False, indent=0, fold=True) if application.libraries else []),
+        *diagnosis_lines(application.diagnoses),
+        "",
+        _summary(application.diagnoses),
+    ]
+
+
+def _row(outcome: Outcome) -> list[str]:
+    status = styled(outcome.status, _STYLES.get(outcome.status, "error"))
+    return [outcome.subject.title, status, ", ".join(dict.fromkeys(outcome.devices))]
+
+
+def _binary_row(binary: Binary, folder: Path) -> list[str]:
+    kind = f"{'.NET' if binary.managed else binary.system.title()} {binary.architecture}"
+    return [str(binary.path.relative_to(folder)), spelled(binary.version) if binary.version else "-", kind]
+
+
+def _summary(diagnoses: Sequence[Diagnosis]) -> Line:
+    faults, warnings = (
+        sum(each.severity == severity for each in diagnoses) for severity in ("error", "warning")
+    )
+    more = f", and {plural(warnings, 'warning')}" * bool(warnings)
+    return [
+        styled(f"{plural(faults, 'fault')} found", "error") if faults else styled("No fault found", "good"),
+        f"{more}.",
+    ]
