@@ -26,7 +26,13 @@ Rows = Iterator[Sequence[str]]
 PYTHON = sys.executable
 PARTITION = (PYTHON, "-m", "onnx_partition")
 _SESSION = """import sys, onnx, onnxruntime
+onnxruntime.set_default_logger_severity(3)
 onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])"""
+_IMPORT = """import sys, time, onnxruntime
+clock = getattr(time, sys.argv[1])
+start = clock()
+from onnx_partition import Pipeline
+print(clock() - start)"""
 _CORPUS = "from tools.lab.corpus import fetch_models; print(*fetch_models(), sep='\\n')"
 # The optimiser's time is ONNX Runtime's, and passes in a child: ours is this process's, after the imports.
 _OWN_PART = """import contextlib, io, sys, time
@@ -83,13 +89,10 @@ def met(*conditions: bool) -> str:
 
 def startup(bench: Bench) -> Rows:
     yield "work", "s", "target, s", "met"
-    usage, runtime, pipeline = bench.best(
-        [*PARTITION, "--help"],
-        [PYTHON, "-c", "import onnxruntime"],
-        [PYTHON, "-c", "import onnxruntime; from onnx_partition import Pipeline"],
-    )
+    (usage,) = bench.best([*PARTITION, "--help"])
     yield "`partition --help`", f"{usage.seconds:.3f}", "0.15", met(usage.seconds <= 0.15)
-    extra = pipeline.seconds - runtime.seconds
+    clock = "thread_time" if bench.cpu_time else "perf_counter"
+    extra = min(float(bench.once([PYTHON, "-c", _IMPORT, clock]).output) for _ in range(bench.runs))
     yield "importing Pipeline, beyond onnxruntime", f"{extra:.3f}", "0.03", met(extra <= 0.03)
 
 

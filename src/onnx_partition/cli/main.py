@@ -3,6 +3,7 @@
 Nothing heavy is imported until a subcommand is named, so that `--help` answers at once.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -25,6 +26,8 @@ COMMANDS = {
 }
 """Each is the function NAME in cli/NAME.py."""
 
+# Nearly all that we make lives to the end, so frequent collections find nothing, in ever more time.
+_YOUNG_OBJECTS = 200_000
 INTERRUPTED = 128 + signal.SIGINT
 BROKEN_PIPE = 141  # What a shell reports for a program that SIGPIPE ended.
 
@@ -32,6 +35,8 @@ BROKEN_PIPE = 141  # What a shell reports for a program that SIGPIPE ended.
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command line and returns its exit status."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a busy thread for each core.
+    gc.set_threshold(_YOUNG_OBJECTS)
     try:
         try:
             return _dispatch(list(sys.argv[1:] if arguments is None else arguments))

@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from onnx import GraphProto, ModelProto, NodeProto
@@ -25,6 +26,7 @@ from onnx_partition.runtime.text import one_line
 
 # Every supported release reads this IR version, and none holds a model's types against it.
 _READABLE_IR = 10
+_ZEROS = "zeros"
 
 
 @dataclass(frozen=True)
@@ -99,37 +101,48 @@ def _optimized(proto: ModelProto, target: Target) -> tuple[ModelProto, TraceRemo
     basic = target.optimization != "disable"
     given = ModelProto()
     given.CopyFrom(proto)
+    zero_bytes = hide_weights(given, _ZEROS, fold=basic)
     graphs = list(all_graphs(given.graph))
+    for graph in graphs:
+        _ask_for_types(graph)
+    # Compiling leaves fewer traces, but before 1.25 it writes nested graphs unoptimised.
+    methods = ("session", "compile") if len(graphs) > 1 else ("compile", "session")
+    method, data = _run_optimizer(target.python, given.SerializeToString(), zero_bytes, methods, basic)
+    result = _read_result(data, proto)
+    remover = TraceRemover(proto.graph, opsets(proto), cancelled_casts=method == "session")
+    remover.clean(result.graph, proto.graph)
+    return result, remover
+
+
+@lru_cache(maxsize=1)  # One model is often simulated for several providers in a row.
+def _run_optimizer(
+    python: str | None, given: bytes, zero_bytes: int, methods: tuple[str, ...], basic: bool
+) -> tuple[str, bytes]:
+    """The method that worked, and the optimised model without its weights."""
     try:
         with tempfile.TemporaryDirectory(prefix="partition-", ignore_cleanup_errors=True) as folder:
-            model, zeros, output = (Path(folder, name) for name in ("model.onnx", "zeros", "optimized.onnx"))
-            hide_weights(given, zeros, fold=basic)
-            for graph in all_graphs(given.graph):
-                _ask_for_types(graph)
-            model.write_bytes(given.SerializeToString())
-            # Compiling leaves fewer traces, but before 1.25 it writes nested graphs unoptimised.
-            methods = ["session", "compile"] if len(graphs) > 1 else ["compile", "session"]
+            model, output = Path(folder, "model.onnx"), Path(folder, "optimized.onnx")
+            model.write_bytes(given)
+            with Path(folder, _ZEROS).open("wb") as file:
+                file.truncate(zero_bytes)
             reply = optimizer.optimize(
-                target.python, model=str(model), output=str(output), methods=methods,
+                python, model=str(model), output=str(output), methods=methods,
                 basic=basic, small_bytes=SMALL_BYTES,
             )  # fmt: skip
             if "errors" in reply:
                 message = reply["errors"][methods.index("session")]
                 raise _Refused(one_line(message.replace(f" from {model}", "")))
-            result = _read_result(output, proto)
+            with output.open("rb") as result:
+                return reply["method"], wire.without_weights(result, "unread")
     except ChildError as error:
         raise _Refused(str(error)) from None
     except OSError as error:
         raise MachineError(f"cannot write to the temporary folder: {error.strerror}") from None
-    remover = TraceRemover(proto.graph, opsets(proto), cancelled_casts=reply["method"] == "session")
-    remover.clean(result.graph, proto.graph)
-    return result, remover
 
 
-def _read_result(path: Path, source: ModelProto) -> ModelProto:
+def _read_result(data: bytes, source: ModelProto) -> ModelProto:
     """Its references to weights lead nowhere. The small weights among them are taken from the source."""
-    with path.open("rb") as file:
-        result = ModelProto.FromString(wire.without_weights(file, "unread"))
+    result = ModelProto.FromString(data)
     for graph, original in zip(all_graphs(result.graph), all_graphs(source.graph), strict=False):
         known = {tensor.name: tensor for tensor in original.initializer}
         known |= {

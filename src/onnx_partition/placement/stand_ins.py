@@ -5,7 +5,6 @@ so that gigabytes are neither read nor computed.
 """
 
 from collections import ChainMap
-from pathlib import Path
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
@@ -27,8 +26,8 @@ _MOVES = frozenset({
 _FLOAT_ARITHMETIC = frozenset(["Add", "Div", "MatMul", "Mul", "Neg", "Sub"])
 
 
-def hide_weights(proto: ModelProto, zeros: Path, fold: bool) -> None:
-    """In place. `fold` says whether the optimiser is going to fold constants."""
+def hide_weights(proto: ModelProto, zeros: str, fold: bool) -> int:
+    """In place; returns the length that the file `zeros` needs. `fold` is whether constants are folded."""
     if fold:
         _fold_large(proto.graph, ChainMap(), opsets(proto).get("", 1))
     longest = 1
@@ -37,10 +36,9 @@ def hide_weights(proto: ModelProto, zeros: Path, fold: bool) -> None:
         if tensor.data_type in _REAL_TYPES and extent.length <= _REAL_BYTES and extent.path:
             embed(tensor, extent.read())
         else:
-            point_at(tensor, Extent(zeros.name, 0, extent.length))
+            point_at(tensor, Extent(zeros, 0, extent.length))
             longest = max(longest, extent.length)
-    with zeros.open("wb") as file:
-        file.truncate(longest)
+    return longest
 
 
 def _fold_large(graph: GraphProto, outer: ChainMap[str, TensorProto], opset: int) -> None:
