@@ -36,7 +36,9 @@ def checkup_document(checkup: Checkup) -> dict[str, Any]:
 
 def checkup_lines(checkup: Checkup) -> list[Line]:
     interpreter = checkup.interpreter
-    adapters = [each.name + " (no driver)" * (not each.has_driver) for each in checkup.adapters]
+    adapters = [
+        each.name + " (no driver)" * bool(each.vendor and not each.has_driver) for each in checkup.adapters
+    ]
     facts = [
         ["Python", f"{interpreter.version}, {interpreter.executable}"],
         ["Wheels", ", ".join(map(str, interpreter.wheels)) or "none of ONNX Runtime"],

@@ -28,6 +28,7 @@ _PACKAGES = {
 _OLDEST_DIRECTML = {(1, 19): (1, 15), (1, 18): (1, 14), (1, 17): (1, 13), (1, 15): (1, 12)}
 """From a release of ONNX Runtime on, the DirectML that it ships with."""
 _SHIPPED_BY = {"openvino": ("openvino", "tbb"), "cuda": ("cudnn", "cudart", "cublas", "cufft", "curand")}
+_BY_USER = "--providers"
 _SAME_PACKAGE = "copy all of ONNX Runtime's libraries from one package"
 
 
@@ -52,7 +53,7 @@ def examine_application(folder: Path, providers: Sequence[str] = ()) -> Applicat
             f"--app checks {', '.join(ENTRY_NAMES)}; {unknown[0]} is a plugin, with no entry point"
         )
     contents = read_folder(folder)
-    wanted = dict.fromkeys(keys, "--providers") if providers else contents.wishes or _shipped(contents)
+    wanted = dict.fromkeys(keys, _BY_USER) if providers else contents.wishes or _shipped(contents)
     diagnoses = [
         Diagnosis("error", "damaged-library", f"{path.relative_to(folder)} {cause}", "copy it again")
         for path, cause in contents.unreadable.items()
@@ -66,14 +67,17 @@ def examine_application(folder: Path, providers: Sequence[str] = ()) -> Applicat
     for runtime in reachable:
         diagnoses += _Home(runtime, folder, contents).faults(wanted)
     homes = {folder, *(runtime.path.parent for runtime in reachable or runtimes)}
+    present = sorted(
+        (each for each in contents.libraries if each.path.parent in homes), key=lambda each: each.version
+    )
     shown = {
-        library.path.resolve(): library for library in contents.libraries if library.path.parent in homes
-    }
+        (each.path.parent, each.name.partition(".so")[0]): each for each in present
+    }  # One of a file's aliases.
     exported = [key for key in ENTRY_NAMES if any(_exports(runtime, key) for runtime in reachable)]
     return Application(
         folder,
         tuple(contents.programs),
-        tuple(shown.values()),
+        tuple(shown[key] for key in sorted(shown)),
         tuple(exported),
         wanted,
         worst_first(diagnoses),
@@ -103,7 +107,7 @@ def _fits(library: Binary, programs: Sequence[Binary]) -> bool:
 
 
 def _is_reachable(runtime: Binary, folder: Path) -> bool:
-    """Windows looks beside the program, and .NET under runtimes/. On Linux the program may name any folder."""
+    """Windows looks beside the program, and .NET under runtimes/. A Linux program may name any folder."""
     parts = runtime.path.parent.relative_to(folder).parts
     return (
         not parts
@@ -161,7 +165,9 @@ class _Home:
                 cure = (
                     f"reference {_PACKAGES[key]} alone: every ONNX Runtime package has a library of this name"
                 )
-                yield Diagnosis("error", "entry-point", message, cure)
+                # A program may offer several providers, and be shipped with one.
+                spare = asker != _BY_USER and any(_exports(self._runtime, other) for other in wanted)
+                yield Diagnosis("warning" if spare else "error", "entry-point", message, cure)
             else:
                 yield from self._directml() if key == "dml" else self._provider_libraries(key)
 
@@ -221,9 +227,8 @@ class _Home:
         if missing := [name for name in needed if not self._has(name)]:
             elsewhere = all(map(self._is_on_path, missing))
             message = f"{PROVIDERS[key].title} needs {', '.join(missing)}, not in the folder"
-            message += (
-                " but on this machine's search path" if elsewhere else " or on the search path (error 126)"
-            )
+            message += " but on this machine's search path" if elsewhere else " or on the search path"
+            message += " (error 126)" * (self._runtime.system == "windows" and not elsewhere)
             cure = "put them beside the program, or on the search path of every machine that runs it"
             yield Diagnosis("warning" if elsewhere else "error", f"{key}-libraries", message, cure)
 

@@ -29,15 +29,14 @@ class Binary:
     version: Version = ()
     exports: frozenset[str] = frozenset()
     imports: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """Each library that it needs, in lower case, with the symbols that it takes from it. ELF does not say
-    which library a symbol is from, so they stand under the empty name."""
+    """Each library that it needs, spelled as `name` is; on Windows, with the symbols that it takes."""
     managed: bool = False
     toolset: Version = ()
     """The version of Microsoft's linker, which the C++ runtime must not be older than."""
 
     @property
     def name(self) -> str:
-        return self.path.name.lower()
+        return self.path.name.lower() if self.system == "windows" else self.path.name
 
 
 def read_binary(path: Path) -> Binary:
@@ -100,7 +99,8 @@ def _names(symbols: Any) -> frozenset[str]:
 
 def _pe_version(image: Any) -> Version:
     for info in getattr(image, "VS_FIXEDFILEINFO", ()):
-        return (*divmod(info.FileVersionMS, 1 << 16), info.FileVersionLS >> 16)
+        version = (*divmod(info.FileVersionMS, 1 << 16), *divmod(info.FileVersionLS, 1 << 16))
+        return version if version[-1] else version[:-1]
     return ()
 
 
@@ -115,13 +115,10 @@ def _read_elf(path: Path) -> Binary:
         symbols = [
             symbol for section in image.iter_sections("SHT_DYNSYM") for symbol in section.iter_symbols()
         ]
-        taken = frozenset(symbol.name for symbol in symbols if symbol["st_shndx"] == "SHN_UNDEF")
-        exports = frozenset(symbol.name for symbol in symbols) - taken
+        exports = frozenset(symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF")
         architecture = _ELF_MACHINES.get(image["e_machine"], "other")
     # ONNX Runtime versions its symbols with its release; others have theirs in the file's name.
-    stated = re.search(
-        r"(?:^VERS_|\.so\.)(\d+(?:\.\d+)+)$", "\n".join([*sorted(exports), path.resolve().name]), re.M
-    )
+    names = "\n".join([*sorted(exports), path.resolve().name])
+    stated = re.search(r"(?:^VERS_|\.so\.)(\d+\.\d+\.\d+)$", names, re.MULTILINE)
     version = tuple(map(int, stated[1].split("."))) if stated else ()
-    imports = {tag.needed.lower(): frozenset[str]() for tag in tags} | {"": taken}
-    return Binary(path, "linux", architecture, version, exports, imports)
+    return Binary(path, "linux", architecture, version, exports, {tag.needed: frozenset() for tag in tags})

@@ -50,13 +50,20 @@ def read_folder(folder: Path) -> Contents:
                 contents.libraries.append(read_binary(path))
             except Unreadable as error:
                 contents.unreadable[path] = str(error)
-        elif path.parent == folder:
-            if name.endswith(".exe") or (not path.suffix and os.access(path, os.X_OK)):
-                with contextlib.suppress(Unreadable):
-                    contents.programs.append(read_binary(path))
-            if name.endswith((".exe", ".dll", ".so", ".deps.json")) or not path.suffix:
-                contents.wishes = dict.fromkeys(_wishes(path), path.name) | contents.wishes
+        elif path.parent == folder and _may_be_program(path):
+            with contextlib.suppress(Unreadable):
+                contents.programs.append(read_binary(path))
+    # Other libraries may offer every provider, so only the program's own code counts. In .NET it is in a DLL.
+    programs = [program.path for program in contents.programs]
+    assemblies = [path.with_name(f"{path.name.removesuffix('.exe')}.dll") for path in programs]
+    for path in (*programs, *assemblies, *sorted(folder.glob("*.deps.json"))):
+        contents.wishes = dict.fromkeys(_wishes(path), path.name) | contents.wishes
     return contents
+
+
+def _may_be_program(path: Path) -> bool:
+    is_library = re.search(r"\.(dll|pyd|so[.\d]*)$", path.name, re.IGNORECASE)
+    return path.suffix.lower() == ".exe" or (os.access(path, os.X_OK) and not is_library and os.name != "nt")
 
 
 def _files(folder: Path) -> Iterator[Path]:
