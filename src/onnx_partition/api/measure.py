@@ -1,6 +1,5 @@
 """`split --measure`: runs the candidates on this machine, and keeps the fastest."""
 
-import contextlib
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +10,9 @@ from onnx_partition.live.timing import Entrant, Timing, fastest, time_interleave
 from onnx_partition.plan.advice import Verdict
 from onnx_partition.plan.candidates import Candidate
 from onnx_partition.plan.plan import Plan
-from onnx_partition.plan.writing import session_setup, write_plan
-from onnx_partition.providers.target import Target
-from onnx_partition.runtime.providers import find_provider
-from onnx_partition.runtime.sessions import ProviderUnavailable
+from onnx_partition.plan.writing import write_plan
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value
-from onnx_partition.runtime.worker import WorkerEngine
-
-_SECONDS_TO_START = 300
 
 
 @dataclass(frozen=True)
@@ -27,22 +20,6 @@ class Trial:
     plan: Plan
     timing: Timing
     kept: bool
-
-
-def check_providers(target: Target, workers: Mapping[str, StrPath]) -> None:
-    """Without its provider every candidate but the CPU would fail, and the CPU would seem to have won."""
-    pythons = {find_provider(key).key: path for key, path in workers.items()}
-    for provider in (provider for provider in target.providers if not provider.is_cpu):
-        python, (options, _) = pythons.get(provider.key, target.python), session_setup(provider)
-        engine = WorkerEngine(find_provider(provider.key), options, 0, python, _SECONDS_TO_START)
-        try:
-            with contextlib.closing(engine):
-                engine.check_provider()
-        except ProviderUnavailable as error:
-            raise MachineError(
-                f"--measure runs the model, but {error}. Or name another environment's Python "
-                f"(--python {provider.key}=PATH)"
-            ) from None
 
 
 def keep_fastest(

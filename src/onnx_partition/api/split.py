@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from onnx_partition.api.measure import Trial, check_providers, keep_fastest
+from onnx_partition.api.measure import Trial, keep_fastest
 from onnx_partition.errors import CheckError, InputError
+from onnx_partition.live.installed import installed_options
 from onnx_partition.model.files import Model, ModelSource, read_model
 from onnx_partition.plan.candidates import candidates, planned
 from onnx_partition.plan.document import Document, plan_document, side_document
@@ -111,7 +112,10 @@ def split(
     The other options are those of `analyze`. A mismatch or an unmet demand raises CheckError, and
     leaves `output` as it was.
     """
-    report, target = progress or (lambda _: None), make_target(providers, **target_options)
+    report, options = progress or (lambda _: None), {"providers": providers, **target_options}
+    if measure:  # Without its provider every candidate would fail, and the CPU would seem to have won.
+        options, _ = installed_options(options, workers)
+    target = make_target(**options)
     demands = _demands(placement, objective, pins, max_stages, single_file)
     machine, rewrites = Machine.of(target, device), select(only, skip, allow)
     pinned_providers(demands.pins, machine.providers)
@@ -126,8 +130,6 @@ def split(
     optimizer.start(target.python)
     original = read_model(model)
     check_output_folder(original, output, force)
-    if measure:
-        check_providers(target, workers or {})
 
     with contextlib.ExitStack() as stack:
 

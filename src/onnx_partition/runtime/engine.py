@@ -80,7 +80,7 @@ class LocalEngine:
         except PartitionError:
             raise
         except Exception as error:
-            self.check_provider(stage.provider_options)
+            self._check_provider_starts(stage.provider_options)
             raise _classify(error) from error
         inputs = {arg.name: arg.type for arg in session.get_inputs() + session.get_overridable_initializers()}
         outputs = {arg.name: arg.type for arg in session.get_outputs()}
@@ -140,12 +140,10 @@ class LocalEngine:
     def close(self) -> None:
         self._sessions, self._movers = {}, {}
 
-    def check_provider(self, provider_options: Mapping[str, str] | None = None) -> None:
+    def _check_provider_starts(self, provider_options: Mapping[str, str]) -> None:
         """A provider that fails even on an empty model lacks its device; the stage is not to blame."""
         try:
-            open_session(_empty_model(_FLOAT), self.provider.key, provider_options or self._options)
-        except PartitionError:
-            raise
+            open_session(_empty_model(_FLOAT), self.provider.key, provider_options)
         except Exception as error:
             raise ProviderUnavailable(
                 f"{self.provider.title} cannot start ({_classify(error)}); check its options and the driver"

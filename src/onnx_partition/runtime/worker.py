@@ -63,10 +63,6 @@ class WorkerEngine:
     def alive(self) -> bool:
         return self._child.alive
 
-    def check_provider(self) -> None:
-        with self._lock:
-            self._call({"do": "check", "start": self._start}, self._timeout)
-
     def load(self, path: Path, stage: Stage) -> Loaded:
         request = {"do": "load", "start": self._start, "path": str(path), "stage": asdict(stage)}
         with self._lock:

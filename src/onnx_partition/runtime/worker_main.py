@@ -95,9 +95,6 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     _worker = _worker or _Worker(**request["start"])
     if request["do"] == "load":
         return _worker.load(request["path"], request["stage"])
-    if request["do"] == "check":
-        _worker.engine.check_provider()
-        return {}
     if request["do"] == "unload":
         _worker.engine.unload(request["handle"])
         return {}
