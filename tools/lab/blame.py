@@ -14,6 +14,7 @@ from tools.lab.observation import Observation
 from tools.lab.surgery import inferred_types, keep_alive, without_nodes
 
 _Ask = Callable[[ModelProto], Observation]
+_NAMED_TENSOR = r"(?<=Operation name: )\S+|\S+(?= node not found in graph cache)"  # In OpenVINO's messages.
 
 
 def names_the_cause(hazards: Sequence[Hazard], source: Source, error: str, ask: _Ask) -> bool:
@@ -24,10 +25,12 @@ def names_the_cause(hazards: Sequence[Hazard], source: Source, error: str, ask: 
 
 
 def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, ask: _Ask) -> bool:
-    """The provider's message decides where it names one of them. Otherwise the model must load without them.
+    """The message decides where it names one of them or its result. Else the model must load without them.
 
     Where OpenVINO names only other nodes as invalid, the suspects are cleared.
     """
+    if set(re.findall(_NAMED_TENSOR, error)) & {name for node in suspects for name in node.output}:
+        return True
     if any(
         node.name and re.search(rf"(?<![\w/.]){re.escape(node.name)}(?![\w/])", error) for node in suspects
     ):
@@ -36,6 +39,10 @@ def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, a
     if not suspects or (invalid & _names(all_nodes(model.graph)) and not invalid & _names(suspects)):
         return False
     types = inferred_types(model)
+    for node in suspects:  # ONNX cannot infer through ONNX Runtime's own operators.
+        if node.domain and node.input and node.input[0] in types:
+            like = onnx.helper.make_tensor_type_proto(types[node.input[0]].tensor_type.elem_type, None)
+            types = dict.fromkeys(node.output[:1], like) | types
     rest = without_nodes(model, {name for node in suspects for name in node.output if name}, types)
     keep_alive(rest, types)
     return ask(rest).error is None

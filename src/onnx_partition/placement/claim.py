@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from onnx import NodeProto
 
 from onnx_partition.model.typed_graph import Graph, Node
+from onnx_partition.placement.cluster_faults import drop_inner_clusters, note_faults
 from onnx_partition.placement.clusters import propose_clusters
 from onnx_partition.placement.inline import expand_late
 from onnx_partition.placement.layout.passes import convert_layout, explain_additions, unsupported_opset
@@ -33,8 +34,11 @@ def assign(graph: Graph, target: Target, names: Names, bodies: Mapping[str, list
                     _take_channels_last(placement, provider, part, names)
                 else:
                     placement.providers |= dict.fromkeys(single_claims(placement, provider, part), provider)
-        if not expand_late([n for n in graph.all_nodes() if n not in placement.providers], names, bodies):
+        free = [node for node in graph.all_nodes() if node not in placement.providers]
+        if not expand_late(free, names, bodies):
             return placement
+        left = set(graph.all_nodes())
+        drop_inner_clusters(placement, [node for node in free if node not in left])
 
 
 def would_be_claimed(graph: Graph, target: Target) -> set[Node]:
@@ -90,6 +94,7 @@ def _take_channels_last(placement: Placement, provider: Provider, graph: Graph, 
 
 
 def _take_clusters(placement: Placement, provider: Provider, graph: Graph) -> None:
+    taken = []
     for cluster in propose_clusters(placement, provider, graph):
         if any(node in placement.providers for node in cluster.nodes):
             for node in cluster.nodes:
@@ -97,3 +102,5 @@ def _take_clusters(placement: Placement, provider: Provider, graph: Graph) -> No
                     placement.refusals.setdefault(node, _OVERLAP)
             continue
         placement.add_cluster(cluster)
+        taken.append(cluster)
+    note_faults(placement, taken)

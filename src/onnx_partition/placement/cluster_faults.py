@@ -1,50 +1,39 @@
-"""Failed loads that come from where OpenVINO's clusters lie. Their words are in the rules."""
+"""Failed loads that come from where OpenVINO's clusters lie. Their words are in the rules.
 
-from collections.abc import Iterator
+They are noted as the clusters are claimed, since a function that is expanded later changes edges and ranks.
+"""
+
+from collections.abc import Iterable, Iterator
 
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.fused_graph import FusedGraph
-from onnx_partition.placement.state import Cluster, Placement
+from onnx_partition.placement.state import Cluster, Culprit, Placement
 from onnx_partition.providers.provider import Provider
-
-Culprit = tuple[str, Node | None, str]
-"""The fault's code, the node that causes it if one is left, and the tensor that the message names."""
 
 
 def cluster_faults(placement: Placement, provider: Provider) -> Iterator[Culprit]:
+    """Those noted that this release and device suffer from, each node once."""
     faults = provider.behaviour.clusters.faults
-    if not faults:
-        return
     told = set()
-    for code, node, tensor in _culprits(placement, provider):
-        if (
-            code in faults
-            and provider.device not in faults[code].spared_devices
-            and (code, node or tensor) not in told
-        ):
+    for code, node, tensor in placement.faults.get(provider, ()):
+        applies = code in faults and provider.device not in faults[code].spared_devices
+        if applies and (code, node or tensor) not in told:
             told.add((code, node or tensor))
             yield code, node, tensor
 
 
-def _culprits(placement: Placement, provider: Provider) -> Iterator[Culprit]:
-    origins: dict[Node, Node] = {}
-    for graph in placement.graph.all_graphs():
-        clusters = [cluster for cluster in placement.clusters_in(graph) if cluster.provider is provider]
-        holder = graph.parent
-        is_compiled = holder is not None and placement.providers[holder] is provider
-        if is_compiled:
-            yield from _untranslated(graph, provider)
-        if is_compiled and clusters:
-            yield "nested-cluster", holder, ""
-            continue
-        yield from _cycles(graph, clusters)
-        for cluster in clusters:
-            if cluster.whole:
-                yield from _loose_ends(graph)
-            for name in entering(cluster):
-                if _lacks_rank(graph, name):
-                    yield "unknown-rank", _rank_lost_at(graph, name, origins), name
-    yield from (("lone-node", node, "") for node, asker in placement.stranded.items() if asker is provider)
+def note_faults(placement: Placement, clusters: list[Cluster]) -> None:
+    """For the clusters that one provider has just been given in one graph."""
+    if clusters:
+        placement.blame(clusters[0].provider, _culprits(placement, clusters))
+
+
+def drop_inner_clusters(placement: Placement, expanded: Iterable[Node]) -> None:
+    """A function's body takes a copy of the graph that the function held, compiled nodes and all."""
+    for node in expanded:
+        for graph in _graphs_inside(node):
+            for cluster in placement.remove_clusters(graph):
+                placement.blame(cluster.provider, [("expanded-cluster", node, "")])
 
 
 def entering(cluster: Cluster) -> list[str]:
@@ -52,6 +41,27 @@ def entering(cluster: Cluster) -> list[str]:
     return [
         name for name in dict.fromkeys(n for node in cluster.nodes for n in node.reads) if name not in made
     ]
+
+
+def _culprits(placement: Placement, clusters: list[Cluster]) -> Iterator[Culprit]:
+    graph, provider = clusters[0].nodes[0].graph, clusters[0].provider
+    origins: dict[Node, Node] = {}
+    for cluster in clusters:
+        for nested in (nested for node in cluster.nodes for nested in _graphs_inside(node)):
+            yield from _untranslated(nested, provider)
+            if placement.clusters_in(nested):
+                yield "nested-cluster", nested.parent, ""
+        if cluster.whole:
+            yield from _loose_ends(graph)
+        for name in entering(cluster):
+            if _lacks_rank(graph, name):
+                yield "unknown-rank", _rank_lost_at(graph, name, origins), name
+    if any(cluster.joined for cluster in clusters):
+        yield from _cycles(graph, placement.clusters_in(graph))
+
+
+def _graphs_inside(node: Node) -> Iterator[Graph]:
+    return (graph for nested in node.subgraphs for graph in nested.all_graphs())
 
 
 def _untranslated(graph: Graph, provider: Provider) -> Iterator[Culprit]:
@@ -64,15 +74,13 @@ def _untranslated(graph: Graph, provider: Provider) -> Iterator[Culprit]:
 
 def _cycles(graph: Graph, clusters: list[Cluster]) -> Iterator[Culprit]:
     """A lone node joins a later cluster even if another node must run between the two."""
-    if not any(cluster.joined for cluster in clusters):
-        return
     fused = FusedGraph(graph, clusters)
     leaders = fused.loops()
     for cluster in clusters:
         for node in cluster.joined:
             readers = {fused.unit(reader) for reader in graph.successors(node)} - {cluster}
             if any(leaders[reader] is leaders[cluster] for reader in readers):
-                yield "cluster-cycle", node, ""
+                yield "cluster-cycle", node, node.outputs[0]
 
 
 def _loose_ends(graph: Graph) -> Iterator[Culprit]:

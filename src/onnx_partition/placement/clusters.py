@@ -79,7 +79,7 @@ class _Cutter:
                     joined.add(lone)
                 else:
                     self._drop(group, "it would be a cluster of one node")
-                    self.placement.stranded[lone] = self.provider
+                    self.placement.blame(self.provider, [("lone-node", lone, "")])
             elif last := _forbidden_exit(graph, group, rules.never_last):
                 self._drop(group, f"its cluster ends in {last.op_type}, so {title} drops it whole")
             elif not any(node.inputs or node.implicit_inputs for node in group):

@@ -28,9 +28,10 @@ def simulate(model: Model, target: Target) -> Analysis:
     names = Names(result.proto.graph)
     placement = assign(result.graph, target, names, result.bodies)
     place_leftovers(placement)
-    fuse_across_borders(placement)
-    push_on_cpu(placement, names)
-    cancel_casts(placement)
+    if placement.device or not target.preferred.compiles:  # Beside clusters alone, these move no copy.
+        fuse_across_borders(placement)
+        push_on_cpu(placement, names)
+        cancel_casts(placement)
     placement.fused = fused_groups(placement)
     moves = find_moves(placement)
     hazards += placement_hazards(placement, moves, result.names_in_file)

@@ -1,11 +1,15 @@
 """The placement as it grows, which the steps hand to each other."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.layout.state import Layout
 from onnx_partition.providers.provider import Provider, Refusal
 from onnx_partition.providers.target import Target
+
+Culprit = tuple[str, Node | None, str]
+"""A fault's code, the node that causes it if one is left, and the tensor that the message names."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,8 +38,8 @@ class Placement:
     """Why the preferred provider did not take a node."""
     clusters: list[Cluster] = field(default_factory=list)
     fused: list[Cluster] = field(default_factory=list)
-    stranded: dict[Node, Provider] = field(default_factory=dict)
-    """Clusters of one node that found no later cluster to join."""
+    faults: dict[Provider, list[Culprit]] = field(default_factory=dict)
+    """What may keep each compiling provider's clusters from loading."""
     _by_graph: dict[Graph, list[Cluster]] = field(default_factory=dict)
     widened: set[Node] = field(default_factory=set)
     """float16 nodes that the CPU runs in float32."""
@@ -62,6 +66,15 @@ class Placement:
         self.clusters.append(cluster)
         self._by_graph.setdefault(cluster.nodes[0].graph, []).append(cluster)
         self.providers |= dict.fromkeys(cluster.all_nodes(), cluster.provider)
+
+    def remove_clusters(self, graph: Graph) -> list[Cluster]:
+        gone = self._by_graph.pop(graph, [])
+        if gone:
+            self.clusters = [cluster for cluster in self.clusters if cluster not in gone]
+        return gone
+
+    def blame(self, provider: Provider, culprits: Iterable[Culprit]) -> None:
+        self.faults.setdefault(provider, []).extend(culprits)
 
     def clusters_in(self, graph: Graph) -> list[Cluster]:
         return self._by_graph.get(graph, [])

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from onnx_partition.providers.fields import Fields
 
 FAULTS = (
-    "cluster-cycle", "lone-node", "nested-cluster", "not-translated", "outer-value", "stray-output", "unknown-rank",
+    "cluster-cycle", "expanded-cluster", "lone-node", "nested-cluster", "not-translated", "outer-value",
+    "stray-output", "unknown-rank",
 )  # fmt: skip
 _LISTS = (
     "skipped_graphs",
