@@ -44,6 +44,8 @@ class TraceRemover:
             for name, nested in subgraphs(node) if node.name not in self.bodies else ():
                 self.clean(nested, originals.get(name, GraphProto()), scope)
         nodes += scope.restored
+        if self._cancelled_casts:
+            _restate_casts(graph, nodes)
         if len(nodes) != len(graph.node) or any(a is not b for a, b in zip(nodes, graph.node, strict=True)):
             self.changed = True
             copied = GraphProto(node=nodes)
@@ -57,7 +59,8 @@ class TraceRemover:
             whole = self._function_node(region, scope, taken)
             taken.add(whole.name)
             kept.append(whole)
-            self.bodies[whole.name] = list(GraphProto(node=region).node)
+            if whole is not region[0]:
+                self.bodies[whole.name] = list(GraphProto(node=region).node)
         return kept
 
     def _function_node(self, region: list[NodeProto], scope: "_Scope", taken: set[str]) -> NodeProto:
@@ -68,6 +71,9 @@ class TraceRemover:
             found[1] for name in (*region[-1].input, *read) if (found := _INLINED_OPERATOR.match(name))
         ]
         twin = self._expanded_source(outputs[0], operators, scope, taken)
+        if twin is None and len(region) == 1:  # Its source was in a branch that the optimiser has inlined.
+            region[0].name = f"{outputs[0]}/{region[0].op_type}"
+            return region[0]
         if twin is None:  # The optimiser made it, by fusing others.
             operator = operators[0] if operators else region[-1].op_type
             domain = "" if find_schema("", operator, self._opsets.get("", 1)) else "com.microsoft"
@@ -118,15 +124,18 @@ class _Scope:
         self._casts = {
             (node.input[0], attribute(node, "to")): node.output[0] for node in nodes if _is_cast(node)
         }
-        self._elements = {
-            value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.input)
-        }
+        stated = (*graph.value_info, *graph.output, *graph.input)
+        self._elements: ChainMap[str, int] = ChainMap(
+            {value.name: element for value in stated if (element := value.type.tensor_type.elem_type)},
+            *(outer._elements.maps if outer else ()),
+        )
         self.restored: list[NodeProto] = []
 
     def restore_casts(self, node: NodeProto, twin: NodeProto) -> None:
         if node.op_type == twin.op_type:
             for slot, (now, before) in enumerate(zip(node.input, twin.input, strict=False)):
-                if now != before and (tensor := self._through_casts(before, [now])):
+                tensor = self._through_casts(before, [now]) if now != before else None
+                if tensor and tensor not in node.output:
                     node.input[slot] = tensor
 
     def recover(self, name: str, origins: list[str] | None = None) -> str | None:
@@ -189,6 +198,14 @@ def _without_inserted_casts(nodes: list[NodeProto]) -> list[NodeProto]:
             if any(map(_WIDENED.fullmatch, slots)):
                 slots[:] = map(original, list(slots))
     return kept
+
+
+def _restate_casts(graph: GraphProto, nodes: list[NodeProto]) -> None:
+    """Merging two Casts leaves the first one's output declared with the second one's type."""
+    elements = {node.output[0]: attribute(node, "to") for node in nodes if _is_cast(node)}
+    for value in graph.value_info:
+        if value.name in elements:
+            value.type.tensor_type.elem_type = elements[value.name]
 
 
 def _regions(nodes: list[NodeProto]) -> Iterator[list[NodeProto]]:

@@ -1,5 +1,6 @@
 """What a provider accepts and then fails on, and what slows it down unseen."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
@@ -31,9 +32,12 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
         )  # fmt: skip
     clusters = {node: members for c in placement.groups for members in [set(c.nodes)] for node in members}
     insight = insights(placement)
+    fusable: defaultdict[Provider, set[Node]] = defaultdict(set)
+    for node, provider in placement.providers.items() if placement.target.fuses_late else ():
+        fusable[provider].add(node)
     for node in placement.graph.all_nodes():
         provider = placement.providers[node]
-        facts = provider.facts(node, clusters.get(node, ()), insight.get(node))
+        facts = provider.facts(node, clusters.get(node, ()), insight.get(node), fusable[provider])
         for rule, reason in provider.behaviour.hazards.matches(provider.rule_key(node), facts):
             severity, when = cast(Any, (rule.severity, rule.at))
             if when == "kernel":

@@ -3,6 +3,7 @@
 ONNX Runtime does so after partitioning, and also before optimising if the model defines functions of its own.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 
 import onnx
@@ -13,6 +14,8 @@ from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.model.walk import all_nodes
 from onnx_partition.model.weights import is_deferred
 from onnx_partition.placement.names import Names
+
+_MAY_VANISH = ("Cast", "CastLike", "Constant")
 
 
 def body_of(node: Node, names: Names, functions: LocalFunctions) -> list[NodeProto] | None:
@@ -42,7 +45,9 @@ def expand_late(
     """Replaces those of the nodes that have a body by it, and returns them."""
     expanded: dict[Graph, dict[Node, list[Node]]] = {}
     for node in sorted(nodes, key=lambda node: node.index):
-        body = body_of(node, names, {}) or _named(known_bodies.get(node.name, []), node, names.fresh)
+        body, known = body_of(node, names, {}), known_bodies.get(node.name, [])
+        if not body or (known and not _is_same_body(node, body, known)):
+            body = _named(known, node, names.fresh)
         if body:
             typed = _with_types(node, body)
             node.graph.declare((value.name, value.type) for value in typed.value_info)
@@ -51,6 +56,22 @@ def expand_late(
         graph.nodes = [piece for node in graph.nodes for piece in pieces.get(node, [node])]
         graph.reorder()
     return [node for pieces in expanded.values() for node in pieces]
+
+
+def _is_same_body(node: Node, body: list[NodeProto], known: list[NodeProto]) -> bool:
+    """The installed ONNX may define another body than ONNX Runtime's own copy does.
+
+    Where they agree ONNX's is the better one, since ONNX Runtime's also has its pieces expanded for the CPU.
+    """
+    inner = re.compile(rf"_inlfunc_{re.escape(node.op_type)}_(.*?)(_token_\d+)?")
+    theirs = {found[1] for piece in known for name in piece.output if (found := inner.fullmatch(name))}
+    ours = {
+        name.removeprefix(f"{node.name}/"): piece.op_type
+        for piece in body
+        for name in piece.output
+        if name and name not in node.outputs
+    }
+    return theirs <= ours.keys() and all(ours[name] in _MAY_VANISH for name in ours.keys() - theirs)
 
 
 def _named(body: list[NodeProto], node: Node, fresh: Callable[[str], str]) -> list[NodeProto]:

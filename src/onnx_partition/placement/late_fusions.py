@@ -12,18 +12,19 @@ _FLOATS = ("float", "float16", "double", "bfloat16")
 
 
 def fuse_across_borders(placement: Placement) -> None:
-    if placement.target.optimization in ("disable", "basic"):
+    if not placement.target.fuses_late:
         return
     compiled = {node for cluster in placement.clusters for node in cluster.nodes}
     for graph in placement.graph.all_graphs():
-        absorbed = {
-            transpose
-            for node in graph.nodes
-            if _absorbs_transposes(placement, node)
-            for transpose in _absorb_transposes(placement, node, compiled)
-        }
-        if unread := {node for node in absorbed if not graph.successors(node)}:
-            graph.remove(unread)
+        products = [node for node in graph.nodes if _absorbs_transposes(placement, node)]
+        gone: set[Node] = set()
+        for node in (
+            node for product in products for node in _absorb_transposes(placement, product, compiled)
+        ):
+            if all(reader in gone for reader in graph.successors(node)):
+                gone.add(node)
+        if gone:
+            graph.remove(gone)
 
 
 def _absorbs_transposes(placement: Placement, node: Node) -> bool:
@@ -38,19 +39,38 @@ def _absorbs_transposes(placement: Placement, node: Node) -> bool:
 
 
 def _absorb_transposes(placement: Placement, product: Node, compiled: set[Node]) -> list[Node]:
-    """The product reads the tensor before the Transpose, and transposes it itself."""
-    graph, absorbed = product.graph, []
+    """The product reads the tensor before the Transpose. Returns the nodes passed over, the nearest first."""
+    graph, passed = product.graph, []
     ranks = {graph.type(name).rank for name in product.inputs}
     equal_ranks = len(ranks) == 1 and None not in ranks
     for name in dict.fromkeys(product.inputs):
-        maker = graph.producers.get(name)
-        if maker is None or maker.key != "Transpose" or maker in compiled or name in graph.outputs:
+        scalings, transposed = [], name
+        while unscaled := _before_scaling(placement, product, transposed):
+            scalings.append(graph.producers[transposed])
+            transposed = unscaled
+        maker = graph.producers.get(transposed)
+        if maker is None or maker.key != "Transpose" or maker in compiled or transposed in graph.outputs:
             continue
         foreign = placement.providers[maker] is not placement.providers[product]
         if foreign and _is_absorbable(_permutation(graph, maker), equal_ranks):
             graph.redirect([product], name, maker.inputs[0])
-            absorbed.append(maker)
-    return absorbed
+            passed += [*scalings, maker]
+    return passed
+
+
+def _before_scaling(placement: Placement, product: Node, name: str) -> str | None:
+    """The tensor that a constant factor turns into this one, if the product takes that factor over first."""
+    graph = product.graph
+    node = graph.producers.get(name)
+    if node is None or placement.providers[node] is not placement.providers[product]:
+        return None
+    if name in graph.outputs or len(graph.consumers[name]) > 1:
+        return None
+    for slot in {"Mul": (0, 1), "Div": (1,)}.get(node.key, ()):
+        factor = graph.constant(node.inputs[slot])
+        if factor is not None and list(factor.dims) in ([], [1]):
+            return node.inputs[1 - slot]
+    return None
 
 
 def _permutation(graph: Graph, transpose: Node) -> list[int]:

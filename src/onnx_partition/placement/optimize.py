@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from onnx_partition.errors import InputError, MachineError
 from onnx_partition.model import wire
@@ -19,6 +19,7 @@ from onnx_partition.placement.graph_types import typed_graph
 from onnx_partition.placement.inline_early import expand_early
 from onnx_partition.placement.names import name_nodes
 from onnx_partition.placement.stand_ins import hide_weights
+from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime import optimizer
 from onnx_partition.runtime.child import ChildError
@@ -26,6 +27,8 @@ from onnx_partition.runtime.text import one_line
 
 # Every supported release reads this IR version, and none holds a model's types against it.
 _READABLE_IR = 10
+# Compiling leaves fewer traces than a session, but older releases write nested graphs unoptimised.
+_COMPILES_NESTED = (1, 32)
 _ZEROS = "zeros"
 
 
@@ -59,12 +62,10 @@ def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
     version, failure = _runtime_version(target.python), None
     if version:
         try:
-            result, remover = _optimized(proto, target)
+            result, remover = _optimized(proto, target, version)
         except _Refused as error:
             failure = str(error)
         else:
-            if remover.changed:
-                sort_nodes(result.graph)
             graph = typed_graph(result, target.signatures, trust_stated=True)
             _restore_ages(graph, age, reorder=remover.changed)
             return Optimized(result, graph, names_in_file, outputs, version, bodies=remover.bodies)
@@ -97,7 +98,7 @@ def _modernize(proto: ModelProto) -> None:
     proto.ir_version = min(max(proto.ir_version, 4), _READABLE_IR)
 
 
-def _optimized(proto: ModelProto, target: Target) -> tuple[ModelProto, TraceRemover]:
+def _optimized(proto: ModelProto, target: Target, version: str) -> tuple[ModelProto, TraceRemover]:
     basic = target.optimization != "disable"
     given = ModelProto()
     given.CopyFrom(proto)
@@ -105,12 +106,17 @@ def _optimized(proto: ModelProto, target: Target) -> tuple[ModelProto, TraceRemo
     graphs = list(all_graphs(given.graph))
     for graph in graphs:
         _ask_for_types(graph)
-    # Compiling leaves fewer traces, but before 1.25 it writes nested graphs unoptimised.
-    methods = ("session", "compile") if len(graphs) > 1 else ("compile", "session")
+    compiles_well = len(graphs) == 1 or release_number(version) >= _COMPILES_NESTED
+    methods = ("compile", "session") if compiles_well else ("session", "compile")
     method, data = _run_optimizer(target.python, given.SerializeToString(), zero_bytes, methods, basic)
     result = _read_result(data, proto)
     remover = TraceRemover(proto.graph, opsets(proto), cancelled_casts=method == "session")
     remover.clean(result.graph, proto.graph)
+    try:
+        if remover.changed:
+            sort_nodes(result.graph)
+    except InputError:  # The fault is not in the user's graph, which has been sorted before.
+        raise _Refused("its result could not be read back") from None
     return result, remover
 
 
@@ -148,8 +154,10 @@ def _read_result(data: bytes, source: ModelProto) -> ModelProto:
         known |= {
             n.output[0]: n.attribute[0].t for n in original.node if n.op_type == "Constant" and n.attribute
         }
-        for tensor in filter(is_deferred, graph.initializer):
-            twin = known.get(name := tensor.name)
+        for tensor in graph.initializer:
+            # A provider can trip over how 4-bit values are stored, which saving changes.
+            lost = is_deferred(tensor) or tensor.data_type in (TensorProto.INT4, TensorProto.UINT4)
+            twin = known.get(name := tensor.name) if lost else None
             if twin and (twin.dims, twin.data_type) == (tensor.dims, tensor.data_type):
                 tensor.CopyFrom(twin)
                 tensor.name = name
@@ -167,7 +175,10 @@ def _ask_for_types(graph: GraphProto) -> None:
 def _restore_ages(graph: Graph, age: dict[str, int], reorder: bool) -> None:
     """The file's nodes keep their places; those that the optimiser made are newer."""
     for part in graph.all_graphs():
+        ages = [age.get(node.name, -1) for node in part.nodes]
+        # A session saves a graph that it did not change in the file's order, and not in its own.
+        as_written = -1 not in ages and ages == sorted(ages)
         for index, node in enumerate(sorted(part.nodes, key=lambda n: age.get(n.name, len(age) + n.index))):
             node.index = index
-        if reorder:
+        if reorder or as_written:
             part.reorder()

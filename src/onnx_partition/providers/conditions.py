@@ -26,6 +26,7 @@ class Facts:
     pinned: Collection[int] = ()
     _companions: Collection[Node] = ()
     _insight: Insight | None = None
+    _fusable: Collection[Node] = ()
 
     @property
     def op(self) -> str:
@@ -132,12 +133,27 @@ class Facts:
         except InputError:
             return None
 
+    def itemized(self, slot: int) -> bool:
+        """Whether a constant input is stored as a list of integers, and not as raw bytes."""
+        tensor = self._node.graph.constant(self.name(slot))
+        return tensor is not None and len(tensor.int32_data) > 0
+
     def producer(self, *slots: int) -> str | None:
         """The operator that makes an input; further slots go further back."""
-        node: Node | None = self._node
-        for slot in slots:
-            node = node.graph.producers.get(node.inputs[slot]) if node and slot < len(node.inputs) else None
+        node = self._producer(slots)
         return node.op_type if node else None
+
+    def producer_attr(self, name: str, *slots: int) -> Any:
+        node = self._producer(slots)
+        return attribute(node.proto, name) if node else None
+
+    def producer_inputs(self, *slots: int) -> int | None:
+        node = self._producer(slots)
+        return len(node.inputs) if node else None
+
+    def fusable(self, *slots: int) -> bool:
+        """For a hazard: whether late fusions are on, and that producer has the same provider."""
+        return self._producer(slots) in self._fusable
 
     def readers(self, *slots: int) -> list[str]:
         """The operators that read an output; further slots go further on."""
@@ -184,7 +200,7 @@ class Facts:
         return bool(name) and made_outside and not self.constant(slot)
 
     def inferred_shape(self, slot: int) -> tuple[Dim, ...] | None:
-        """For a hazard: the shape that follows from the cluster's own inputs. A compiler reads no value_info."""
+        """For a hazard: the shape that follows from the cluster's inputs; a compiler skips value_info."""
         return self._insight().type(self.name(slot)).shape if self._insight else None
 
     def inferred_out_shape(self, slot: int = 0) -> tuple[Dim, ...] | None:
@@ -200,6 +216,12 @@ class Facts:
         """For a hazard: whether an output is wanted outside the node's cluster."""
         graph, name = self._node.graph, self._node.outputs[slot]
         return name in graph.outputs or any(n not in self._companions for n in graph.consumers.get(name, ()))
+
+    def _producer(self, slots: tuple[int, ...]) -> Node | None:
+        node: Node | None = self._node
+        for slot in slots:
+            node = node.graph.producers.get(node.inputs[slot]) if node and slot < len(node.inputs) else None
+        return node
 
     def _typed(self, names: list[str], slot: int) -> ValueType:
         return self._node.graph.type(names[slot]) if slot < len(names) and names[slot] else UNKNOWN

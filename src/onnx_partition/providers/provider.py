@@ -90,11 +90,16 @@ class Provider:
         """A compiling provider goes by the name alone, whatever the domain."""
         return node.op_type if self.compiles else node.key
 
-    def facts(self, node: Node, companions: Collection[Node] = (), insight: Insight | None = None) -> Facts:
+    def facts(
+        self,
+        node: Node,
+        companions: Collection[Node] = (),
+        insight: Insight | None = None,
+        fusable: Collection[Node] = (),
+    ) -> Facts:
         kernel = None if self.compiles else self.kernel(node)
-        return Facts(
-            node, self.device, self.without, kernel.host_inputs if kernel else (), companions, insight
-        )
+        pinned = kernel.host_inputs if kernel else ()
+        return Facts(node, self.device, self.without, pinned, companions, insight, fusable)
 
     def _match(self, node: Node, widened: bool = False) -> Kernel | Refusal:
         inputs, outputs = _type_names(node, node.inputs, widened), _type_names(node, node.outputs, widened)

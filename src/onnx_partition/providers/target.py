@@ -41,6 +41,11 @@ class Target:
     def cpu(self) -> Provider:
         return next(provider for provider in self.providers if provider.is_cpu)
 
+    @property
+    def fuses_late(self) -> bool:
+        """Whether the optimiser goes on after partitioning."""
+        return self.optimization in ("extended", "all")
+
     def only(self, provider: Provider) -> "Target":
         """That provider, then the CPU."""
         return replace(self, providers=tuple(dict.fromkeys((provider, self.cpu))))
