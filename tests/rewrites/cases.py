@@ -715,3 +715,77 @@ def lift_scalars(d):
         lambda: d.node("Less", d.floats(*d.shape()), d.floats()),
         lambda: d.node("ReduceMean", d.floats(*d.shape(1, smallest=1)), keepdims=0),
     )()
+
+
+@case("merge-batches")
+def merge_batches(d):
+    batches = d.shape(3, 4)
+    a = [d.one(size, size, 1) for size in batches]
+    b = [d.one(size, size, 1) for size in batches][d.number(0, len(batches)) :]
+    a, b = d.one((a, b), (b, a))
+    return d.node("MatMul", d.floats(*a, 2, 3), d.floats(*b, 3, 4))
+
+
+@case("vector-product")
+def vector_product(d):
+    return d.node("MatMul", d.floats(*d.shape(smallest=1), 3), d.floats(3))
+
+
+@case("separate-bias")
+def separate_bias(d):
+    weights, scales = const(d.integers(0, 255, 3, 1, 8), np.uint8), const(d.floats(3))
+    inputs = d.floats(*d.shape(1, 2, smallest=1), 16), weights, scales, None, None, const(d.floats(3))
+    return d.node("com.microsoft:MatMulNBits", *inputs, K=16, N=3, bits=4, block_size=16)
+
+
+@case("hide-bodies")
+def hide_bodies(d):
+    branches = "then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Exp(x) }"
+    return d.graph(f"y = If <{branches}> (c)", c=d.booleans(), x=d.awkward(*d.shape()))
+
+
+@case("shape-length")
+def shape_length(d):
+    shape = d.shape(1)
+    return d.node("Expand", d.awkward(shape[-1]), np.array(shape), free=())
+
+
+@case("own-constant")
+def own_constant(d):
+    text = "c = Neg(w) y = Add(x, c)"
+    return d.graph(text, outputs="y, c", x=d.integers(-9, 9, *d.shape(), 2), w=const(d.numbers(2, -5, 5)))
+
+
+@case("split-as-slices")
+def split_as_slices(d):
+    sizes = d.numbers(3, 0, 2)
+    x, axis = d.one((d.awkward(sum(sizes), 2), 0), (d.awkward(2, sum(sizes)), -1))
+    return d.node("Split", x, const(sizes), outputs=3, axis=axis)
+
+
+@case("scatter-elements")
+def scatter_elements(d):
+    shape, points = d.shape(1, smallest=1), d.shape(1, 2, smallest=1)
+    depth = d.number(1, len(shape))
+    indices = np.stack([d.integers(-size, size - 1, *points) for size in shape[:depth]], -1)
+    inputs = d.floats(*shape), indices, d.floats(*points, *shape[depth:])
+    reduction = d.one("add", "mul", "max", "min")
+    return d.node("ScatterND", *inputs, reduction=reduction, free=(), reference=True)
+
+
+@case("fold-comparison")
+def fold_comparison(d):
+    text = f"r = Range(zero, n, one) u = Unsqueeze(r, axes) y = {d.one('GreaterOrEqual', 'Less')}(u, bound)"
+    constants = {"zero": const(0), "one": const(1), "axes": const([0, -1]), "bound": const(d.number(-1, 0))}
+    return d.graph(text, n=d.integers(0, 3), **constants)
+
+
+@case("unroll-scan")
+def unroll_scan(d):
+    axis, steps = d.one(0, -1), d.number(1, 3)
+    body = "b (float[2] s, float[2] i) => (float[2] t, float[2] o) { t = Add(s, i) o = Mul(t, s) }"
+    ways = f"scan_input_directions = [{d.flag()}], scan_output_directions = [{d.flag()}]"
+    axes = f"scan_input_axes = [{axis}], scan_output_axes = [{d.axis(2)}]"
+    text = f"y, z = Scan <body = {body}, num_scan_inputs = 1, {ways}, {axes}> (start, x)"
+    x = d.floats(2, steps) if axis else d.floats(steps, 2)
+    return d.graph(text, outputs="y, z", free=(), start=d.floats(2), x=x)

@@ -18,7 +18,15 @@ from onnx_partition.model.weights import SMALL_BYTES, is_deferred
 from onnx_partition.rewrites import adapters
 from onnx_partition.rewrites.elements import ELEMENT_NUMBERS, holds, numpy_type
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, identity, input_at, require
+from onnx_partition.rewrites.nodes import (
+    InapplicableError,
+    OpsetTooOldError,
+    copy_of,
+    identity,
+    input_at,
+    require,
+    set_attribute,
+)
 
 DIALECT = 21
 LAST = 2**63 - 1
@@ -157,6 +165,18 @@ class Builder:
         self.keep(node)
         return list(node.output)
 
+    def again(self, node: NodeProto, inputs: Iterable[str], **changes: Any) -> list[str]:
+        """A copy of a node that reads other tensors. An attribute that is changed to None is removed."""
+        copy = copy_of(node)
+        copy.name = self.fresh(node.op_type)
+        copy.input[:] = inputs
+        while copy.input and not copy.input[-1]:
+            copy.input.pop()
+        copy.output[:] = [name and self.fresh(f"{node.op_type}_output") for name in node.output]
+        for name, value in changes.items():
+            set_attribute(copy, name, value)
+        return self.emit(copy, self.opset)
+
     def keep(self, node: NodeProto) -> None:
         """Adds a node as it is."""
         self.nodes.append(node)
@@ -185,6 +205,9 @@ class Builder:
             for dim in (start, size)
         )
         return self.op("Range", first, length if start == 0 else self.op("Add", first, length), 1)
+
+    def stack(self, names: Iterable[str], axis: int) -> str:
+        return self.op("Concat", *(self.op("Unsqueeze", name, [axis]) for name in names), axis=axis)
 
     def reverse(self, name: str, axis: int) -> str:
         return self.slice(name, axis, -1, -LAST, -1)
@@ -270,7 +293,8 @@ class Builder:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             raise OpsetTooOldError from None
         for name, proto in inferred.items():
-            self._types[name] = ValueType.from_proto(proto)
+            if name not in self.graph.producers:  # Of the model's own tensors, the facts know more.
+                self._types[name] = ValueType.from_proto(proto)
 
 
 def target_of(cast: NodeProto) -> str:

@@ -15,6 +15,7 @@ from onnx_partition.rewrites.families import (
     layout,
     normalization,
     opset,
+    products,
     quantized,
     sampling,
     shapes,
@@ -24,7 +25,7 @@ from onnx_partition.rewrites.families import (
 from onnx_partition.rewrites.rule import Rewrite, rewrites_in
 
 FAMILIES = {
-    "Hazards": rewrites_in(hazards),
+    "Hazards": rewrites_in(hazards, products),
     "Opset": rewrites_in(opset),
     "Quantisation": rewrites_in(quantized),
     "Equivalents": rewrites_in(

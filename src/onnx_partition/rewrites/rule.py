@@ -17,6 +17,7 @@ HAZARD = "hazard"
 TYPE_REFUSED = ("type", "adapter")
 REFUSED = ("no-kernel", "version", "attribute", "unknown-operator", "cluster-dropped", "dimension", HAZARD)
 ON_HOST = ("cpu-preferred", "pinned", "control-flow")
+ANY = REFUSED + TYPE_REFUSED + ON_HOST
 
 
 @dataclass(frozen=True)

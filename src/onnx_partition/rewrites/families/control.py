@@ -13,12 +13,11 @@ from onnx_partition.rewrites.editing import prepared, rename
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import padded_inputs, require
-from onnx_partition.rewrites.rule import ON_HOST, REFUSED, TYPE_REFUSED, Edit, model_rewrite, rewrite
+from onnx_partition.rewrites.rule import ANY, Edit, model_rewrite, rewrite
 
 if TYPE_CHECKING:
     from onnx_partition.placement.analysis import Analysis
 
-_ANY = REFUSED + TYPE_REFUSED + ON_HOST
 _MOST_UNROLLED_NODES = 2000
 _MOST_SPARE_FLOPS = 10**7
 """About what a small GPU does in the time of one download."""
@@ -45,13 +44,13 @@ def _inline(g: Builder, graph: GraphProto, inputs: Sequence[str] = ()) -> list[s
     return [value.name for value in copy.output]
 
 
-@rewrite("inline-if", "If", _ANY, everywhere=True, about=None)
+@rewrite("inline-if", "If", ANY, everywhere=True, about=None)
 def inline_if(g: Builder, node: NodeProto) -> list[str]:
     """Replaces an If whose condition is known by the branch that it takes."""
     return _inline(g, attribute(node, "then_branch" if g.known(node.input[0]).item() else "else_branch"))
 
 
-@rewrite("if-as-select", "If", _ANY, about=None)
+@rewrite("if-as-select", "If", ANY, about=None)
 def if_as_select(g: Builder, node: NodeProto) -> list[str]:
     """Runs both branches of an If, where they are small and cannot fail, and selects with Where."""
     branches = [attribute(node, name) for name in ("then_branch", "else_branch")]
@@ -67,7 +66,7 @@ def if_as_select(g: Builder, node: NodeProto) -> list[str]:
     return [g.op("Where", condition, a, b) for a, b in pairs]
 
 
-@rewrite("unroll-loop", "Loop", _ANY)
+@rewrite("unroll-loop", "Loop", ANY)
 def unroll_loop(g: Builder, node: NodeProto) -> list[str]:
     """Writes out a short Loop whose number of iterations is known."""
     trips, condition = padded_inputs(node, 2)
@@ -86,12 +85,41 @@ def unroll_loop(g: Builder, node: NodeProto) -> list[str]:
             for formal, value, element in given
         ]
         results = _inline(g, body, [*counters, *carried])[1:]
-        carried, stacked = results[: len(carried)], results[len(carried) :]
-        scanned.append([g.op("Unsqueeze", name, [0]) for name in stacked])
-    return [*carried, *(g.op("Concat", *parts, axis=0) for parts in zip(*scanned, strict=True))]
+        carried = results[: len(carried)]
+        scanned.append(results[len(carried) :])
+    return carried + [g.stack(parts, 0) for parts in zip(*scanned, strict=True)]
 
 
-@model_rewrite("inline-functions", _ANY)
+@rewrite("unroll-scan", "Scan", ANY)
+def unroll_scan(g: Builder, node: NodeProto) -> list[str]:
+    """Writes out a short Scan whose number of steps is known."""
+    require(g.graph.opset >= 9)
+    body, states = attribute(node, "body"), len(node.input) - attribute(node, "num_scan_inputs")
+    carried, sources, targets = list(node.input[:states]), node.input[states:], node.output[states:]
+
+    def ways(side: str, names: Sequence[str]) -> list[tuple[int, int]]:
+        axes, directions = (
+            attribute(node, f"scan_{side}_{key}", [0] * len(names)) for key in ("axes", "directions")
+        )
+        return list(zip(axes, directions, strict=True))
+
+    reads, writes = ways("input", sources), ways("output", targets)
+    count = g.size(sources[0], reads[0][0])
+    require(0 < count * max(len(body.node), 1) <= _MOST_UNROLLED_NODES)
+    steps = []
+    for index in range(count):
+        items = [
+            g.op("Gather", name, count - 1 - index if backwards else index, axis=axis)
+            for name, (axis, backwards) in zip(sources, reads, strict=True)
+        ]
+        results = _inline(g, body, [*carried, *items])
+        carried = results[:states]
+        steps.append(results[states:])
+    columns = zip(zip(*steps, strict=True), writes, strict=True)
+    return carried + [g.stack(parts[:: -1 if back else 1], axis) for parts, (axis, back) in columns]
+
+
+@model_rewrite("inline-functions", ANY)
 def inline_functions(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
     """Inlines the model's own functions, so that other rewrites reach the nodes in them."""
     if graph.proto.functions:

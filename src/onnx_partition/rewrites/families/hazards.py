@@ -8,14 +8,14 @@ from onnx import NodeProto, helper
 from onnx_partition.model.repair import repair as repair_defects
 from onnx_partition.model.shapes import infer_types
 from onnx_partition.model.types import ValueType
-from onnx_partition.model.walk import all_graphs, attribute
+from onnx_partition.model.walk import all_graphs, all_nodes, attribute, subgraphs
 from onnx_partition.rewrites.adapters import has_no_zero
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.editing import copy_model
+from onnx_partition.rewrites.editing import copy_model, prune
 from onnx_partition.rewrites.elements import ELEMENT_NUMBERS
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import copy_of, require, set_attribute
-from onnx_partition.rewrites.rule import HAZARD, Edit, model_rewrite, rewrite
+from onnx_partition.rewrites.nodes import copy_of, require
+from onnx_partition.rewrites.rule import ANY, HAZARD, Edit, model_rewrite, rewrite
 
 if TYPE_CHECKING:
     from onnx_partition.placement.analysis import Analysis
@@ -27,6 +27,19 @@ def repair(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
     proto = copy_model(graph.proto)
     if repairs := repair_defects(proto):
         yield Edit(proto, notes={"repair": repairs[0] if len(repairs) == 1 else f"{len(repairs)} defects"})
+
+
+@model_rewrite("remove-unused", ANY)
+def remove_unused(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
+    """Removes the nodes that no output needs."""
+    if all(
+        any(map(graph.is_used, node.output)) or node.op_type == "Constant" for node in graph.nodes.values()
+    ):
+        return
+    proto = copy_model(graph.proto)
+    prune(proto.graph, spare={value.name for value in proto.graph.input})
+    count = len(graph.nodes) - sum(1 for _ in all_nodes(proto.graph))
+    yield Edit(proto, notes={"remove-unused": f"{count} removed"})
 
 
 @model_rewrite("state-ranks", (HAZARD, "unknown-rank"))
@@ -54,25 +67,40 @@ def reshape_allowzero(g: Builder, node: NodeProto) -> str:
     return g.op("Reshape", *node.input)
 
 
-@rewrite("flatten-matmul", "MatMulInteger", (HAZARD,), about=None)
-def flatten_matmul(g: Builder, node: NodeProto) -> str:
-    """Reshapes the input of MatMulInteger to a matrix where its rank is unknown, and the result back."""
-    x, weights = node.input[:2]
-    require(g.type(x).rank is None and g.rank(weights) == 2)
-    require(all(g.type(zero).elements == 1 for zero in node.input[2:3] if zero))
-    depth, width = g.sizes(weights)
-    product = g.op("MatMulInteger", g.reshape(x, -1, depth), *node.input[1:])
-    return g.op("Reshape", product, g.join(g.slice(g.op("Shape", x), 0, 0, -1), width))
-
-
 @rewrite("scalar-condition", "If", (HAZARD,))
 def scalar_condition(g: Builder, node: NodeProto) -> list[str]:
     """Reshapes the condition of an If to one dimension."""
     require(g.type(node.input[0]).rank not in (0, 1))
+    return g.again(node, [g.reshape(node.input[0], 1)])
+
+
+@rewrite("hide-bodies", "If Loop", ("nested-cluster", "outer-value"))
+def hide_bodies(g: Builder, node: NodeProto) -> list[str]:
+    """Names nested graphs tf2onnx, so that OpenVINO compiles them with their node and not alone."""
     copy = copy_of(node)
-    copy.input[0] = g.reshape(node.input[0], 1)
+    bodies = [inner for _, nested in subgraphs(copy) for inner in all_graphs(nested)]
+    require(any(body.name != "tf2onnx" for body in bodies))
+    for body in bodies:
+        body.name = "tf2onnx"
     g.keep(copy)
     return list(copy.output)
+
+
+@rewrite("shape-length", "Reshape Expand Tile ConstantOfShape", ("dynamic-rank",))
+def shape_length(g: Builder, node: NodeProto) -> list[str]:
+    """Reshapes a computed shape to its own length, which tells the provider the rank of the result."""
+    *data, shape = node.input
+    require(g.value(shape) is None and not g.producer(shape, "Reshape"))
+    return g.again(node, [*data, g.reshape(shape, g.size(shape, 0))])
+
+
+@rewrite("own-constant", codes=("constant-output",))
+def own_constant(g: Builder, node: NodeProto) -> list[str]:
+    """Gives a node its own copy of a constant that is also an output."""
+    values = [g.value(name) if name in g.graph.outputs else None for name in node.input]
+    require(any(value is not None for value in values))
+    pairs = zip(node.input, values, strict=True)
+    return g.again(node, [name if value is None else g.constant(value) for name, value in pairs])
 
 
 _ELEMENTWISE = """
@@ -86,12 +114,10 @@ _ELEMENTWISE = """
 )
 def lift_scalars(g: Builder, node: NodeProto) -> str:
     """Gives the scalars that a node reads or makes a dimension of size 1."""
-    copy = copy_of(node)
-    copy.output[0] = g.fresh(f"{node.op_type}_output")
     if node.op_type in _ELEMENTWISE.split():
-        copy.input[:] = [name if g.rank(name) else g.op("Unsqueeze", name, [0]) for name in node.input]
-    elif g.rank(node.input[0]) and not g.rank(node.output[0]):
-        set_attribute(copy, "keepdims", 1)
-    require(copy.input != node.input or copy.attribute != node.attribute)
-    (result,) = g.emit(copy, g.opset)
+        require(not all(map(g.rank, node.input)))
+        (result,) = g.again(node, [x if g.rank(x) else g.op("Unsqueeze", x, [0]) for x in node.input])
+    else:
+        require(g.rank(node.input[0]) and not g.rank(node.output[0]))
+        (result,) = g.again(node, node.input, keepdims=1)
     return result if g.rank(node.output[0]) else g.op("Squeeze", result, list(range(g.rank(result))))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 
 import numpy as np
 from onnx import NodeProto
@@ -11,7 +12,7 @@ from onnx_partition.rewrites.adapters import spread
 from onnx_partition.rewrites.builder import LAST, Builder
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, attributes, input_at, require
-from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, rewrite
+from onnx_partition.rewrites.rule import HAZARD, REFUSED, TYPE_REFUSED, rewrite
 
 
 @rewrite("pad-modes", "Pad", REFUSED + TYPE_REFUSED)
@@ -68,7 +69,7 @@ def _divided(g: Builder, size: int | str, by: int) -> int | str:
     return size // by if isinstance(size, int) else g.op("Div", size, by)
 
 
-@rewrite("slice-as-gather", "Slice", TYPE_REFUSED, about=None)
+@rewrite("slice-as-gather", "Slice", (*TYPE_REFUSED, "fused-prefix"), about=None)
 def slice_as_gather(g: Builder, node: NodeProto) -> str:
     """Slice with known bounds, as Gather."""
     x, starts, ends = node.input[0], g.setting(node, "starts", 1), g.setting(node, "ends", 2)
@@ -80,6 +81,30 @@ def slice_as_gather(g: Builder, node: NodeProto) -> str:
         require(step > 0 and g.size(x, axis) <= 2**16)
         x = g.op("Gather", x, np.arange(g.size(x, axis), dtype=np.int64)[start:end:step], axis=axis)
     return x
+
+
+@rewrite("split-as-slices", "Split", ("empty-part",))
+def split_as_slices(g: Builder, node: NodeProto) -> list[str]:
+    """Split into parts of known sizes, as one Slice for each."""
+    axis = attribute(node, "axis", 0)
+    bounds = accumulate((g.size(name, axis) for name in node.output), initial=0)
+    return [g.slice(node.input[0], axis, start, end) for start, end in pairwise(bounds)]
+
+
+@rewrite("scatter-elements", "ScatterND", (HAZARD,))
+def scatter_elements(g: Builder, node: NodeProto) -> str:
+    """ScatterND as ScatterElements on the rows that it addresses."""
+    data, indices, updates = node.input
+    depth = g.size(indices, -1)
+    dims = [g.dim(data, axis) for axis in range(g.rank(data))]
+    rows, width = g.product(dims[:depth]), g.product(dims[depth:])
+    count = g.product(g.dim(indices, axis) for axis in range(g.rank(indices) - 1))
+    points = g.reshape(indices, count, depth)
+    points = g.op("Where", g.op("Less", points, 0), g.op("Add", points, g.join(*dims[:depth])), points)
+    strides = g.join(*(g.product(dims[axis + 1 : depth]) for axis in range(depth)))
+    places = g.op("Expand", g.op("ReduceSum", g.op("Mul", points, strides), [1]), g.join(count, width))
+    flat = g.reshape(data, rows, width), places, g.reshape(updates, count, width)
+    return g.reshape(g.op("ScatterElements", *flat, **attributes(node)), *dims)
 
 
 @rewrite("one-hot", "OneHot", REFUSED + TYPE_REFUSED)
@@ -167,9 +192,7 @@ def sequences(g: Builder, node: NodeProto) -> str:
     if node.op_type == "ConcatFromSequence":
         require(source.op_type == "SequenceConstruct")
         axis, stacks = attribute(node, "axis"), attribute(node, "new_axis")
-        return g.op(
-            "Concat", *(g.op("Unsqueeze", x, [axis]) if stacks else x for x in source.input), axis=axis
-        )
+        return g.stack(source.input, axis) if stacks else g.op("Concat", *source.input, axis=axis)
     position = int(g.known(node.input[1]).item())
     if source.op_type == "SequenceConstruct":
         require(-len(source.input) <= position < len(source.input))

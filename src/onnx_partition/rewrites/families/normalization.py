@@ -112,7 +112,7 @@ def lp_pool(g: Builder, node: NodeProto) -> str:
     if node.op_type == "GlobalLpPool":
         total = g.op("ReduceSum", powers, list(range(2, g.rank(x))))
     else:
-        require(not attribute(node, "ceil_mode"))
+        require(not attribute(node, "ceil_mode") and "SAME" not in attribute(node, "auto_pad", ""))
         mean = g.op("AveragePool", powers, count_include_pad=1, **attributes(node, "p"))
         total = g.op("Mul", mean, math.prod(attribute(node, "kernel_shape")))
     return g.op("Pow", total, g.constant(1 / p, g.element(x)))

@@ -43,7 +43,10 @@ def opset(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
 
 
 def _better_opsets(graph: Graph, analysis: "Analysis") -> list[int]:
-    """Opsets that leave fewer nodes without a kernel: the best first, and of equals the nearest."""
+    """Opsets that leave fewer nodes without a kernel: the best first, and of equals the nearest.
+
+    Of those that give every operator the same version, only one is listed.
+    """
     provider = analysis.target.preferred
     newest = provider.max_opsets.get("", graph.opset)
     counts = Counter(node.op_type for node in analysis.nodes if not node.domain)
@@ -66,7 +69,10 @@ def _better_opsets(graph: Graph, analysis: "Analysis") -> list[int]:
     costs = {version: uncovered(version) for version in range(adapters.OLDEST, newest + 1)}
     now = uncovered(graph.opset) if graph.opset <= newest else float("inf")
     better = [version for version, cost in costs.items() if cost < now]
-    return sorted(better, key=lambda version: (costs[version], abs(version - graph.opset)))
+    distinct: dict[tuple[int | None, ...], int] = {}
+    for version in sorted(better, key=lambda version: (costs[version], abs(version - graph.opset))):
+        distinct.setdefault(tuple(since_version("", op_type, version) for op_type in counts), version)
+    return list(distinct.values())
 
 
 @rewrite("opset")

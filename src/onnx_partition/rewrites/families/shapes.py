@@ -6,12 +6,10 @@ from onnx_partition.model.walk import attribute, subgraphs
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
-from onnx_partition.rewrites.rule import HAZARD, ON_HOST, REFUSED, TYPE_REFUSED, rewrite
-
-_ANY = REFUSED + TYPE_REFUSED + ON_HOST
+from onnx_partition.rewrites.rule import ANY, HAZARD, ON_HOST, REFUSED, TYPE_REFUSED, rewrite
 
 
-@rewrite("fold-shapes", codes=_ANY, everywhere=True)
+@rewrite("fold-shapes", codes=ANY, everywhere=True)
 def fold_shapes(g: Builder, node: NodeProto) -> list[str]:
     """Replaces shape arithmetic whose result is the same at every input size by that result."""
     require(node.output[0] not in g.graph.weights and not any(subgraphs(node)))
@@ -30,7 +28,20 @@ def share_shapes(g: Builder, node: NodeProto) -> str:
     return first
 
 
-@rewrite("remove-no-ops", "Reshape Expand Tile Slice Flatten Identity", _ANY, about=None)
+@rewrite("fold-comparison", "GreaterOrEqual Less", TYPE_REFUSED, about=None)
+def fold_comparison(g: Builder, node: NodeProto) -> str:
+    """Replaces a test of whether positions are negative, which they never are, by its result."""
+    positions, bound = node.input[0], g.known(node.input[1])
+    require(bound.size == 1 and bound.ndim <= g.rank(positions))
+    while step := g.producer(positions, "Unsqueeze", "Reshape", "Expand", "Slice"):
+        positions = step.input[0]
+    if (count := g.producer(positions, "Range")) is None:
+        raise InapplicableError
+    require(g.known(count.input[0]) >= bound and g.known(count.input[2]) > 0)
+    return g.op("Expand", g.constant(node.op_type != "Less", "bool"), g.op("Shape", node.input[0]))
+
+
+@rewrite("remove-no-ops", "Reshape Expand Tile Slice Flatten Identity", ANY, about=None)
 def remove_no_ops(g: Builder, node: NodeProto) -> str:
     """Removes a Reshape, Expand, Tile or Slice that provably leaves its input as it is."""
     require(g.graph.facts.same_shape(node.input[0], node.output[0]) and node.output[0] not in g.graph.outputs)
@@ -58,7 +69,7 @@ def explicit_reshape(g: Builder, node: NodeProto) -> str:
     return g.op("Reshape", x, sizes)
 
 
-@rewrite("fill-on-device", "ConstantOfShape", _ANY)
+@rewrite("fill-on-device", "ConstantOfShape", ANY)
 def fill_on_device(g: Builder, node: NodeProto) -> str:
     """ConstantOfShape as Expand of one value, so that the tensor is made where it is used."""
     value = attribute(node, "value")

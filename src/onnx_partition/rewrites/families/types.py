@@ -11,7 +11,7 @@ from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import holds, numpy_type
 from onnx_partition.rewrites.families import shapes
 from onnx_partition.rewrites.graph import RANDOM, Graph
-from onnx_partition.rewrites.nodes import InapplicableError, copy_of, require
+from onnx_partition.rewrites.nodes import InapplicableError, require
 from onnx_partition.rewrites.rule import TYPE_REFUSED, rewrite
 
 _RESHAPES = (
@@ -46,7 +46,7 @@ def _in_types(g: Builder, node: NodeProto, changes: Mapping[str, str]) -> list[s
             if g.element(node.input[slot]) == old:
                 inputs[slot] = _converted(g, node.input[slot], new)
     require(inputs != list(node.input))
-    results = _again(g, node, inputs)
+    results = g.again(node, inputs)
     return [old and g.cast(new, g.element(old)) for old, new in zip(node.output, results, strict=True)]
 
 
@@ -59,15 +59,6 @@ def _converted(g: Builder, name: str, element: str) -> str:
         limits = np.iinfo(np.int32) if element == "int32" else np.finfo(np.float32)
         value = np.where(np.isfinite(value), value.clip(limits.min, limits.max), value)
     return g.constant(value, element)
-
-
-def _again(g: Builder, node: NodeProto, inputs: list[str]) -> list[str]:
-    """A copy of the node that reads other tensors."""
-    copy = copy_of(node)
-    copy.name = g.fresh(node.op_type)
-    copy.input[:] = inputs
-    copy.output[:] = [name and g.fresh(f"{node.op_type}_output") for name in node.output]
-    return g.emit(copy, g.opset)
 
 
 @rewrite("undo-widening", f"Cast {PICKS} {_ROUNDED_ONCE}", TYPE_REFUSED, about=None)
@@ -118,8 +109,8 @@ def cast_early(g: Builder, node: NodeProto) -> str:
     require(chain and g.element(name) not in (element, "string") and name not in g.graph.weights)
     name = g.cast(name, element)
     for step in reversed(chain):
-        (name,) = _again(g, step, [name, *step.input[1:]])
-    return _again(g, node, [node.input[0], name])[0] if gathers else name
+        (name,) = g.again(step, [name, *step.input[1:]])
+    return g.again(node, [node.input[0], name])[0] if gathers else name
 
 
 def _casts_before(graph: Graph, node: NodeProto) -> Iterator[NodeProto | None]:
