@@ -155,17 +155,17 @@ class Abilities:
         """The step's inputs that it wants on the host, and those that it wants on the device."""
         on_host: set[str] = set()
         on_device: set[str] = set()
+        inputs = set(step.inputs)
         for node in (*main, *nested):
             all_host = node.provider == CPU if node.graph else node in hosted
             names = node.inputs
             if not node.graph and node.op_type == step.op_type and len(names) == len(step.slots):
                 # The optimiser may have given a slot another tensor of the same value.
-                names = tuple(
-                    now if now in step.inputs else was for now, was in zip(names, step.slots, strict=True)
-                )
+                pairs = zip(names, step.slots, strict=True)
+                names = tuple(now if now in inputs else was for now, was in pairs)
             for slot, name in enumerate(names):
                 (on_host if all_host or slot in node.pinned_inputs else on_device).add(name)
-        return on_host.intersection(step.inputs), on_device
+        return on_host & inputs, on_device
 
 
 def _is_fusion(step: Step, nodes: Sequence[PlacedNode]) -> bool:

@@ -43,7 +43,7 @@ def build_problem(
         inputs = tuple([numbers[name] for name in step.inputs])
         cost = machine.work_cost(workload.work(task, HOST), HOST)
         options: list[Option | None] = [
-            Option(cost, tuple([(tensor, HOST) for tensor in inputs]), (HOST,) * len(step.outputs))
+            Option(cost, tuple([(tensor, HOST) for tensor in sorted(inputs)]), (HOST,) * len(step.outputs))
         ]
         for index, ability in zip(machine.devices, abilities, strict=False):
             # The nanosecond breaks ties, as for a Shape, toward the device.
@@ -90,4 +90,4 @@ def _option(step: Step, ability: Ability, inputs: tuple[int, ...], memory: int, 
         if name in ability.loose_reads:
             loose.append(tensor)
     writes = tuple([HOST if name in ability.host_writes else memory for name in step.outputs])
-    return Option(cost, tuple(reads), writes, frozenset(loose))
+    return Option(cost, tuple(sorted(reads)), writes, frozenset(loose))

@@ -4,6 +4,7 @@ Providers, tensors and tasks are indices, and costs are integers. Provider 0 is 
 index of the provider that owns it, so memory 0 is the host's.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +20,7 @@ class Option:
 
     cost: int
     reads: tuple[tuple[int, int], ...]
-    """Each tensor read, with the memory that it must be in. One tensor may be read in two."""
+    """Each tensor read, with the memory that it must be in, sorted. One tensor may be read in two."""
     writes: tuple[int, ...]
     """The memory of each output."""
     loose: frozenset[int] = frozenset()
@@ -97,9 +98,14 @@ class Problem:
         """The memories that a tensor is read in."""
         memories = {HOST} if tensor in self.outputs else set()
         for reader in self.readers[tensor]:
-            reads = self.option(reader, placement[reader]).reads
-            memories.update([memory for read, memory in reads if read == tensor])
+            memories.update(self.read_in(tensor, reader, placement[reader]))
         return memories
+
+    def read_in(self, tensor: int, task: int, provider: int) -> list[int]:
+        """The memories that one task reads a tensor in."""
+        reads = self.option(task, provider).reads
+        start = bisect_left(reads, (tensor, HOST))  # A Concat may read thousands.
+        return [memory for read, memory in reads[start : start + 2] if read == tensor]
 
     def copy_cost(self, tensor: int, home: int, wanted: Iterable[int]) -> int:
         """A tensor comes down once and goes up once to each device, however many tasks read it."""

@@ -102,10 +102,7 @@ def recompute(
 def _crossings(problem: Problem, placement: Placement) -> Iterator[tuple[int, int, list[int]]]:
     """Each tensor that goes to another memory, with its readers there, if they read it nowhere else."""
     for tensor, readers in enumerate(problem.readers):
-        places = {
-            reader: {at for read, at in problem.option(reader, placement[reader]).reads if read == tensor}
-            for reader in readers
-        }
+        places = {reader: {*problem.read_in(tensor, reader, placement[reader])} for reader in readers}
         for memory in set().union(*places.values()) - {problem.home(tensor, placement)}:
             far = [reader for reader in readers if memory in places[reader]]
             fetched = memory == HOST and tensor in problem.outputs
@@ -115,7 +112,7 @@ def _crossings(problem: Problem, placement: Placement) -> Iterator[tuple[int, in
 
 def _renamed(task: Task, names: dict[int, int]) -> Task:
     def option(old: Option | None) -> Option | None:
-        return old and replace(old, reads=tuple((names.get(tensor, tensor), at) for tensor, at in old.reads))
+        return old and replace(old, reads=tuple(sorted((names.get(t, t), at) for t, at in old.reads)))
 
     if not names:
         return task

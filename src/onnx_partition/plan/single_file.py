@@ -88,8 +88,8 @@ def _copies(framing: Framing, placement: Placement, planner: Planner) -> tuple[C
     problem, lister = framing.problem, CopyLister(planner.survey.analysis)
     for name, tensor in framing.workload.tensors.items():
         home, wanted = problem.home(tensor, placement), problem.wanted(tensor, placement)
-        options = (problem.option(reader, placement[reader]) for reader in problem.readers[tensor])
-        read_on_host = any((tensor, HOST) in option.reads for option in options)
+        readers = problem.readers[tensor]
+        read_on_host = any(HOST in problem.read_in(tensor, task, placement[task]) for task in readers)
         if home == HOST and wanted - {HOST}:
             lister.add(name, "to_device", "memcpy" if problem.makers[tensor] or read_on_host else "feed", ())
         elif home != HOST and HOST in wanted:
