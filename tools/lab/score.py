@@ -39,9 +39,8 @@ class Judge:
         if not isinstance(source, ModelProto) and Path(source).suffix == ".onnxtxt":
             source = load(source)
         key, release = self.target.key, self.target.release
-        return onnx_partition.analyze(
-            source, providers=key, ort=release, python=self._python, **self._options
-        )
+        options = self._options | {"without": (*self.without, *self.target.lacks)}
+        return onnx_partition.analyze(source, providers=key, ort=release, python=self._python, **options)
 
     def score(self, source: Source) -> Score:
         real = self.observe(source)

@@ -47,6 +47,11 @@ class LabTarget:
         return "base" if self.key == "cpu" else self.key
 
     @property
+    def lacks(self) -> tuple[str, ...]:
+        """What its adapter lacks that a GPU mostly has. SwiftShader has no shader-f16."""
+        return ("float16",) if self.key == "webgpu" else ()
+
+    @property
     def folder(self) -> Path:
         return HOME / self.name
 

@@ -12,7 +12,7 @@ from onnx_partition.placement.cluster_shapes import insights
 from onnx_partition.placement.copies import Move
 from onnx_partition.placement.fused_groups import fuses, has_static_shapes, is_fixed
 from onnx_partition.placement.state import Placement
-from onnx_partition.providers.behaviour import for_release
+from onnx_partition.providers.behaviour import Rule, for_release
 from onnx_partition.providers.provider import Provider
 
 
@@ -35,10 +35,14 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
     fusable: defaultdict[Provider, set[Node]] = defaultdict(set)
     for node, provider in placement.providers.items() if placement.target.fuses_late else ():
         fusable[provider].add(node)
+    told: set[Rule] = set()
     for node in placement.graph.all_nodes():
         provider = placement.providers[node]
         facts = provider.facts(node, clusters.get(node, ()), insight.get(node), fusable[provider])
         for rule, reason in provider.behaviour.hazards.matches(provider.rule_key(node), facts):
+            if rule.once and rule in told:
+                continue
+            told.add(rule)
             severity, when = cast(Any, (rule.severity, rule.at))
             if when == "kernel":
                 when = "load" if is_fixed(provider, node) else "run"

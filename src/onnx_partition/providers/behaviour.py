@@ -26,6 +26,7 @@ class Rule:
     severity: str = "error"
     at: str = "load"
     message: str = ""
+    once: bool = False
 
 
 class RuleSet:
@@ -99,17 +100,18 @@ def _refusal(fields: Fields) -> Rule:
 
 
 def _hazard(fields: Fields) -> Rule:
-    fields.allow_only(*_RULE_KEYS, "severity", "at", "message")
+    fields.allow_only(*_RULE_KEYS, "severity", "at", "message", "once")
     return _rule(
         fields,
         fields.get("code", str),
         severity=fields.choice("severity", ("error", "warning", "note"), "error"),
         at=fields.choice("at", ("load", "run", "kernel", "speed"), "load"),
         message=fields.get("message", str, ""),
+        once=fields.get("once", bool, False),
     )
 
 
-def _rule(fields: Fields, code: str, **hazard: str) -> Rule:
+def _rule(fields: Fields, code: str, **hazard: Any) -> Rule:
     try:
         when = compile_condition(fields.get("when", str, "True"))
     except ValueError as error:

@@ -21,6 +21,7 @@ class Facts:
 
     _node: Node
     device: str
+    layout: str
     without: Collection[str]
     """The capabilities that the adapter lacks."""
     pinned: Collection[int] = ()

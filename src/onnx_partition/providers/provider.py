@@ -11,6 +11,15 @@ from onnx_partition.providers.tables import Kernel, Table
 
 _Types = tuple[str | None, ...]
 
+_WITHOUT_EQUIVALENT = dict.fromkeys(
+    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
+    "feed the random numbers as an input",
+) | dict.fromkeys(
+    ["Compress", "NonMaxSuppression", "NonZero", "Unique"],
+    "end the model before it, or run the rest on the CPU with `partition split`",
+)
+"""The help for operators that no others can spell."""
+
 
 @dataclass(frozen=True, slots=True)
 class Refusal:
@@ -99,7 +108,7 @@ class Provider:
     ) -> Facts:
         kernel = None if self.compiles else self.kernel(node)
         pinned = kernel.host_inputs if kernel else ()
-        return Facts(node, self.device, self.without, pinned, companions, insight, fusable)
+        return Facts(node, self.device, self.layout, self.without, pinned, companions, insight, fusable)
 
     def _match(self, node: Node, widened: bool = False) -> Kernel | Refusal:
         inputs, outputs = _type_names(node, node.inputs, widened), _type_names(node, node.outputs, widened)
@@ -144,9 +153,8 @@ class Provider:
                 "unroll the loop or inline the branch, or give it a CPU stage with `partition split`",
             )
         lack = "does not support" if self.compiles else "has no kernel for"
-        return Refusal(
-            "no-kernel", f"{self.title} {lack} this operator", f"spell it in operators that {self.title} has"
-        )
+        cure = _WITHOUT_EQUIVALENT.get(node.op_type, f"spell it in operators that {self.title} has")
+        return Refusal("no-kernel", f"{self.title} {lack} this operator", cure)
 
     def _other_version(self, node: Node) -> Refusal:
         opset = node.graph.opsets.get(node.domain, 1)
