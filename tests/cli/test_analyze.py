@@ -86,6 +86,19 @@ def test_wording(analyze, name, options, expected):
     assert expected in words(analyze(case(name), *options.split()))
 
 
+def test_what_the_optimiser_made_goes_by_the_files_names(analyze, tmp_path):
+    """MatMul and Add become a Gemm between two new Reshapes, which DirectML lacks at opset 23."""
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 23]>
+        g (float[1,3,2] x) => (float[1,3,2] y) <float[2,2] w = {1, 2, 3, 4}, float[2] b = {5, 6}>
+        { before = Neg(x) m = MatMul(before, w) after = Add(m, b) y = Exp(after) }""")
+    onnx.save(model, path := tmp_path / "m.onnx")
+    report, text = json.loads(analyze(path, "--json")), words(analyze(path, "-p", "dml"))
+    assert [node["op_type"] for node in report["nodes"] if not node["added"]] == ["Neg", "Exp"]
+    assert sorted(copy["origin"] for copy in report["copies"] if copy["origin"]) == ["after", "before"]
+    assert "to GPU copy node before float[3,2]" in text and "(made by the optimiser)" in text
+    assert "before (as gemm_input" in words(analyze(path, "-p", "dml", "--all"))
+
+
 def test_the_advised_dims_settle_the_sizes(analyze):
     assert "unknown" not in analyze(case("shape_chain"), "-p", "dml", "--dim", "N=2", "--dim", "M=4")
 

@@ -32,6 +32,8 @@ class PlacedNode:
     """Index into `Analysis.fallbacks`: why the preferred provider does not run it."""
     group: int | None = None
     partition: int = 0
+    added: bool = False
+    """ONNX Runtime made it, so the file has no node of this name."""
     flops: float = 0.0
     """Estimated, at nominal sizes where a dimension is free."""
     former_outputs: tuple[str, ...] = ()
@@ -58,6 +60,8 @@ class Copy:
     """The nodes on the far side that read it."""
     fallback: int | None = None
     """Index into `Analysis.fallbacks`: the one cause that this copy is charged to."""
+    origin: str | None = None
+    """If ONNX Runtime made the tensor by reshaping, transposing or casting one of the file's: that one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -90,6 +90,7 @@ def _target(target: Target) -> Document:
 def _node(node: PlacedNode) -> Document:
     return {
         "name": node.name,
+        "added": node.added,
         "op_type": node.op_type,
         "domain": node.domain,
         "version": node.version,
@@ -110,6 +111,7 @@ def _node(node: PlacedNode) -> Document:
 def _copy(copy: Copy) -> Document:
     return {
         "tensor": copy.tensor,
+        "origin": copy.origin,
         "direction": copy.direction,
         "kind": copy.kind,
         "graph": list(copy.graph),

@@ -10,6 +10,7 @@ from onnx_partition.placement.analysis import Copy, Fallback, Group, PlacedNode
 from onnx_partition.placement.causes import find_causes
 from onnx_partition.placement.copies import Move
 from onnx_partition.placement.optimize import Optimized
+from onnx_partition.placement.origins import origin_in_file
 from onnx_partition.placement.partitions import find_partitions
 from onnx_partition.placement.state import Cluster, Placement
 
@@ -68,6 +69,7 @@ class Outcome:
                     fallback=cause.get(node),
                     group=group.get(node),
                     partition=partition[node],
+                    added=node.name not in self._outputs_in_file,
                     flops=self._flops[node],
                     former_outputs=tuple(
                         n for n in self._outputs_in_file.get(node.name, ()) if n not in made
@@ -78,6 +80,7 @@ class Outcome:
 
     def copies(self) -> tuple[Copy, ...]:
         cause = {move: index for index, found in enumerate(self._causes) for move in found.moves}
+        in_file = {name for names in self._outputs_in_file.values() for name in names}
         return tuple(
             Copy(
                 tensor=move.tensor,
@@ -91,6 +94,7 @@ class Outcome:
                 producer=self._index[move.producer] if move.producer else None,
                 readers=self._indexes(move.readers),
                 fallback=cause.get(move),
+                origin=origin_in_file(move.graph, move.tensor, in_file),
             )
             for move in self._moves
         )

@@ -92,7 +92,7 @@ def _copies(analysis: Analysis, limit: int | None) -> list[Line]:
         return []
     shown, whole = ranked_copies(analysis)[:limit], limit is None
     lines = wrap(copy_counts(analysis), [styled("Copies:", "bold"), " "])
-    rows, align = copy_table(analysis, shown)
+    rows, align = copy_table(analysis, shown, whole=whole)
     if not whole and sum(2 + max(map(columns, cells)) for cells in zip(*rows, strict=True)) > WIDTH:
         rows, align = copy_table(analysis, shown, types=False)
     lines += table(rows, align, fold=whole)
@@ -104,7 +104,7 @@ def _copies(analysis: Analysis, limit: int | None) -> list[Line]:
 
 
 def _in_full(finding: Finding, *, everything: bool = False) -> list[Line]:
-    names = ", ".join(finding.names) if everything else some_names(finding.names, _DETAIL_WIDTH)
+    names = finding.place(None if everything else _DETAIL_WIDTH)
     symptom = finding.symptom if everything else shorten(finding.symptom, 2 * _DETAIL_WIDTH - 20)
     details = [("at", names), ("cost", finding.cost), ("says", symptom), ("help", finding.cure)]
     return diagnostic(finding.severity, finding.code, finding.message, *details)
@@ -134,10 +134,11 @@ def _in_brief(found: Sequence[Finding]) -> list[Line]:
 
 
 def _short_help(finding: Finding, room: int) -> str:
-    """A help that is too long gives way to the rewrite's name, or to its own first alternative."""
+    """A help that is too long gives way to its own first alternative, or to the rewrite's name."""
     if columns(finding.help) <= room:
         return finding.help
-    return f"rewrite: {finding.rewrite}" if finding.rewrite else finding.help.partition(", or ")[0]
+    first = finding.help.partition(", or ")[0]
+    return f"rewrite: {finding.rewrite}" if finding.rewrite and columns(first) > room else first
 
 
 def _notes(analysis: Analysis) -> list[Line]:

@@ -75,6 +75,11 @@ def _legend(models: Models) -> list[str]:
         "fixed, rewritten: copies/parts with fixed shapes, or after `partition rewrite`",
         *dict.fromkeys(warning for analysis in analyses for warning in analysis.target.warnings),
     ]
+    for analysis in analyses:
+        hazards = (hazard.code for hazard in analysis.hazards if hazard.severity != "note")
+        if codes := ", ".join(dict.fromkeys(hazards)):
+            which = f"{analysis.model} on " * (len(models) > 1)
+            notes.append(f"hazards of {which}{target_title(analysis)}: {codes}")
     if any(map(doubt, analyses)):
         notes.append("* may be off; `partition analyze` says why")
     return notes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onnx_partition.placement.analysis import CPU, Analysis, Fallback, Hazard
 from onnx_partition.report.console import format_share, plural
-from onnx_partition.report.phrases import copies_cost, operator_counts
+from onnx_partition.report.phrases import copies_cost, operator_counts, some_names
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,13 +17,23 @@ class Finding:
     subject: str = ""
     """Such as `53 Conv`."""
     names: tuple[str, ...] = ()
-    """The nodes' names."""
+    """The nodes' names in the file."""
+    added: tuple[str, ...] = ()
+    """The names of those that ONNX Runtime made."""
     nodes: tuple[int, ...] = ()
     copies: tuple[int, ...] = ()
     cost: str = ""
     symptom: str = ""
     """What ONNX Runtime would say."""
     rewrite: str | None = None
+
+    def place(self, width: int | None) -> str:
+        """The names that fit in the width, or all. Added nodes are only counted, unless there is no other."""
+        if not self.names and self.added:
+            names, tail = self.added, " (made by the optimiser)"
+        else:
+            names, tail = self.names, f"; {len(self.added):,} made by the optimiser" * bool(self.added)
+        return (", ".join(names) if width is None else some_names(names, width - len(tail))) + tail
 
     @property
     def cure(self) -> str:
@@ -74,14 +84,25 @@ def _fallback_finding(analysis: Analysis, cause: Fallback, total_flops: float) -
         "warning",
         cause.code,
         f"{opening}: {cause.reason}" if nodes else cause.reason,
-        cause.help,
+        cause.help + _common_opset(analysis, cause),
         subject=subject.partition(" (")[0],
-        names=tuple(node.name for node in nodes),
+        names=tuple(node.name for node in nodes if not node.added),
+        added=tuple(node.name for node in nodes if node.added),
         nodes=cause.nodes,
         copies=cause.copies,
         cost=", ".join(filter(None, costs)),
         rewrite=cause.rewrite,
     )
+
+
+def _common_opset(analysis: Analysis, cause: Fallback) -> str:
+    """A model has one opset, so the step that cures one operator may be too short for the next."""
+    if not cause.safe_opset or not cause.help.startswith("lower"):
+        return ""
+    lowest = min(
+        other.safe_opset or cause.safe_opset for other in analysis.fallbacks if other.help.startswith("lower")
+    )
+    return f", or to {lowest} for the other operators too" * (lowest < cause.safe_opset)
 
 
 def _operator_nodes(op_type: str, count: int) -> str:

@@ -7,7 +7,7 @@ from onnx_partition.placement.analysis import Analysis
 from onnx_partition.report.console import printable, shorten
 from onnx_partition.report.findings import Finding, findings, harmless_finding
 from onnx_partition.report.gate import Check
-from onnx_partition.report.phrases import size_advice, some_names, target_title
+from onnx_partition.report.phrases import size_advice, target_title
 from onnx_partition.report.tables import (
     Table,
     copy_counts,
@@ -74,7 +74,7 @@ def escape(text: str) -> str:
 
 def _finding(finding: Finding) -> list[str]:
     details = {
-        "at": some_names(finding.names, 100),
+        "at": finding.place(100),
         "cost": finding.cost,
         "says": shorten(finding.symptom, 300),
         "help": finding.cure,

@@ -1,15 +1,16 @@
 """An analysis as the data that the HTML page draws: a box for each partition, an arrow for each flow."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 from onnx_partition.placement.analysis import CPU, Analysis, Copy, Group
 from onnx_partition.report.console import format_bytes, format_share, plural, printable
 from onnx_partition.report.findings import Finding, findings, harmless_finding
-from onnx_partition.report.phrases import KINDS, direction, operator_counts, type_text
+from onnx_partition.report.phrases import KINDS, direction, tensor_name, type_text
 from onnx_partition.report.tables import size_cell
 from onnx_partition.report.verdict import Verdict
 
+_MOST_OPERATORS = 8
 Picture = dict[str, Any]
 Link = tuple[int, int]
 """From one box to another. Box 0 is the inputs, box n + 1 is partition n, and the last is the outputs."""
@@ -72,13 +73,20 @@ def _box(
     rank, provider = next((i, p) for i, p in enumerate(providers) if p.name == group.provider)
     nodes = [analysis.nodes[index] for index in group.nodes]
     flops = sum(node.flops for node in nodes)
+    work: Counter[str] = Counter()
+    for node in nodes:
+        work[node.op_type] += round(node.flops)
+    counts = Counter(node.op_type for node in nodes)
+    heaviest = [
+        f"{counts[op]:,} {op}" if counts[op] > 1 else op for op, _ in work.most_common(_MOST_OPERATORS)
+    ]
     share = [f"{format_share(flops, total_flops)} of arithmetic"] if flops >= total_flops / 100 > 0 else []
     return {
         "title": provider.title,
         "number": number,
         "kind": "cpu" if provider.name == CPU else f"device{min(rank, 2)}",
         "size": ", ".join([plural(len(nodes), "node"), *share]),
-        "operators": printable(operator_counts((node.op_type for node in nodes), 4)),
+        "operators": [printable(words) for words in heaviest],
         "graph": printable(" > ".join(group.graph)),
         "inside": f"{plural(len(inside), 'copy')} inside" if inside else "",
         "fails": not failing.isdisjoint(group.nodes),
@@ -169,7 +177,7 @@ def _finding(finding: Finding) -> Picture:
 def _copy(analysis: Analysis, copy: Copy, link: Link) -> Picture:
     size = format_bytes(copy.bytes) + " per iteration" * copy.per_iteration
     return {
-        "tensor": printable(copy.tensor),
+        "tensor": printable(tensor_name(copy)),
         "about": printable(f"{type_text(copy.type)}, {KINDS[copy.kind][0]} {direction(analysis, copy)}"),
         "size": size,
         "link": link,

@@ -11,6 +11,7 @@ from onnx_partition.report.phrases import (
     operator_counts,
     provider_title,
     target_title,
+    tensor_name,
     total_size,
     type_text,
 )
@@ -76,14 +77,17 @@ def ranked_copies(analysis: Analysis) -> list[Copy]:
     )
 
 
-def copy_table(analysis: Analysis, copies: Sequence[Copy], *, types: bool = True) -> Table:
+def copy_table(
+    analysis: Analysis, copies: Sequence[Copy], *, types: bool = True, whole: bool = False
+) -> Table:
+    """Tensors go by their names in the file. `whole` adds ONNX Runtime's own name, where it has another."""
     rows = [["size", "direction", "kind", "tensor"]]
     rows += [
         [
             format_bytes(copy.bytes),
             direction(analysis, copy) + ", per iteration" * copy.per_iteration,
             KINDS[copy.kind][0],
-            f"{copy.tensor} {type_text(copy.type)}" if types else copy.tensor,
+            (tensor_name(copy) if whole else copy.origin or copy.tensor) + f" {type_text(copy.type)}" * types,
         ]
         for copy in copies
     ]

@@ -98,7 +98,9 @@ def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
 def _rewrite_advice(cures: list[str], causes: int) -> str:
     lossy = [name for name in dict.fromkeys(cures) if REWRITES[name].lossy]
     command = "partition rewrite" + "".join(f" --allow {name}" for name in lossy)
-    which = "this" if len(cures) == causes else f"{len(cures)} of the {causes} causes"
+    which = f"{len(cures)} of the {causes} causes"
+    if len(cures) == causes:
+        which = "this" if causes == 1 else "all of this"
     return f"Try `{command}`: it may cure {which}{', but changes the results' * bool(lossy)}."
 
 

@@ -28,8 +28,16 @@ function clip(text, width) {
   return `${kept}…`;
 }
 
+// As many whole items as fit.
+function clipList(items, width) {
+  const first = (count) => items.slice(0, count).join(", ") + (count < items.length ? ", …" : "");
+  let count = items.length;
+  while (count > 1 && ruler.measureText(first(count)).width > width) count--;
+  return first(count);
+}
+
 function boxLines(box) {
-  const lines = [[box.size, ""], [box.operators, "aside"], [box.graph && `in ${box.graph}`, "aside"]];
+  const lines = [[box.size, ""], [clipList(box.operators || [], BOX_WIDTH - 22), "aside"], [box.graph && `in ${box.graph}`, "aside"]];
   return [...lines, [box.inside, "inside"], [box.fails && "✕ fails here", "fails"]].filter(([text]) => text);
 }
 
@@ -59,11 +67,10 @@ function bundle(arrows) {
 }
 
 class Graph {
-  constructor(panel, picture, { onBox, onArrow }) {
-    Object.assign(this, { panel, picture, onBox, onArrow, marks: null, sheet: 0 });
+  constructor(panel, picture, { heaviest, onBox, onArrow }) {
+    Object.assign(this, { panel, picture, heaviest, onBox, onArrow, marks: null, sheet: 0 });
     this.canvas = panel.querySelector(".canvas");
     this.sheets = Math.ceil(picture.boxes.length / BOXES_PER_SHEET);
-    this.heaviest = picture.arrows.reduce((most, arrow) => Math.max(most, arrow.weight || 0), 1);
     this.drawStrip();
     this.drawSheet(0);
     this.listen();
@@ -130,6 +137,19 @@ class Graph {
     this.zoom(this.readableScale());
     this.boxes.get(first).scrollIntoView({ block: "nearest", inline: "center" });
     this.mark(this.marks);
+    this.markInView();
+  }
+
+  // Shades the part of the strip whose boxes are on screen, so that it serves as a map.
+  markInView() {
+    const view = this.canvas.getBoundingClientRect();
+    const isInView = (index) => {
+      const edges = this.boxes.get(index)?.getBoundingClientRect();
+      return Boolean(edges) && edges.bottom > view.top && edges.top < view.bottom;
+    };
+    const seen = this.strip.map((_, index) => isInView(index));
+    const partly = seen.includes(false);
+    this.strip.forEach((bar, index) => bar.classList.toggle("seen", partly && seen[index]));
   }
 
   drawBox(index, { x, y, width, height }) {
@@ -190,6 +210,7 @@ class Graph {
     this.svg.setAttribute("width", this.width * this.scale);
     this.svg.setAttribute("height", this.height * this.scale);
     canvas.scrollTo(across * canvas.scrollWidth - canvas.clientWidth / 2, down * canvas.scrollHeight);
+    this.markInView();
   }
 
   // Dims all but the given sets of boxes and copies; with null, nothing.
@@ -222,6 +243,7 @@ class Graph {
       later: () => this.drawSheet(Math.min(this.sheet + 1, this.sheets - 1)),
     };
     for (const button of this.panel.querySelectorAll("[data-tool]")) button.onclick = tools[button.dataset.tool];
+    canvas.onscroll = () => this.markInView();
     canvas.onmousemove = (event) => event.buttons === 1 && canvas.scrollBy(-event.movementX, -event.movementY);
   }
 }

@@ -4,14 +4,18 @@ const ROWS_AT_ONCE = 150;
 const details = document.getElementById("details");
 const search = document.getElementById("search");
 const pictures = JSON.parse(document.getElementById("pictures").textContent);
+// One scale for all panels, so that an arrow's width can be compared across them.
+const heaviest = pictures.flatMap(({ arrows }) => arrows).reduce((most, { weight }) => Math.max(most, weight || 0), 1);
 const graphs = [...document.querySelectorAll(".panel")].map((panel, index) => {
   const graph = new Graph(panel, pictures[index], {
+    heaviest,
     onBox: (box, reveal) => showBox(graph, box, reveal),
     onArrow: (arrow) => showArrow(graph, arrow),
   });
   return graph;
 });
 
+const prose = (text) => text.split("`").map((piece, index) => (index % 2 ? element("code", {}, piece) : piece));
 const span = (kind, text) => text && element("span", { class: kind }, text);
 const heading = (text) => element("h2", {}, text);
 const where = (picture, text) => (picture.title ? `${picture.title}: ${text}` : text);
@@ -27,9 +31,9 @@ function findingCard(graph, finding) {
     "button",
     { class: "card", onclick: () => showFinding(graph, finding) },
     span(`code ${finding.severity}`, `${finding.severity}[${finding.code}]`),
-    span("", finding.message),
+    element("span", {}, prose(finding.message)),
     span("more", finding.cost),
-    finding.help && element("span", { class: "help" }, element("b", {}, "help: "), finding.help),
+    finding.help && element("span", { class: "help" }, element("b", {}, "help: "), prose(finding.help)),
   );
 }
 
