@@ -39,6 +39,7 @@ def _groups(placement: Placement, provider: Provider, graph: Graph) -> list[list
     for node in graph.nodes:
         feeding = {group_of(other) for other in graph.predecessors(node) if other in leader} - closed
         fusable = placement.providers[node] is provider and node.key not in never
+        fusable = fusable and not (placement.target.fuses_late and _joins_integer_product(node))
         if fusable and (node.key not in pairs_only or len(node.inputs) == 2) and is_fixed(provider, node):
             leader |= dict.fromkeys([node, *feeding], node)
         else:
@@ -57,3 +58,12 @@ def is_fixed(provider: Provider, node: Node) -> bool:
     return all(graph.initializer(name) is not None for name in pinned if name) and all(
         graph.type(name).elements for name in on_device
     )
+
+
+def _joins_integer_product(node: Node) -> bool:
+    """The product of two scales becomes part of the MatMulInteger that it scales, and fuses only with it."""
+    graph, readers = node.graph, node.graph.successors(node)
+    if node.key != "Mul" or len(readers) != 1 or readers[0].key != "Mul" or has_static_shapes(readers[0]):
+        return False
+    casts = [other for other in graph.predecessors(readers[0]) if other.key == "Cast"]
+    return any(other.key == "MatMulInteger" for cast in casts for other in graph.predecessors(cast))

@@ -1,8 +1,15 @@
-"""Gives every node a name of its own, by which it is followed through the optimiser."""
+"""Names: one for each node, by which it is followed through the optimiser, and for what that makes up."""
 
-from onnx import GraphProto
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import count
+
+from onnx import GraphProto, NodeProto
 
 from onnx_partition.model.walk import all_graphs, all_nodes, defined_names
+
+_FROM_BRANCH = re.compile(r"^(_if_(then|else)_branch_)+|_token_\d+$")
 
 
 class Names:
@@ -11,11 +18,12 @@ class Names:
     def __init__(self, graph: GraphProto) -> None:
         self._taken = {node.name for node in all_nodes(graph)}
         self._taken.update(*map(defined_names, all_graphs(graph)))
+        self._counts: defaultdict[str, count[int]] = defaultdict(lambda: count(2))
 
     def fresh(self, wanted: str) -> str:
-        name, count = wanted, 1
+        name = wanted
         while name in self._taken:
-            name, count = f"{wanted}_{len(self._taken)}_{count}", count + 1
+            name = f"{wanted}_{next(self._counts[wanted])}"
         self._taken.add(name)
         return name
 
@@ -33,3 +41,38 @@ def name_nodes(graph: GraphProto) -> dict[str, str]:
                 given_up[node.name] = original
         seen.add(node.name)
     return given_up
+
+
+def name_after_source(graph: GraphProto, source: GraphProto, bodies: Mapping[str, list[NodeProto]]) -> None:
+    """In place. What the optimiser made up is named after the user's node and tensor that it leads to."""
+    maker = {name: node.name for node in all_nodes(source) for name in node.output if name}
+    own_nodes = {node.name for node in all_nodes(source)} | bodies.keys()
+    if all(node.name in own_nodes and maker.keys() >= set(node.output) - {""} for node in all_nodes(graph)):
+        return
+    names, renamed = Names(graph), {}
+    leads_to: dict[str, str] = {}
+    for node in reversed(list(all_nodes(graph))):
+        goals = [name for name in map(_in_branch, node.output) if name in maker]
+        goal = next(iter(goals or [leads_to[name] for name in node.output if name in leads_to]), None)
+        if goal is None:
+            continue
+        leads_to |= dict.fromkeys(node.input, goal)
+        if node.name not in own_nodes:
+            was = _in_branch(node.name)
+            node.name = names.fresh(was if was in own_nodes else f"{maker[goal]}/{node.op_type}")
+        for name in node.output:
+            if name and name not in maker:
+                was = _in_branch(name)
+                renamed[name] = names.fresh(was if was in maker else f"{goal}/{node.op_type}")
+    for node in (*all_nodes(graph), *(piece for body in bodies.values() for piece in body)):
+        for slots in (node.input, node.output):
+            if not renamed.keys().isdisjoint(slots):
+                slots[:] = [renamed.get(name, name) for name in slots]
+    for part in all_graphs(graph):
+        for value in (*part.value_info, *part.output):
+            value.name = renamed.get(value.name, value.name)
+
+
+def _in_branch(name: str) -> str:
+    """The name that a node or tensor had before the optimiser inlined its branch."""
+    return _FROM_BRANCH.sub("", name) if name.startswith("_if_") else name

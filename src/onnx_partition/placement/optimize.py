@@ -17,7 +17,7 @@ from onnx_partition.model.weights import SMALL_BYTES, is_deferred
 from onnx_partition.placement.cpu_traces import TraceRemover
 from onnx_partition.placement.graph_types import typed_graph
 from onnx_partition.placement.inline_early import expand_early
-from onnx_partition.placement.names import name_nodes
+from onnx_partition.placement.names import name_after_source, name_nodes
 from onnx_partition.placement.stand_ins import hide_weights
 from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.target import Target
@@ -117,6 +117,7 @@ def _optimized(proto: ModelProto, target: Target, version: str) -> tuple[ModelPr
             sort_nodes(result.graph)
     except InputError:  # The fault is not in the user's graph, which has been sorted before.
         raise _Refused("its result could not be read back") from None
+    name_after_source(result.graph, proto.graph, remover.bodies)
     return result, remover
 
 
