@@ -29,9 +29,10 @@ def predict(record, name):
 
 
 def test_every_provider_has_a_current_answer_for_every_model():
-    current = {path.stem: text_digest(path) for path in MODELS.glob("*.onnxtxt")}
     assert {record["provider"] for record in RECORDS.values()} == {"dml", "openvino", "cuda", "webgpu"}
     for record in RECORDS.values():
+        paths = [*MODELS.glob("*.onnxtxt"), *MODELS.glob(f"{record['provider']}/*.onnxtxt")]
+        current = {path.relative_to(MODELS).with_suffix("").as_posix(): text_digest(path) for path in paths}
         digests = {name: answer["digest"] for name, answer in record["models"].items()}
         assert digests == current, "run `python -m tools.lab record`"
 

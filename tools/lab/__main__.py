@@ -100,7 +100,7 @@ def regenerate_rules(args: Arguments) -> None:
 
 def record_answers(args: Arguments) -> None:
     """Record the real providers' answers for testmodels/."""
-    record.record()
+    record.record(args.targets or DEVICE_TARGETS)
 
 
 def python(args: Arguments) -> int:
@@ -150,7 +150,7 @@ def _parser() -> argparse.ArgumentParser:
             verbs.choices[name].add_argument(*flags, **settings)
 
     asking = "probe score sweep"
-    option("setup rules", "targets", nargs="*", metavar="TARGET", help="default: all")
+    option("setup rules record", "targets", nargs="*", metavar="TARGET", help="default: all")
     option("models", "names", nargs="*", metavar="NAME", help="default: all")
     option("probe score", "models", nargs="+", type=Path, metavar="MODEL")
     option("sweep", "kind", choices=["operators", "random"])

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from onnx import ModelProto
@@ -12,30 +13,36 @@ from tools.lab.blame import are_at_fault
 from tools.lab.models import load, text_digest
 from tools.lab.oracle import observe
 from tools.lab.sweep import readable
-from tools.lab.targets import DEVICE_TARGETS, REPOSITORY, VERSIONS, LabTarget
+from tools.lab.targets import REPOSITORY, VERSIONS, LabTarget
 
 MODELS = REPOSITORY / "testmodels"
 
 
-def record() -> None:
+def _model_paths(key: str) -> dict[str, Path]:
+    """The models for every provider, and those in this provider's own folder."""
+    paths = [*sorted(MODELS.glob("*.onnxtxt")), *sorted(MODELS.glob(f"{key}/*.onnxtxt"))]
+    return {path.relative_to(MODELS).with_suffix("").as_posix(): path for path in paths}
+
+
+def record(keys: Sequence[str]) -> None:
     """A file for each provider's newest and oldest release, with one model a line."""
-    for key in DEVICE_TARGETS:
+    for key in keys:
         for version in dict.fromkeys([VERSIONS[key][0], VERSIONS[key][-1]]):
             target = LabTarget(key, version)
             head = {"format": 1, "provider": key, "release": target.release, "runtime": version}
-            lines = [_line(path, target) for path in sorted(MODELS.glob("*.onnxtxt"))]
+            lines = [_line(name, path, target) for name, path in _model_paths(key).items()]
             path = MODELS / f"answers/{key}-{target.release}.json"
             write_text(path, json.dumps(head)[:-1] + ', "models": {\n' + ",\n".join(lines) + "\n}}\n")
             print(path)
 
 
-def _line(path: Path, target: LabTarget) -> str:
+def _line(name: str, path: Path, target: LabTarget) -> str:
     seen = observe(path, target, count_fused=True)
     if seen.error:
         answer = {"error": readable(seen.error, 240), "causes": _causes(load(path), seen.error, target)}
     else:
         answer = {"placed": seen.placed, "copies": seen.copies, "groups": seen.groups}
-    return f"{json.dumps(path.stem)}: {json.dumps({'digest': text_digest(path), **answer})}"
+    return f"{json.dumps(name)}: {json.dumps({'digest': text_digest(path), **answer})}"
 
 
 def _causes(model: ModelProto, error: str, target: LabTarget) -> list[str]:
