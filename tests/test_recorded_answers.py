@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import onnx_partition
+from onnx_partition.live.observing.observation import Observation
 from tools.lab.comparison import Verdict, compare
 from tools.lab.models import load, text_digest
-from tools.lab.observation import Observation
 
 MODELS = Path(__file__).parents[1] / "testmodels"
 RECORDS = {path.stem: json.loads(path.read_text()) for path in sorted(MODELS.glob("answers/*.json"))}

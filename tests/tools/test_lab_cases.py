@@ -5,14 +5,14 @@ from pathlib import Path
 import onnx
 
 import onnx_partition
+from onnx_partition.live.observing.blame import names_the_cause
+from onnx_partition.live.observing.observation import Observation
+from onnx_partition.live.observing.shrink import shrink
 from onnx_partition.model.walk import all_nodes
 from onnx_partition.placement.analysis import Hazard
-from tools.lab.blame import names_the_cause
 from tools.lab.cases.random_graphs import random_case
 from tools.lab.comparison import Verdict, compare
 from tools.lab.models import load
-from tools.lab.observation import Observation
-from tools.lab.shrink import shrink
 
 MODELS = Path(__file__).parents[2] / "testmodels"
 

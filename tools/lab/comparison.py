@@ -2,11 +2,11 @@
 
 import enum
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 
+from onnx_partition.live.observing.differences import find_differences
+from onnx_partition.live.observing.observation import Observation
 from onnx_partition.placement.analysis import Analysis
-from tools.lab.observation import Observation
 
 
 class Verdict(enum.Enum):
@@ -32,30 +32,7 @@ class Score:
 
 def compare(analysis: Analysis, real: Observation) -> Score:
     """Exact: every tensor of the file on the right provider, the same copies and clusters, no false alarm."""
-    guessed = {name: node.provider for node in analysis.nodes for name in node.outputs + node.former_outputs}
-
-    def tally(copies: Iterable[tuple[str, str]]) -> Counter[str]:
-        """Tensors that the optimiser made up are compared by direction alone."""
-        return Counter(f"{name if name in real.placed else '?'} {direction}" for name, direction in copies)
-
-    ours = tally((copy.tensor, copy.direction) for copy in analysis.copies if copy.kind == "memcpy")
-    theirs = tally((copy["tensor"], copy["direction"]) for copy in real.copies)
-    faults = {
-        "false alarm": [f"{h.node}: {h.code}" for h in analysis.errors if h.when == "load"],
-        "misplaced": [
-            f"{tensor} is on {_short(provider)}, not {_short(guessed.get(tensor, 'absent'))}"
-            for tensor, provider in real.placed.items()
-            if guessed.get(tensor) != provider
-        ],
-        "copies": [
-            *(f"missed {copy}" for copy in (theirs - ours).elements()),
-            *(f"invented {copy}" for copy in (ours - theirs).elements()),
-        ],
-        "clusters": [],
-    }
-    if real.groups not in (None, len(analysis.groups)):
-        faults["clusters"].append(f"{real.groups}, not {len(analysis.groups)}")
-    found = {kind: items for kind, items in faults.items() if items}
+    found = find_differences(analysis, real)
     if not found:
         return Score(Verdict.EXACT)
     details = tuple(f"{kind} ({len(items)}): {'; '.join(items[:6])}" for kind, items in found.items())
@@ -72,7 +49,3 @@ def summary(title: str, verdicts: Counter[Verdict]) -> str:
         f"{rate(Verdict.FORESEEN, Verdict.UNFORESEEN)} failed loads foreseen, "
         f"{verdicts[Verdict.LEFT_OUT]} left out because the CPU refuses them too"
     )
-
-
-def _short(provider: str) -> str:
-    return provider.removesuffix("ExecutionProvider")

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import onnx
 from onnx import ModelProto
 
 import onnx_partition
+from onnx_partition.live.observing.blame import names_the_cause
+from onnx_partition.live.observing.observation import Observation
 from onnx_partition.placement.analysis import Analysis
-from tools.lab.blame import names_the_cause
 from tools.lab.comparison import Score, Verdict, compare
 from tools.lab.interpreters import optimizer_python
 from tools.lab.models import Source, load
-from tools.lab.observation import Observation
 from tools.lab.oracle import observe
 from tools.lab.targets import LabTarget
 
@@ -57,7 +58,7 @@ class Judge:
         if real.error is None:
             return compare(analysis, real)
         alarms = [hazard for hazard in analysis.errors if hazard.when == "load"]
-        if alarms and names_the_cause(alarms, source, real.error, self.observe):
+        if alarms and names_the_cause(alarms, _with_weights(source), real.error, self.observe):
             return Score(Verdict.FORESEEN)
         blamed = [f"blamed {hazard.node} ({hazard.code})" for hazard in alarms]
         return Score(Verdict.UNFORESEEN, "wrong node" if alarms else "load", (real.error, *blamed[:3]))
@@ -69,3 +70,10 @@ class Judge:
     @functools.cached_property
     def _python(self) -> str:
         return optimizer_python(None if self.newest_optimizer else self.target.release)
+
+
+def _with_weights(source: Source) -> ModelProto:
+    model = load(source)
+    if not isinstance(source, ModelProto):
+        onnx.load_external_data_for_model(model, str(Path(source).parent))
+    return model

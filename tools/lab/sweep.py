@@ -11,13 +11,13 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto
 
+from onnx_partition.live.observing.shrink import shrink
 from onnx_partition.model.walk import all_nodes
 from tools.lab.cases.case import Case
 from tools.lab.cases.operators import operator_cases
 from tools.lab.cases.random_graphs import random_case
 from tools.lab.comparison import Score, Verdict
 from tools.lab.score import Judge
-from tools.lab.shrink import shrink
 
 _EXAMPLES = 2
 _SOURCE_PLACE = re.compile(r"(?:[A-Z]:)?[\w./\\-]*[/\\](\w+\.\w+[:(]\d+)")

@@ -41,6 +41,11 @@ class LabTarget:
         return PROVIDERS[self.key].name
 
     @property
+    def options(self) -> dict[str, str]:
+        """For its provider. DirectML's device_id selects DXGI over DXCore, which Wine 8 lacks."""
+        return {"dml": {"device_id": "0"}, "openvino": {"device_type": "CPU"}}.get(self.key, {})
+
+    @property
     def name(self) -> str:
         if self.version != VERSIONS[self.key][0]:
             return f"{self.key}-{self.release}"

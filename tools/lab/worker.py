@@ -23,7 +23,7 @@ class WorkerDied(Exception):
 
 
 class Worker:
-    """Talks to inside/server.py. It shares no code with the product, which it is there to judge."""
+    """Talks to inside/server.py. Its answers owe nothing to the simulator, which it is there to judge."""
 
     def __init__(self, target: LabTarget, settings: dict[str, str] | None = None) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="partition-lab-"))

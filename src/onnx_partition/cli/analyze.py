@@ -35,6 +35,13 @@ def analyze(
     target: TargetOptions,
     everything: Annotated[bool, typer.Option("--all", help="List every partition, copy and cause.")] = False,
     device: DeviceOption = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also load it on the installed provider, and compare.")
+    ] = False,
+    reproducer: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --live, save the small model that fails or is mispredicted."),
+    ] = None,
     as_json: JsonOption = False,
     output_format: FormatOption = Format.text,
     html: HtmlOption = None,
@@ -44,7 +51,9 @@ def analyze(
             metavar="FILE", help="Also write the model with placements in its metadata, for Netron."
         ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Let --annotate replace a file.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Let --annotate or --reproducer replace a file.")
+    ] = False,
     max_copies: Annotated[
         int | None,
         typer.Option(min=0, metavar="N", help="Fail above this many copies, feeds and fetches apart."),
@@ -81,14 +90,21 @@ def analyze(
     output_format = Format.json if as_json else output_format
     byte_limit = None if max_copy_bytes is None else _parse_size(max_copy_bytes)
     earlier = None if baseline is None else gate.read_baseline(baseline)
-    chosen = make_target(**target)
-    with console.progress(f"Analyzing {model.name}"):
+    if reproducer and not live:
+        raise InputError("--reproducer saves what --live finds, so it needs --live")
+    chosen, reality = make_target(**target), None
+    with console.progress(f"Analyzing {model.name}") as progress:
         source = read_model(model)
-        if annotate:
-            check_output_path(source, annotate, force)
-        analysis = name_cures(simulate(source, chosen))
+        for path in filter(None, (annotate, reproducer)):
+            check_output_path(source, path, force)
+        if live:
+            from onnx_partition.api.live import analyze_live
+
+            analysis, reality = analyze_live(source, target, progress)
+        else:
+            analysis = name_cures(simulate(source, chosen))
         advice = advise(analysis, device)
-        overview = "providers" not in target and output_format != Format.json
+        overview = "providers" not in target and output_format != Format.json and not live
         others = [
             simulate(source, make_target(**(target | {"providers": providers, "without": ()})))
             for providers in (EVERY_PROVIDER[1:] if overview else ())
@@ -106,10 +122,17 @@ def analyze(
 
         save_model(source.with_proto(annotated(source.proto, analysis)), annotate)
 
+    additions = {"advice": advice.to_dict(), "checks": [vars(check) for check in checks]}
+    live_lines: list[console.Line] = []
+    if reality:
+        from onnx_partition.report.live import reality_document, reality_lines
+
+        saved = save_model(reality.reproducer, reproducer)[0] if reproducer and reality.reproducer else None
+        additions["live"] = reality_document(reality, saved)
+        live_lines = ["", *reality_lines(analysis, reality, saved, everything)]
+
     if output_format == Format.json:
-        console.show_json(
-            analysis.to_dict() | {"advice": advice.to_dict(), "checks": [vars(check) for check in checks]}
-        )
+        console.show_json(analysis.to_dict() | additions)
     elif output_format == Format.markdown:
         from onnx_partition.report.markdown import analysis_markdown
 
@@ -122,6 +145,10 @@ def analyze(
                 everything=everything,
             )
         )
+        if live_lines:  # As a code block, in which names are plain text.
+            console.show(
+                ["", "#### Live", *(f"    {line}" for line in console.plain(live_lines).splitlines())]
+            )
     else:
         from onnx_partition.report.analyze import analysis_lines
 
@@ -130,6 +157,7 @@ def analyze(
                 analysis, others=others, advice=advice_sentences(analysis, advice), everything=everything
             )
         )
+        console.show(live_lines)
         console.show(["", *gate.gate_lines(checks)] if checks else [])
     if not all(check.passed for check in checks):
         raise typer.Exit(1)

@@ -105,13 +105,14 @@ def held_out() -> dict[str, Sample]:
 
     convolution = "{y}_c = Conv<pads = [1, 1, 1, 1]>({x}, w) {y}_r = Relu({y}_c) {y} = Add({y}_r, {x})"
     attention = (
-        "{y}_q = MatMul({x}, w) {y}_k = Transpose<perm = [1, 0]>({x}) {y}_s = MatMul({y}_q, "
-        "{y}_k) {y}_p = Softmax({y}_s) "
-        "{y}_v = MatMul({y}_p, {x}) {y}_t = Tanh({y}_v) {y} = Add({y}_t, {x})"
+        "{y}_q = MatMul({x}, w) {y}_s = MatMul({y}_q, keys) {y}_p = Softmax({y}_s) "
+        "{y}_v = MatMul({y}_p, values) {y}_t = Tanh({y}_v) {y} = Add({y}_t, {x})"
     )
     return {
         "convolutions": _repeated([convolution], 4, (1, 32, 56, 56), weights(w=(32, 32, 3, 3))),
-        "attention": _repeated([attention], 4, (128, 256), weights(w=(256, 256))),
+        "attention": _repeated(
+            [attention], 4, (128, 256), weights(w=(256, 256), keys=(256, 128), values=(128, 256))
+        ),
     }
 
 

@@ -10,9 +10,9 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
+from onnx_partition.live.observing.inquiry import name_nodes
 from onnx_partition.model.walk import all_nodes, opsets, plain_domain
-from tools.lab.models import name_nodes
-from tools.lab.surgery import copied
+from onnx_partition.verify.instrument import copy_of
 
 _OLDEST_OPSET = 7  # ONNX Runtime promises nothing below it.
 _OPSETS_FOR_EXPANDED = (25, 21)  # The newest that 1.24 loads, and the newest that DirectML knows.
@@ -49,7 +49,7 @@ def _at_each_version(model: ModelProto, values: dict[str, Any]) -> Iterator[tupl
         older = {_schema(first, opset).since_version for opset in range(1, own) if _schema(first, opset)}
     oldest = 1 if domain else _OLDEST_OPSET
     for opset in sorted({max(opset, oldest) for opset in (own, *older)}):
-        variant = copied(model)
+        variant = copy_of(model)
         variant.ir_version = _NEWEST_IR
         variant.graph.name = variant.producer_name = "case"
         del variant.opset_import[:]
@@ -89,7 +89,7 @@ def _with_weights(model: ModelProto, values: dict[str, Any]) -> ModelProto | Non
     schema = _schema(node, opsets(model)[plain_domain(node.domain)])
     if schema is None or (schema.inputs[-1].name in ("B", "Y") and node.op_type not in _WEIGHTED):
         return None
-    model = copied(model)
+    model = copy_of(model)
     for name in [value.name for value in model.graph.input[1:]]:
         value = values.get(name)
         if isinstance(value, np.ndarray | np.generic | TensorProto):

@@ -5,9 +5,9 @@ import random
 
 from onnx import ModelProto, TensorProto, helper
 
+from onnx_partition.live.observing.surgery import prune_model
 from tools.lab.cases import moves
 from tools.lab.cases.builder import FLOAT, INT64, Builder, Value
-from tools.lab.surgery import prune_model
 
 _OPSETS = (11, 12, 13, 15, 17, 18, 19, 21, 22, 25)
 _UNARY = (

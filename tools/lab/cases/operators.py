@@ -7,11 +7,11 @@ from pathlib import Path
 import onnx
 
 from onnx_partition.runtime.staging import staged_file
+from onnx_partition.verify.instrument import copy_of
 from tools.lab.cases.backend import backend_models
 from tools.lab.cases.case import Case
 from tools.lab.cases.contrib import contrib_models
 from tools.lab.cases.wrapping import wrap
-from tools.lab.surgery import copied
 from tools.lab.targets import HOME
 
 _GENERATORS = ("backend.py", "contrib.py", "contrib.txt", "operators.py", "wrapping.py")
@@ -31,7 +31,7 @@ def _generate() -> list[Case]:
     """Node tests that differ only in the data that they feed give one model."""
     cases: dict[bytes, Case] = {}
     for name, operator, bare in (*backend_models(), *contrib_models()):
-        model = copied(bare)
+        model = copy_of(bare)
         wrap(model.graph)
         data = model.SerializeToString()
         cases.setdefault(data, Case(name, operator, data))

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from onnx import GraphProto, ModelProto, OperatorSetIdProto, helper
 
+from onnx_partition.live.observing.surgery import prune, prune_model
 from onnx_partition.model.walk import all_nodes
 from tools.lab.cases.builder import BOOL, FLOAT, FLOAT16, INT64, Builder, Value
 from tools.lab.cases.case import Case
 from tools.lab.cases.moves import MOVES
-from tools.lab.surgery import prune, prune_model
 
 _OPSETS = (11, 12, 13, 13, 14, 15, 16, 17, 17, 17, 18, 18, 19, 20, 20, 21, 21, 22, 23)
 _SHAPES = (("batch", 4, 8, 8), ("batch", 4, 8, 8), ("batch", "length", 16), ("batch", 12), (2, "length", 8))

@@ -25,14 +25,22 @@ def list_kernels() -> dict[str, Any]:
     return {"kernels": kernels}
 
 
+def inquire(request: dict[str, Any]) -> dict[str, Any]:
+    from onnx_partition.live.observing.inquiry_child import handle
+
+    return handle(request)
+
+
 def main(target: str) -> None:
     # Native code prints as it pleases, so the replies move to a descriptor of their own.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.path.append(str(_RULES_PROBE.parents[2]))
     sessions = Sessions(target)
     actions = {
         "start": sessions.start,
         "open": sessions.observe,
+        "inquire": inquire,
         "kernels": list_kernels,
         "runtime": _PROBE["describe_runtime"],
     }

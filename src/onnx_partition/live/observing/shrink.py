@@ -1,25 +1,30 @@
 """Makes a model as small as it can be while it keeps a property, such as being mispredicted."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 
 from onnx import ModelProto, TypeProto, helper
 
+from onnx_partition.live.observing.surgery import known_types, prune_model, without_nodes
 from onnx_partition.model.walk import all_graphs, all_nodes
-from tools.lab.surgery import copied, inferred_types, prune_model, without_nodes
+from onnx_partition.verify.instrument import copy_of
 
 _MOST_TRIES = 150
 
 
-def shrink(model: ModelProto, holds: Callable[[ModelProto], bool]) -> ModelProto:
-    tried: set[bytes] = set()
+def shrink(model: ModelProto, holds: Callable[[ModelProto], bool], seconds: float = math.inf) -> ModelProto:
+    """After `seconds`, it gives the smallest found so far."""
+    tried: set[int] = set()
+    deadline = time.monotonic() + seconds
     while True:
         for candidate in _smaller(model):
             prune_model(candidate)
-            data = candidate.SerializeToString()
-            if len(tried) >= _MOST_TRIES:
+            mark = hash(candidate.SerializeToString())
+            if len(tried) >= _MOST_TRIES or time.monotonic() > deadline:
                 return model
-            if data not in tried and _size(candidate) < _size(model):
-                tried.add(data)
+            if mark not in tried and _size(candidate) < _size(model):
+                tried.add(mark)
                 if holds(candidate):
                     model = candidate
                     break
@@ -34,18 +39,23 @@ def _size(model: ModelProto) -> tuple[int, int]:
 
 def _smaller(model: ModelProto) -> Iterator[ModelProto]:
     """The boldest cuts come first."""
-    types = inferred_types(model)
+    types = known_types(model)
     typed = [name for node in model.graph.node for name in node.output[:1] if name in types]
     for share in (4, 2, 4 / 3, len(typed) / max(len(typed) - 1, 1)):
         if kept := int(len(typed) / share):
             yield _ending_at(model, typed[kept - 1], types)
             yield without_nodes(model, typed[: len(typed) - kept], types)
+    if (half := len(model.graph.output) // 2) > 1:
+        for dropped in (slice(half), slice(half, None)):
+            candidate = copy_of(model)
+            del candidate.graph.output[dropped]
+            yield candidate
     for index in range(len(model.graph.output) if len(model.graph.output) > 1 else 0):
-        candidate = copied(model)
+        candidate = copy_of(model)
         del candidate.graph.output[index]
         yield candidate
     for node in reversed(list(all_nodes(model.graph))):
-        if (made := node.output[0]) in types:
+        if (made := "".join(node.output[:1])) in types:
             for source in node.input:
                 if types.get(source) == types[made] and len(node.output) == 1:
                     yield _bypassing(model, made, source)
@@ -55,14 +65,14 @@ def _smaller(model: ModelProto) -> Iterator[ModelProto]:
 
 
 def _ending_at(model: ModelProto, tensor: str, types: dict[str, TypeProto]) -> ModelProto:
-    model = copied(model)
+    model = copy_of(model)
     del model.graph.output[:]
     model.graph.output.append(helper.make_value_info(tensor, types[tensor]))
     return model
 
 
 def _bypassing(model: ModelProto, tensor: str, source: str) -> ModelProto:
-    model = copied(model)
+    model = copy_of(model)
     for graph in all_graphs(model.graph):
         for node in graph.node:
             node.input[:] = [source if name == tensor else name for name in node.input]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-CPU = "CPUExecutionProvider"
+from onnx_partition.placement.analysis import CPU
 
 
 @dataclass(frozen=True)

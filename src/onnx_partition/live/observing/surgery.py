@@ -1,26 +1,26 @@
 """Small edits that take a model apart, to find which of its nodes matter."""
 
-import contextlib
 from collections.abc import Collection
+from typing import Any
 
 import onnx
-from onnx import GraphProto, ModelProto, TypeProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
 
+from onnx_partition.model.shapes import infer_types
+from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.model.walk import all_graphs, all_nodes, implicit_inputs, subgraphs
+from onnx_partition.verify.instrument import copy_of
 
 
-def inferred_types(model: ModelProto) -> dict[str, TypeProto]:
-    with contextlib.suppress(onnx.shape_inference.InferenceError):
-        model = onnx.shape_inference.infer_shapes(model)
-    graphs = all_graphs(model.graph)
-    values = [value for graph in graphs for value in (*graph.value_info, *graph.input, *graph.output)]
-    return {value.name: value.type for value in values if value.type.WhichOneof("value")}
-
-
-def copied(model: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    return copy
+def known_types(model: ModelProto) -> dict[str, TypeProto]:
+    """ONNX's inference loses ranks, and an input without one would be a new cause of failure on OpenVINO."""
+    types = infer_types(model)
+    for name, kind in infer_facts(model).types.items():
+        has_rank = name in types and types[name].tensor_type.HasField("shape")
+        if kind.name and kind.is_tensor and kind.shape is not None and not has_rank:
+            shape = [size if isinstance(size, int) else None for size in kind.shape]
+            types[name] = helper.make_tensor_type_proto(TensorProto.DataType.Value(kind.name.upper()), shape)
+    return types
 
 
 def without_nodes(model: ModelProto, tensors: Collection[str], types: dict[str, TypeProto]) -> ModelProto:
@@ -28,18 +28,20 @@ def without_nodes(model: ModelProto, tensors: Collection[str], types: dict[str, 
 
     What they alone read is left unread; see `keep_alive`.
     """
-    model = copied(model)
+    model, tensors = copy_of(model), set(tensors)
     for graph in reversed(list(all_graphs(model.graph))):
         results = {value.name for value in graph.output}
         for index in reversed(range(len(graph.node))):
             made = [name for name in graph.node[index].output if name]
             if any(name in tensors for name in made):
+                like = types.get("".join(graph.node[index].input[:1]))
                 del graph.node[index]
                 for name in made:
-                    fed = f"{name}_fed" if name in results else name
-                    if name in results:
+                    # A model may give out one of its inputs, and Identity lacks some types.
+                    fed = f"{name}_fed" if name in results and graph is not model.graph else name
+                    if fed != name:
                         graph.node.insert(index, helper.make_node("Identity", [fed], [name], f"feed_{name}"))
-                    model.graph.input.append(helper.make_value_info(fed, types.get(name) or _floats()))
+                    model.graph.input.append(helper.make_value_info(fed, types.get(name) or _any_shape(like)))
     return model
 
 
@@ -78,11 +80,13 @@ def prune_model(model: ModelProto) -> None:
     read.update(value.name for value in model.graph.output)
     callers = [model.graph, *model.functions]
     called = {node.op_type for caller in callers for node in all_nodes(caller)}
-    for entries, kept in ((model.graph.input, read), (model.functions, called)):
+    unused: Any = ((model.graph.input, read), (model.functions, called))
+    for entries, kept in unused:
         for index in reversed(range(len(entries))):
             if entries[index].name not in kept:
                 del entries[index]
 
 
-def _floats() -> TypeProto:
-    return helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+def _any_shape(like: TypeProto | None) -> TypeProto:
+    element = like.tensor_type.elem_type if like else 0
+    return helper.make_tensor_type_proto(element or onnx.TensorProto.FLOAT, None)

@@ -2,25 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
-import onnx
 from onnx import ModelProto, NodeProto
 
+from onnx_partition.live.observing.observation import Observation
+from onnx_partition.live.observing.surgery import keep_alive, known_types, without_nodes
 from onnx_partition.model.walk import all_nodes, subgraphs
 from onnx_partition.placement.analysis import Hazard
-from tools.lab.models import Source, load
-from tools.lab.observation import Observation
-from tools.lab.surgery import inferred_types, keep_alive, without_nodes
 
 _Ask = Callable[[ModelProto], Observation]
 _NAMED_TENSOR = r"(?<=Operation name: )\S+|\S+(?= node not found in graph cache)"  # In OpenVINO's messages.
 
 
-def names_the_cause(hazards: Sequence[Hazard], source: Source, error: str, ask: _Ask) -> bool:
-    model = load(source)
-    if not isinstance(source, ModelProto):
-        onnx.load_external_data_for_model(model, str(Path(source).parent))
+def names_the_cause(hazards: Sequence[Hazard], model: ModelProto, error: str, ask: _Ask) -> bool:
     return are_at_fault([node for hazard in hazards for node in _named_by(hazard, model)], model, error, ask)
 
 
@@ -38,11 +32,7 @@ def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, a
     invalid = set(re.findall(r"<Node\(\w+\): (.*?)>'", error))
     if not suspects or (invalid & _names(all_nodes(model.graph)) and not invalid & _names(suspects)):
         return False
-    types = inferred_types(model)
-    for node in suspects:  # ONNX cannot infer through ONNX Runtime's own operators.
-        if node.domain and node.input and node.input[0] in types:
-            like = onnx.helper.make_tensor_type_proto(types[node.input[0]].tensor_type.elem_type, None)
-            types = dict.fromkeys(node.output[:1], like) | types
+    types = known_types(model)
     rest = without_nodes(model, {name for node in suspects for name in node.output if name}, types)
     keep_alive(rest, types)
     return ask(rest).error is None

@@ -1,0 +1,165 @@
+"""Holds a prediction against the installed provider, and cuts any surprise down to a small model."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from onnx import ModelProto, TensorProto, helper
+
+from onnx_partition.errors import PartitionError
+from onnx_partition.live.observing.blame import names_the_cause
+from onnx_partition.live.observing.differences import find_differences
+from onnx_partition.live.observing.inquiry import name_nodes
+from onnx_partition.live.observing.observation import Observation
+from onnx_partition.live.observing.observer import Observer
+from onnx_partition.live.observing.shrink import shrink
+from onnx_partition.model.dims import fix_dims
+from onnx_partition.model.files import Model
+from onnx_partition.model.text import TEXT_SUFFIXES
+from onnx_partition.model.walk import all_graphs, all_nodes
+from onnx_partition.model.weights import SMALL_BYTES, is_deferred
+from onnx_partition.placement.analysis import Analysis, Hazard
+from onnx_partition.placement.simulate import simulate
+from onnx_partition.runtime.messages import plain_message
+from onnx_partition.verify.instrument import copy_of
+
+_SECONDS_TO_SHRINK = 120
+_Holds = Callable[[ModelProto], bool]
+
+
+@dataclass(frozen=True)
+class Reality:
+    runtime: str
+    observation: Observation
+    differences: Mapping[str, list[str]] = field(default_factory=dict)
+    """Empty if the prediction holds. To the kinds of `find_differences` it adds `load`."""
+    reproducer: Model | None = None
+    """The smallest model found that fails to load, or is mispredicted, in the same way."""
+    culprits: tuple[tuple[str, str], ...] = ()
+    """The name and the operator of the nodes that a failed load was narrowed down to."""
+    fails_on_cpu: bool = False
+
+    @property
+    def failure(self) -> str | None:
+        return self.observation.error and plain_message(self.observation.error)
+
+
+def confront(model: Model, analysis: Analysis, runtime: str, progress: Callable[[str], None]) -> Reality:
+    target = analysis.target
+    is_as_stored = model.path and model.path.suffix.lower() not in TEXT_SUFFIXES and not target.shapes
+    file = model.path if is_as_stored else None
+    sized = model.with_proto(copy_of(fix_dims(model.proto, target.dims, target.shapes)))
+    name_nodes(sized.proto)
+    subject, dims = (model, target.dims) if file else (sized, None)
+    bare = replace(target, dims={}, shapes={})  # A part of the model has its sizes, and may lack their names.
+
+    with Observer(target.python) as observer:
+
+        def ask(proto: ModelProto) -> Observation:
+            progress(f"Narrowing it down: trying {len(proto.graph.node):,} nodes")
+            return observer.observe(model.with_proto(proto), bare)
+
+        progress(f"Loading the model on {target.preferred.title}")
+        real = observer.observe(subject, target, dims, file)
+        if real.error is None:
+            differences = find_differences(analysis, real)
+            if not differences:
+                return Reality(runtime, real)
+
+            def is_mispredicted(proto: ModelProto) -> bool:
+                seen = ask(proto)
+                try:
+                    guess = None if seen.error else simulate(model.with_proto(proto), bare)
+                except PartitionError:
+                    return False
+                return guess is not None and next(iter(differences)) in find_differences(guess, seen)
+
+            return Reality(
+                runtime, real, differences, model.with_proto(_smallest(sized.proto, is_mispredicted))
+            )
+
+        alarms = [hazard for hazard in analysis.errors if hazard.when == "load"]
+        unforeseen = {"load": ["it fails to load, which was not predicted"]}
+        if observer.observe(subject, target.only(target.cpu), dims, file).error:
+            return Reality(runtime, real, {} if alarms else unforeseen, fails_on_cpu=True)
+        small = _smallest(
+            sized.proto, lambda proto: _gist(ask(proto).error, proto) == _gist(real.error, sized.proto)
+        )
+        culprits = _culprits(small, sized.proto, real.error)
+        blamed = {hazard.node for hazard in alarms}
+        foreseen = any(name in blamed for name, _ in culprits) or names_the_cause(
+            alarms, sized.proto, real.error, ask
+        )
+        return Reality(runtime, real, {} if foreseen else unforeseen, model.with_proto(small), culprits)
+
+
+def with_real_failure(analysis: Analysis, reality: Reality) -> Analysis:
+    """Adds a failed load that was not predicted, so that the verdict and `--fail-on` know of it."""
+    if "load" not in reality.differences:
+        return analysis
+    node, op_type = reality.culprits[-1] if reality.culprits else (None, None)
+    cure = f"keep it on the CPU, with `partition split --pin {op_type}=cpu`" if op_type else ""
+    provider = analysis.target.preferred
+    reason = f"the installed {'ONNX Runtime' if reality.fails_on_cpu else provider.title} fails to load it"
+    hazard = Hazard("live", "error", "load", provider.name, reason, cure, node, op_type)
+    return replace(analysis, hazards=(hazard, *analysis.hazards))
+
+
+def _gist(error: str | None, proto: ModelProto) -> str | None:
+    """A message without the names, numbers and shapes that change as nodes are taken away."""
+    if error is None:
+        return None
+    if error.startswith("the process"):
+        return "hang" if "no answer" in error else "crash"
+    names = {name for node in all_nodes(proto.graph) for name in (node.name, *node.input, *node.output)}
+    words = re.findall(r"[^\s'\"<>(),:]+", re.sub(r"\([^()]*\)|\[[^\]]*\]", " ", plain_message(error)))
+    return " ".join([word for word in words if word not in names and not re.search(r"[_/]|\.\d", word)][:12])
+
+
+def _culprits(small: ModelProto, whole: ModelProto, error: str) -> tuple[tuple[str, str], ...]:
+    """Of the nodes that are left, those that the provider's message names, or else all."""
+    own = {node.name for node in all_nodes(whole.graph)}
+    left = [(node.name, node.op_type) for node in all_nodes(small.graph) if node.name in own]
+    words = set(re.findall(r"[^\s'\"<>(),]+", plain_message(error)))
+    return tuple(
+        [node for node in left if node[0] in words] or [node for node in left if node[1] in words] or left
+    )
+
+
+def _smallest(proto: ModelProto, holds: _Holds) -> ModelProto:
+    """If it can be, without the user's weights: then it is small enough to print, and safe to share."""
+    small = copy_of(shrink(proto, holds, _SECONDS_TO_SHRINK))
+    for graph in all_graphs(small.graph):
+        graph.ClearField("doc_string")
+        for node in graph.node:
+            node.ClearField("doc_string")
+            node.ClearField("metadata_props")
+    for name in ("doc_string", "metadata_props"):
+        small.ClearField(name)
+    return next(filter(holds, _without_weights(small)), small)
+
+
+def _without_weights(proto: ModelProto) -> Iterator[ModelProto]:
+    """With its large weights as inputs, and then as constants that are filled with ones."""
+    large = [
+        tensor for tensor in proto.graph.initializer if is_deferred(tensor) or tensor.ByteSize() > SMALL_BYTES
+    ]
+    names = {tensor.name for tensor in large}
+    for as_inputs in (True, False) if large else ():
+        candidate = copy_of(proto)
+        graph = candidate.graph
+        for entries in (graph.initializer, graph.input, graph.value_info):
+            for index in reversed(range(len(entries))):
+                if entries[index].name in names:
+                    del entries[index]
+        for tensor in large:
+            if as_inputs:
+                graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+                continue
+            shape = helper.make_tensor(
+                f"{tensor.name}_shape", TensorProto.INT64, [len(tensor.dims)], tensor.dims
+            )
+            one = helper.make_tensor("", tensor.data_type, [1], [1])
+            graph.initializer.append(shape)
+            graph.node.insert(0, helper.make_node("ConstantOfShape", [shape.name], [tensor.name], value=one))
+        yield candidate
