@@ -55,7 +55,7 @@ def test_the_report_leads_with_the_verdict_and_ends_with_the_cure(analyze):
     assert re.search(
         r"warning\[version\]: 1 Conv on CPU: .*\n +at: Conv_1\n.*\n +help: lower the opset", text
     )
-    assert re.search(r"Estimate: [\d.]+ to [\d.]+ ms a run, or .* \(discrete-gpu\)", words(text))
+    assert re.search(r"Estimate \(discrete-gpu\): [\d.]+ to [\d.]+ ms; CPU alone", text)
 
 
 def test_with_no_providers_each_gets_a_row(analyze):
@@ -79,7 +79,7 @@ def test_with_no_providers_each_gets_a_row(analyze):
         ("shape_chain", "-p dml", "of shape arithmetic on the CPU: no copy, no harm"),
         ("shape_chain", "-p dml", "to see the sizes, add --dim N=<n> --dim M=<n>"),
         ("detector_tail", "-p dml", "the unknown sizes depend on the data"),
-        ("gelu20", "-p dml --device integrated-gpu", "on the CPU alone (integrated-gpu)"),
+        ("gelu20", "-p dml --device integrated-gpu", "Estimate (integrated-gpu)"),
     ],
 )
 def test_wording(analyze, name, options, expected):
@@ -94,9 +94,7 @@ def test_what_the_optimiser_made_goes_by_the_files_names(analyze, tmp_path):
     onnx.save(model, path := tmp_path / "m.onnx")
     report, text = json.loads(analyze(path, "--json")), words(analyze(path, "-p", "dml"))
     assert [node["op_type"] for node in report["nodes"] if not node["added"]] == ["Neg", "Exp"]
-    assert sorted(copy["origin"] for copy in report["copies"] if copy["origin"]) == ["after", "before"]
-    assert "to GPU copy node before float[3,2]" in text and "(made by the optimiser)" in text
-    assert "before (as gemm_input" in words(analyze(path, "-p", "dml", "--all"))
+    assert "to CPU copy node after/Gemm float[3,2]" in text and "(made by the optimiser)" in text
 
 
 def test_the_advised_dims_settle_the_sizes(analyze):

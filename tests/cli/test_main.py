@@ -1,5 +1,7 @@
 import errno
 import os
+import re
+import signal
 import subprocess
 import sys
 
@@ -7,6 +9,7 @@ import pytest
 
 from onnx_partition.cli.main import COMMANDS, main
 from onnx_partition.errors import CheckError, InputError, MachineError
+from tests.report.models import CONV22
 
 HEAVY = {"numpy", "onnx", "onnxruntime", "rich", "jinja2"}
 
@@ -63,6 +66,28 @@ def test_a_failure_is_one_line_and_its_status(monkeypatch, capsys, error, status
     monkeypatch.setattr("onnx_partition.cli.analyze.analyze", analyze)
     assert main(["analyze"]) == status
     assert capsys.readouterr().err == line
+
+
+def test_a_fault_of_our_own_is_placed_and_is_no_failed_check(monkeypatch, capsys):
+    def analyze() -> None:
+        raise KeyError("x")
+
+    monkeypatch.setattr("onnx_partition.cli.analyze.analyze", analyze)
+    assert main(["analyze"]) == 3
+    assert re.fullmatch(
+        r"error: partition itself failed at \S+ \(KeyError: 'x'\); .*\n", capsys.readouterr().err
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no signal that a process may clean up after")
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM"])
+def test_an_interruption_while_writing_leaves_nothing(monkeypatch, capsys, tmp_path, ending):
+    monkeypatch.setattr(
+        "onnx_partition.api.split.write_plan", lambda *_: signal.raise_signal(signal.Signals[ending])
+    )
+    assert main(["split", str(CONV22), "-o", str(tmp_path / "stages"), "--no-check"]) == 130
+    assert capsys.readouterr().err == "error: interrupted\n"
+    assert not list(tmp_path.iterdir())
 
 
 def run_help(stdout):

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from onnx_partition import analyze
-from onnx_partition.report.markdown import analysis_markdown, markdown_table
+from onnx_partition.report.markdown import analysis_markdown, escape, markdown_table
 from tests.report.models import hostile
 
 parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -19,6 +19,10 @@ def test_a_name_stays_the_text_of_its_own_cell(name):
     assert neighbour.content == "end"
     assert {child.type for child in cell.children} <= {"text", "code_inline"}
     assert "".join(child.content for child in cell.children).replace("'", "`") == name
+
+
+def test_a_command_in_our_own_words_is_code():
+    assert escape("Try `partition rewrite --dim`: a_b `x`y") == r"Try `partition rewrite --dim`: a\_b \`x\`y"
 
 
 def test_a_hostile_model_adds_no_markup_and_mentions_nobody(tmp_path):

@@ -37,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a busy thread for each core.
     gc.set_threshold(_YOUNG_OBJECTS)
+    # A request to end cleans up as Ctrl-C does.
+    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         try:
             return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
@@ -61,6 +63,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         wrong_path = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
         return InputError.exit_status if wrong_path else MachineError.exit_status
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        # Python's own status would be 1, which a script takes for a failed check.
+        console.error(_own_fault(error))
+        return MachineError.exit_status
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
 
 
 def _dispatch(arguments: list[str]) -> int:
@@ -111,8 +121,21 @@ def _run(name: str, arguments: list[str]) -> int:
         # Typer's usage errors have no public base class that all its releases share.
         if not hasattr(error, "format_message"):
             raise
-        raise InputError(f"{error.format_message().rstrip('.')}; see `partition {name} --help`") from None
+        cause = error.format_message().replace("Value error, ", "").rstrip(".")
+        raise InputError(f"{cause}; see `partition {name} --help`") from None
     return 0
+
+
+def _own_fault(error: Exception) -> str:
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next(frame for frame in reversed(frames) if "onnx_partition" in frame.filename)
+    place = f"{frame.filename.rpartition('onnx_partition')[2][1:]}:{frame.lineno}"
+    return (
+        f"partition itself failed at {place} ({type(error).__name__}: {error}); "
+        "please report it, with the traceback that PYTHONDEVMODE=1 shows"
+    )
 
 
 def _unknown_command(name: str) -> str:

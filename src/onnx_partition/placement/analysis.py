@@ -60,8 +60,6 @@ class Copy:
     """The nodes on the far side that read it."""
     fallback: int | None = None
     """Index into `Analysis.fallbacks`: the one cause that this copy is charged to."""
-    origin: str | None = None
-    """If ONNX Runtime made the tensor by reshaping, transposing or casting one of the file's: that one."""
 
 
 @dataclass(frozen=True, slots=True)

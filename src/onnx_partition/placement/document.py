@@ -111,7 +111,6 @@ def _node(node: PlacedNode) -> Document:
 def _copy(copy: Copy) -> Document:
     return {
         "tensor": copy.tensor,
-        "origin": copy.origin,
         "direction": copy.direction,
         "kind": copy.kind,
         "graph": list(copy.graph),

@@ -10,7 +10,6 @@ from onnx_partition.placement.analysis import Copy, Fallback, Group, PlacedNode
 from onnx_partition.placement.causes import find_causes
 from onnx_partition.placement.copies import Move
 from onnx_partition.placement.optimize import Optimized
-from onnx_partition.placement.origins import origin_in_file
 from onnx_partition.placement.partitions import find_partitions
 from onnx_partition.placement.state import Cluster, Placement
 
@@ -80,7 +79,6 @@ class Outcome:
 
     def copies(self) -> tuple[Copy, ...]:
         cause = {move: index for index, found in enumerate(self._causes) for move in found.moves}
-        in_file = {name for names in self._outputs_in_file.values() for name in names}
         return tuple(
             Copy(
                 tensor=move.tensor,
@@ -94,7 +92,6 @@ class Outcome:
                 producer=self._index[move.producer] if move.producer else None,
                 readers=self._indexes(move.readers),
                 fallback=cause.get(move),
-                origin=origin_in_file(move.graph, move.tensor, in_file),
             )
             for move in self._moves
         )

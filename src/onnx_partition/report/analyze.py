@@ -92,7 +92,7 @@ def _copies(analysis: Analysis, limit: int | None) -> list[Line]:
         return []
     shown, whole = ranked_copies(analysis)[:limit], limit is None
     lines = wrap(copy_counts(analysis), [styled("Copies:", "bold"), " "])
-    rows, align = copy_table(analysis, shown, whole=whole)
+    rows, align = copy_table(analysis, shown)
     if not whole and sum(2 + max(map(columns, cells)) for cells in zip(*rows, strict=True)) > WIDTH:
         rows, align = copy_table(analysis, shown, types=False)
     lines += table(rows, align, fold=whole)

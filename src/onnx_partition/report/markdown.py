@@ -21,7 +21,10 @@ from onnx_partition.report.verdict import doubt, verdict
 _MOST_FINDINGS, _MOST_COPIES = 10, 30
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$]")
 # GitHub links these even when they are escaped: mentions, references, addresses and emoji codes.
-_LINKED = re.compile(r"\S*(?:[@#]\S|://|www\.|:\w+:)\S*", re.IGNORECASE)
+_LINKED = r"\S*(?:[@#]\S|://|www\.|:\w+:)\S*"
+_CODE = re.compile(
+    rf"(?<!\S)`(?P<command>(?:partition|analyze|--)[\w -]*)`(?=[\s.,:;]|$)|{_LINKED}", re.IGNORECASE
+)
 
 
 def analysis_markdown(
@@ -65,8 +68,8 @@ def markdown_table(table: Table) -> list[str]:
 def escape(text: str) -> str:
     """Text that Markdown shows as it is, anywhere but at the start of a line."""
     text, pieces, position = printable(text), [], 0
-    for match in _LINKED.finditer(text):
-        word = match[0].replace("`", "'").replace("|", "\\|")
+    for match in _CODE.finditer(text):
+        word = match["command"] or match[0].replace("`", "'").replace("|", "\\|")
         pieces += [_MARKUP.sub(r"\\\g<0>", text[position : match.start()]), f"`{word}`"]
         position = match.end()
     return "".join(pieces) + _MARKUP.sub(r"\\\g<0>", text[position:])

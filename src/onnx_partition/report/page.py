@@ -9,7 +9,7 @@ import jinja2
 
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.plan.plan import Plan
-from onnx_partition.report.console import printable
+from onnx_partition.report.console import note, printable
 from onnx_partition.report.phrases import size_advice, target_title
 from onnx_partition.report.picture import Picture, picture
 from onnx_partition.report.staged import staged_analysis, staged_verdict
@@ -56,6 +56,7 @@ def _write(path: StrPath, analysis: Analysis, pictures: Sequence[Picture]) -> No
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     write_text(path, page)
+    note(f"wrote {path}")
 
 
 def _asset(name: str) -> str:

@@ -65,11 +65,6 @@ def copies_cost(copies: Sequence[Copy]) -> str:
     )
 
 
-def tensor_name(copy: Copy) -> str:
-    """The name in the file, and that in ONNX Runtime's logs if it differs."""
-    return f"{copy.origin} (as {copy.tensor})" if copy.origin else copy.tensor
-
-
 def type_text(value: ValueType) -> str:
     """`float[1,3,height,?]`."""
     if value.shape is None:

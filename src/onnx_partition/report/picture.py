@@ -6,7 +6,7 @@ from typing import Any
 from onnx_partition.placement.analysis import CPU, Analysis, Copy, Group
 from onnx_partition.report.console import format_bytes, format_share, plural, printable
 from onnx_partition.report.findings import Finding, findings, harmless_finding
-from onnx_partition.report.phrases import KINDS, direction, tensor_name, type_text
+from onnx_partition.report.phrases import KINDS, direction, type_text
 from onnx_partition.report.tables import size_cell
 from onnx_partition.report.verdict import Verdict
 
@@ -177,7 +177,7 @@ def _finding(finding: Finding) -> Picture:
 def _copy(analysis: Analysis, copy: Copy, link: Link) -> Picture:
     size = format_bytes(copy.bytes) + " per iteration" * copy.per_iteration
     return {
-        "tensor": printable(tensor_name(copy)),
+        "tensor": printable(copy.tensor),
         "about": printable(f"{type_text(copy.type)}, {KINDS[copy.kind][0]} {direction(analysis, copy)}"),
         "size": size,
         "link": link,

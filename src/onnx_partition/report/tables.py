@@ -11,7 +11,6 @@ from onnx_partition.report.phrases import (
     operator_counts,
     provider_title,
     target_title,
-    tensor_name,
     total_size,
     type_text,
 )
@@ -44,19 +43,21 @@ def size_cell(copies: Sequence[Copy]) -> str:
 
 
 def provider_table(analysis: Analysis) -> Table:
-    rows = [["placed on", "nodes", "arithmetic", "partitions"]]
-    totals = summary_document(analysis)["providers"]
-    for provider, total in zip(analysis.target.providers, totals, strict=True):
-        if total["nodes"] or provider.name != CPU:
-            share = format_share(analysis.flops(provider.name), analysis.flops())
-            title = provider_title(provider, release=False)
-            rows.append([title, f"{total['nodes']:,}", share, f"{total['partitions'] or '-'}"])
-    if analysis.groups:
-        clusters = any(provider.compiles for provider in analysis.target.providers)
-        counts = [f"{total['groups']:,}" if total["groups"] else "" for total in totals]
-        for row, cell in zip(rows, ["clusters" if clusters else "fused graphs", *counts], strict=False):
-            row.append(cell)
-    return rows, "<" + ">" * (len(rows[0]) - 1)
+    totals = list(zip(analysis.target.providers, summary_document(analysis)["providers"], strict=True))
+    kinds = {"clusters" if one.compiles else "fused graphs" for one, total in totals if total["groups"]}
+    rows = [["placed on", "nodes", "arithmetic", "partitions", " or ".join(sorted(kinds))]]
+    rows += [
+        [
+            provider_title(provider, release=False),
+            f"{total['nodes']:,}",
+            format_share(analysis.flops(provider.name), analysis.flops()),
+            f"{total['partitions']:,}" if total["partitions"] else "-",
+            f"{total['groups']:,}" if total["groups"] else "",
+        ]
+        for provider, total in totals
+        if total["nodes"] or provider.name != CPU
+    ]
+    return (rows, "<>>>>") if kinds else ([row[:-1] for row in rows], "<>>>")
 
 
 def copy_counts(analysis: Analysis) -> str:
@@ -77,17 +78,14 @@ def ranked_copies(analysis: Analysis) -> list[Copy]:
     )
 
 
-def copy_table(
-    analysis: Analysis, copies: Sequence[Copy], *, types: bool = True, whole: bool = False
-) -> Table:
-    """Tensors go by their names in the file. `whole` adds ONNX Runtime's own name, where it has another."""
+def copy_table(analysis: Analysis, copies: Sequence[Copy], *, types: bool = True) -> Table:
     rows = [["size", "direction", "kind", "tensor"]]
     rows += [
         [
             format_bytes(copy.bytes),
             direction(analysis, copy) + ", per iteration" * copy.per_iteration,
             KINDS[copy.kind][0],
-            (tensor_name(copy) if whole else copy.origin or copy.tensor) + f" {type_text(copy.type)}" * types,
+            f"{copy.tensor} {type_text(copy.type)}" if types else copy.tensor,
         ]
         for copy in copies
     ]

@@ -88,11 +88,11 @@ def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
         sentences = [_rewrite_advice(cures, len(causes)), otherwise]
     if not preferred.has_memory:  # The same cores would be on both sides of the estimate.
         return sentences
-    times = f"{format_range(advice.cpu.low, advice.cpu.high)} on the CPU alone"
+    times = f"CPU alone {format_range(advice.cpu.low, advice.cpu.high)}"
     if advice.default:
-        times = f"{format_range(advice.default.low, advice.default.high)} a run, or {times}"
+        times = f"{format_range(advice.default.low, advice.default.high)}; {times}"
     sizes = ", guessed sizes" if analysis.free_dims or analysis.open_inputs else ""
-    return [*sentences, f"Estimate: {times} ({advice.profile}{sizes})."]
+    return [*sentences, f"Estimate ({advice.profile}{sizes}): {times}."]
 
 
 def _rewrite_advice(cures: list[str], causes: int) -> str:
