@@ -31,6 +31,7 @@ unary("sign", "Sign")
 unary("round", "Round", tolerance=0)
 unary("tan", "Tan", finite=True)
 unary("arctangent", "Atan", "Asin", "Acos", tolerance=5e-7)
+unary("inverse-hyperbolic", "Asinh", "Acosh", "Atanh")
 unary("softplus", "Softplus")
 unary("swish", "HardSwish", "Mish", "com.microsoft:QuickGelu", finite=True)
 unary("function-body", "Softsign", "Selu", "Elu", "Shrink", "ThresholdedRelu", opset=13, finite=True)
@@ -139,9 +140,6 @@ def hardmax(d):
 @case("function-body")
 def bodies_with_attributes(d):
     return d.one(
-        lambda: d.node(
-            "MeanVarianceNormalization", d.floats(2, 3, 4, 5), opset=d.one(13, 18), tolerance=1e-4
-        ),
         lambda: d.node("DynamicQuantizeLinear", d.floats(3, 4), outputs=3, opset=d.one(11, 18)),
         lambda: d.node("Celu", d.floats(3), alpha=0.7),
         lambda: d.node("HardSigmoid", d.floats(3), opset=11, alpha=0.3),
@@ -789,3 +787,73 @@ def unroll_scan(d):
     text = f"y, z = Scan <body = {body}, num_scan_inputs = 1, {ways}, {axes}> (start, x)"
     x = d.floats(2, steps) if axis else d.floats(steps, 2)
     return d.graph(text, outputs="y, z", free=(), start=d.floats(2), x=x)
+
+
+@case("near-zero")
+def near_zero(d):
+    x = d.one(d.awkward(*d.shape()), d.floats(5) * np.float32(1e-6))
+    text = f"z = {d.one('Log1p', 'Expm1')}(x) y = Div(z, x)"  # The quotient shows the relative error.
+    return d.graph(text, 29, reference=True, x=x)
+
+
+@case("mean-variance")
+def mean_variance(d):
+    return d.node("MeanVarianceNormalization", d.floats(3, 2, 4, 5), axes=d.one(None, [-1], [0, 2]), opset=13)
+
+
+@case("attention")
+def attention_with_a_query_that_sees_no_key(d):
+    allowed = d.booleans(3, 3) & np.array([[False], [True], [True]])
+    inputs = (d.floats(2, 2, 3, 4) for _ in range(3))
+    return d.node("Attention", *inputs, allowed, opset=23, free=(0,))
+
+
+def padding_mask(d, length, keys):
+    lengths = d.integers(1, keys, 2, dtype=np.int32)
+    by_key = (np.arange(keys) < lengths[:, None]).astype(np.int32)
+    return d.one(None, lengths, by_key, np.repeat(by_key[:, None], length, 1))
+
+
+@case("fused-attention")
+def microsoft_attention(d):
+    length, sizes = d.number(1, 4), d.one([4, 4, 4], [4, 4, 6])
+    weights, bias = const(d.floats(5, sum(sizes))), const(d.floats(sum(sizes)))
+    added = d.one(None, d.floats(2, 2, length, length))
+    inputs = d.floats(2, length, 5), weights, bias, padding_mask(d, length, length), None, added
+    options = {
+        "num_heads": 2,
+        "qkv_hidden_sizes": sizes,
+        "unidirectional": d.flag(),
+        "scale": d.one(None, 0.3),
+    }
+    return d.node("com.microsoft:Attention", *inputs, free=(), tolerance=1e-4, **options)
+
+
+@case("fused-attention")
+def multi_head_attention(d):
+    length, past = d.number(1, 4), d.one(0, 2)
+    inputs = [*(d.floats(2, length, 6) for _ in range(3)), d.one(None, const(d.floats(18)))]
+    inputs += [padding_mask(d, length, past + length), d.one(None, d.floats(1, 2, length, past + length))]
+    inputs += [d.floats(2, 2, past, 3) for _ in range(past)]
+    options = {"num_heads": 2, "unidirectional": d.flag(), "outputs": 3 if past else 1}
+    return d.node("com.microsoft:MultiHeadAttention", *inputs, free=(), tolerance=1e-4, **options)
+
+
+@case("embed-norm")
+def embed_norm(d):
+    length, segmented = d.number(1, 4), d.flag()
+    ids, segments, positions = (d.integers(0, most, 2, length, dtype=np.int32) for most in (6, 1, 3))
+    words, places, kinds, scale, bias = (const(d.floats(*rows, 4)) for rows in ([7], [4], [2], [], []))
+    mask = (np.arange(length) < d.integers(1, length, 2, 1)).astype(np.int32)
+    inputs = ids, segments if segmented else None, words, places, kinds if segmented else None, scale, bias
+    return d.node("com.microsoft:EmbedLayerNormalization", *inputs, mask, d.one(None, positions), outputs=2)
+
+
+@case("rotary-embedding")
+def microsoft_rotary_embedding(d):
+    x, positions = (
+        d.one(d.floats(2, 3, 8), d.floats(2, 2, 3, 4)),
+        d.one(d.integers(0, 5, 2, 3), d.integers(0, 2, 1)),
+    )
+    tables = const(d.floats(6, 2)), const(d.floats(6, 2))
+    return d.node("com.microsoft:RotaryEmbedding", x, positions, *tables, interleaved=d.flag(), free=(0,))

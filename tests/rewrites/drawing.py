@@ -8,6 +8,9 @@ import onnxruntime
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
+NEWEST_OPSET = 24
+"""That every ONNX Runtime under test loads. Replacements for newer operators use none that has changed."""
+
 AWKWARD = (
     np.nan,
     np.inf,
@@ -140,6 +143,7 @@ def run(model, feeds):
 
 
 def assert_same(case, rewritten):
+    rewritten.opset_import[0].version = min(rewritten.opset_import[0].version, NEWEST_OPSET)
     if case.reference:
         from onnx.reference import ReferenceEvaluator
 

@@ -2,6 +2,7 @@
 
 import os
 
+import onnxruntime
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -23,7 +24,7 @@ SEEDED = settings(
 
 
 def applied(rewrite, model):
-    graph = Graph(prepared(model))
+    graph = Graph(prepared(model), onnxruntime.__version__)
     nodes = [
         node
         for node in graph.nodes.values()

@@ -135,3 +135,14 @@ def test_types_that_numpy_lacks_are_compared():
         for operator, status in (("Identity", "matches"), ("Neg", "differs")):
             other = model(f"a = Cast<to = 1>(x) b = {operator}(a) y = Cast<to = 16>(b)", signature)
             assert checker.check_model(other).status == status
+
+
+def test_weights_that_are_all_alike_are_seeded_so_that_a_fault_shows():
+    def classifier(product):
+        body = f"w = ConstantOfShape <value = float[1] {{0.02}}> (size) {product} y = Softmax(a)"
+        return Model(parse(f"{IO} <int64[2] size = {{64, 64}}> {{ {body} }}"))
+
+    with Checker(classifier("a = MatMul(x, w)")) as checker:
+        same = checker.check_model(classifier("a = Gemm(x, w)"))
+        assert (same.status, "seeded random" in same.reason) == ("matches", True)
+        assert checker.check_model(classifier("a = Gemm <transB = 1> (x, w)")).status == "differs"

@@ -331,6 +331,14 @@ def _lower_gemm(g: "Builder", node: NodeProto) -> None:
         set_input(node, 2, g.constant(0, g.element(node.input[0])))
 
 
+def _matrices_only(g: "Builder", node: NodeProto) -> None:
+    require(g.rank(node.input[0]) == g.rank(node.input[1]) == 2)
+
+
+def _lower_gather_nd(g: "Builder", node: NodeProto) -> None:
+    set_input(node, 1, g.cast(node.input[1], "int64"))
+
+
 def _raise_top_k(g: "Builder", node: NodeProto) -> None:
     set_input(node, 1, g.constant([attribute(node, "k")]))
     set_attribute(node, "k", None)
@@ -352,7 +360,11 @@ _CHANGES: dict[str, list[tuple[int, Adapter, Adapter]]] = {
     },
     **{op: [(13, _raise_softmax, _lower_softmax)] for op in ("Softmax", "LogSoftmax", "Hardmax")},
     **{
-        op: [(18, _unchanged, _without("reduction", "max", "min"))] for op in ("ScatterElements", "ScatterND")
+        op: [
+            (18, _unchanged, _without("reduction", "max", "min")),
+            (29, _unchanged, _without("reduction", "mean")),
+        ]
+        for op in ("ScatterElements", "ScatterND")
     },
     **{op: [(12, _unchanged, _lower_comparison)] for op in ("GreaterOrEqual", "LessOrEqual")},
     **{op: [(13, _unchanged, _lower_quantization_axis)] for op in ("QuantizeLinear", "DequantizeLinear")},
@@ -362,7 +374,8 @@ _CHANGES: dict[str, list[tuple[int, Adapter, Adapter]]] = {
     "Constant": [(12, _unchanged, _lower_constant)],
     "DFT": [(20, _raise_dft, _lower_dft)],
     "Dropout": [(12, _moved(0, ("ratio", 1, "float"))[1], _lower_dropout)],
-    "Gemm": [(11, _unchanged, _lower_gemm)],
+    "GatherND": [(29, _unchanged, _lower_gather_nd)],
+    "Gemm": [(11, _unchanged, _lower_gemm), (29, _unchanged, _matrices_only)],
     "GridSample": [
         (
             20,
@@ -371,6 +384,7 @@ _CHANGES: dict[str, list[tuple[int, Adapter, Adapter]]] = {
         )
     ],
     "GroupNormalization": [(21, _other_meaning, _other_meaning)],
+    "HammingWindow": [(29, _other_meaning, _other_meaning)],
     "Mod": [(28, _unchanged, _integers_only)],
     "Pad": [
         _moved(11, ("pads", 1, "int64"), ("value", 2, "")),

@@ -16,12 +16,18 @@ RANDOM = frozenset(
 
 
 class Graph:
-    """Covers nested graphs too. The proto must be `editing.prepared`: sorted, with no name used twice."""
+    """Covers nested graphs too. The proto must be `editing.prepared`: sorted, with no name used twice.
 
-    def __init__(self, proto: ModelProto) -> None:
-        self.proto = proto
+    `release` is the ONNX Runtime whose results are to be kept, where releases disagree about an operator.
+    """
+
+    def __init__(self, proto: ModelProto, release: str) -> None:
+        self.proto, self.release = proto, release
         self.opsets = opsets(proto)
         self.opset = self.opsets.get("", 0)
+
+    def with_proto(self, proto: ModelProto) -> "Graph":
+        return Graph(proto, self.release)
 
     @cached_property
     def facts(self) -> Facts:

@@ -117,6 +117,10 @@ def model_rewrite(name: str, codes: Sequence[str]) -> Callable[[Propose], ModelR
     )
 
 
+def microsoft(operators: str) -> str:
+    return " ".join(f"com.microsoft:{operator}" for operator in operators.split())
+
+
 def rewrites_in(*families: ModuleType) -> list[Rewrite]:
     """The rewrites that these modules define, in the order in which they are written."""
     found = (value for family in families for name, value in vars(family).items() if not name.startswith("_"))

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import cycle
 
+from onnx import NodeProto
+
 from onnx_partition.errors import InputError
 from onnx_partition.model.files import Model
 from onnx_partition.placement.analysis import Analysis
@@ -35,7 +37,7 @@ class State:
 
     def __init__(self, model: Model, analysis: Analysis, edits: Sequence[Edit] = ()) -> None:
         self.model, self.analysis, self.edits = model, analysis, tuple(edits)
-        self.graph = Graph(model.proto)
+        self.graph = Graph(model.proto, analysis.optimizer or analysis.target.release)
         self.score = Score.of(analysis)
 
     @cached_property
@@ -146,14 +148,16 @@ class Search:
         """The edit, after a move to a newer opset if the replacements cannot be written without one."""
         if not offered:
             return []
-        editor = Editor(graph, lambda node: offered.get(identity(node), ()))
+
+        def choose(node: NodeProto) -> Sequence[NodeRewrite]:
+            return offered.get(identity(node), ())
+
+        editor = Editor(graph, choose)
         if edit := editor.run():
             return [edit]
         for version in _NEWER_OPSETS if editor.wants_newer_opset and opset in self._rewrites else ():
             moved = moved_to(graph, version) if version > graph.opset else None
-            if moved and (
-                edit := Editor(Graph(moved.proto), lambda node: offered.get(identity(node), ())).run()
-            ):
+            if moved and (edit := Editor(graph.with_proto(moved.proto), choose).run()):
                 return [moved, edit]
         return []
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +21,7 @@ from onnx_partition.verify.check import Check
 from onnx_partition.verify.compare import default_tolerance, describe_difference, relative_error
 from onnx_partition.verify.reference import CannotRun, Reference
 from onnx_partition.verify.runner import RunFailed, Runner, Values
+from onnx_partition.verify.seeded_weights import filled_weights, with_seeded_weights
 
 # Two correct models can be a few times further apart than the original is from itself.
 _STABILITY_MARGIN = 10
@@ -46,6 +48,9 @@ class Checker:
         if tolerance is not None and not tolerance >= 0:
             raise InputError(f"the tolerance must be 0 or more, not {tolerance}")
         self._original = original
+        self._another = partial(
+            Checker, inputs=inputs, dims=dims, shapes=shapes, tolerance=tolerance, python=python
+        )
         self._exact_integers = tolerance is None
         self._tolerance = instrument.model_tolerance(original.proto) if tolerance is None else tolerance
         self._runner = Runner(python)
@@ -80,7 +85,10 @@ class Checker:
             reference.prepare(inner, shared_random, ir_version)
             return inner, self._run_model(candidate, inner, shared_random, piecewise)
 
-        return self._check(run, "rewritten part")
+        check = self._check(run, "rewritten part")
+        if check.status == "not checked" and reference.feeds and not reference.varies:
+            return self._with_seeded_weights(candidate, named) or check
+        return check
 
     def check_pipeline(self, folder: StrPath) -> Check:
         """Runs every stage on the CPU, and compares the outputs and the tensors at each cut."""
@@ -130,6 +138,20 @@ class Checker:
             reason = "the original's outputs do not vary with its inputs, so equal outputs prove nothing"
             return replace(check, status="not checked", reason=reason)
         return check
+
+    def _with_seeded_weights(self, candidate: Model, tensors: Iterable[str]) -> Check | None:
+        """Weights that are all alike can hide any fault, so both models get the same random ones."""
+        names = filled_weights(self._original.proto).keys() & filled_weights(candidate.proto).keys()
+        if not names:
+            return None
+        first, second = (
+            each.with_proto(with_seeded_weights(each.proto, names)) for each in (self._original, candidate)
+        )
+        with self._another(first) as checker:
+            check = checker.check_model(second, tensors)
+        return replace(
+            check, reason=f"{check.reason}; its weights are all alike, so seeded random ones stood in"
+        )
 
     def _run_model(
         self, candidate: Model, inner: list[str], shared_random: set[str], piecewise: bool

@@ -12,13 +12,13 @@ from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.elements import ELEMENT_NUMBERS
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
-from onnx_partition.rewrites.rule import rewrite
+from onnx_partition.rewrites.rule import microsoft, rewrite
 
 _FIRST_GELU = 20
 """From this opset the optimiser turns the usual spelling of Gelu back into the operator."""
 
 
-@rewrite("gelu", "Gelu com.microsoft:Gelu com.microsoft:BiasGelu com.microsoft:FastGelu")
+@rewrite("gelu", "Gelu " + microsoft("Gelu BiasGelu FastGelu"))
 def gelu(g: Builder, node: NodeProto) -> str:
     """Gelu and its variants from Erf or Tanh."""
     x = node.input[0]
@@ -96,10 +96,9 @@ def hardmax(g: Builder, node: NodeProto) -> str:
 
 
 _DEFINED_BY_BODIES = """
-    BlackmanWindow CastLike Celu CenterCropPad DynamicQuantizeLinear Elu GreaterOrEqual HammingWindow
-    HannWindow HardSigmoid LeakyRelu LessOrEqual MeanVarianceNormalization NegativeLogLikelihoodLoss PRelu
-    Selu Shrink SoftmaxCrossEntropyLoss Softsign ThresholdedRelu
-    CausalConvWithState Expm1 GeGLU Log1p LogCumSumExp SwiGLU
+    BlackmanWindow CastLike CausalConvWithState Celu CenterCropPad DynamicQuantizeLinear Elu GeGLU
+    GreaterOrEqual GroupedMatMul HammingWindow HannWindow HardSigmoid LeakyRelu LessOrEqual LogCumSumExp
+    NegativeLogLikelihoodLoss PRelu Selu Shrink SoftmaxCrossEntropyLoss Softsign SwiGLU ThresholdedRelu
 """
 
 

@@ -130,4 +130,4 @@ def inline_functions(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
 def without_functions(graph: Graph) -> Graph:
     if not graph.proto.functions:
         return graph
-    return Graph(prepared(onnx.inliner.inline_local_functions(graph.proto)))
+    return graph.with_proto(prepared(onnx.inliner.inline_local_functions(graph.proto)))

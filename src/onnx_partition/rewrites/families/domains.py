@@ -6,11 +6,7 @@ from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.families.normalization import rms_normalized
 from onnx_partition.rewrites.nodes import attributes, input_at, require
-from onnx_partition.rewrites.rule import rewrite
-
-
-def microsoft(operators: str) -> str:
-    return " ".join(f"com.microsoft:{operator}" for operator in operators.split())
+from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, microsoft, rewrite
 
 
 @rewrite("standard-operator", microsoft("GridSample GatherND"))
@@ -22,7 +18,7 @@ def standard_operator(g: Builder, node: NodeProto) -> str:
     return g.op("GridSample", *node.input, mode=mode, **attributes(node, "mode"))
 
 
-@rewrite("unfuse-activation", microsoft("FusedConv FusedGemm"))
+@rewrite("unfuse-activation", microsoft("FusedConv FusedGemm"), REFUSED + TYPE_REFUSED)
 def unfuse_activation(g: Builder, node: NodeProto) -> str:
     """FusedConv and FusedGemm as Conv or Gemm, and the activation."""
     activation = attribute(node, "activation")

@@ -145,6 +145,44 @@ def hyperbolic(g: Builder, node: NodeProto) -> str:
     return cosh if node.op_type == "Cosh" else g.op("Mul", cosh, g.op("Tanh", x))
 
 
+@rewrite("near-zero", "Log1p Expm1")
+def near_zero(g: Builder, node: NodeProto) -> str:
+    """Log1p and Expm1 from Log, Exp and Tanh, as precise near zero as they are."""
+    x = node.input[0]
+    if node.op_type == "Log1p":
+        return _log1p(g, x)
+    half = g.op("Tanh", g.op("Mul", x, 0.5))
+    small = g.op("Div", g.op("Mul", half, 2), g.op("Sub", 1, half))
+    return g.op("Where", g.op("Less", g.op("Abs", x), 1), small, g.op("Sub", g.op("Exp", x), 1))
+
+
+def _log1p(g: Builder, x: str) -> str:
+    """Corrects the logarithm, to first order, for what the sum lost in rounding."""
+    total = g.op("Add", x, 1)
+    lost = g.op("Div", g.op("Sub", x, g.op("Sub", total, 1)), total)
+    return g.op("Add", g.op("Log", total), g.op("Where", g.op("Less", g.op("Abs", x), 1), lost, 0))
+
+
+@rewrite("inverse-hyperbolic", "Asinh Acosh Atanh")
+def inverse_hyperbolic(g: Builder, node: NodeProto) -> str:
+    """Asinh, Acosh and Atanh from Log and Sqrt."""
+    x = node.input[0]
+    if node.op_type == "Atanh":
+        return g.op("Mul", g.op("Sub", _log1p(g, x), _log1p(g, g.op("Neg", x))), 0.5)
+    if node.op_type == "Acosh":
+        size, above = x, g.op("Sub", x, 1)
+        excess = g.op("Add", above, g.op("Mul", g.op("Sqrt", above), g.op("Sqrt", g.op("Add", x, 1))))
+    else:
+        size, square = g.op("Abs", x), g.op("Mul", x, x)
+        excess = g.op("Add", size, g.op("Div", square, g.op("Add", g.op("Sqrt", g.op("Add", square, 1)), 1)))
+    # Where a square could overflow, the 1 beside it no longer counts.
+    large = g.op("Greater", size, math.sqrt(largest(g.element(x))) / 2)
+    result = g.op("Where", large, g.op("Add", g.op("Log", size), math.log(2)), _log1p(g, excess))
+    return (
+        result if node.op_type == "Acosh" else g.op("Where", g.op("Less", x, 0), g.op("Neg", result), result)
+    )
+
+
 @rewrite("arctangent", "Atan Asin Acos")
 def arctangent(g: Builder, node: NodeProto) -> str:
     """Atan, Asin and Acos as a series that is exact to float32's precision."""

@@ -84,6 +84,19 @@ def batch_norm(g: Builder, node: NodeProto) -> str:
     return g.cast(g.op("Add", g.op("Mul", g.op("Sub", g.cast(x, wide), mean), factor), bias), g.element(x))
 
 
+@rewrite("mean-variance", "MeanVarianceNormalization")
+def mean_variance(g: Builder, node: NodeProto) -> str:
+    """MeanVarianceNormalization from reductions, centred first so that nothing cancels."""
+    require(g.graph.opset >= 9)
+    x, axes = node.input[0], attribute(node, "axes", [0, 2, 3])
+    wide = _stashed(g, node, x)
+    centred = g.op("Sub", wide, g.op("ReduceMean", wide, axes))
+    deviation = g.op("Sqrt", g.op("ReduceMean", g.op("Mul", centred, centred), axes))
+    return g.cast(
+        g.op("Div", centred, g.op("Add", deviation, attribute(node, "epsilon", 1e-9))), g.element(x)
+    )
+
+
 @rewrite("lrn", "LRN")
 def lrn(g: Builder, node: NodeProto) -> str:
     """LRN as an average pool over the channels."""

@@ -11,7 +11,15 @@ from onnx_partition.model.walk import all_nodes, operator_key
 from onnx_partition.rewrites import adapters
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import Editor, copy_model
-from onnx_partition.rewrites.families import activations, attention, layout, normalization, sampling, signal
+from onnx_partition.rewrites.families import (
+    activations,
+    attention,
+    elementwise,
+    layout,
+    normalization,
+    sampling,
+    signal,
+)
 from onnx_partition.rewrites.families.control import without_functions
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import copy_of
@@ -21,9 +29,10 @@ if TYPE_CHECKING:
     from onnx_partition.placement.analysis import Analysis
 
 _MOST_TRIED = 2
+_SUCCESSORS = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 _FUSED_AGAIN = ("Gelu",)
 """Where the opset has one of these, the optimiser makes it of its usual spelling."""
-_EQUIVALENTS = rewrites_in(activations, attention, layout, normalization, sampling, signal)
+_EQUIVALENTS = rewrites_in(activations, attention, elementwise, layout, normalization, sampling, signal)
 
 
 @model_rewrite("opset", ("version", "no-kernel", "opset-too-new", "ir-too-new", HAZARD))
@@ -55,7 +64,8 @@ def _better_opsets(graph: Graph, analysis: "Analysis") -> list[int]:
 
     def uncovered(version: int) -> int:
         total = 0
-        for op_type, count in counts.items():
+        for written, count in counts.items():
+            op_type = _SUCCESSORS.get(written, written) if version >= adapters.OLDEST else written
             since, own = (since_version("", op_type, each) for each in (version, graph.opset))
             if since is None and op_type in _FUSED_AGAIN:
                 continue

@@ -6,10 +6,9 @@ from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.families.domains import microsoft
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, attributes, input_at, padded_inputs, require
-from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, rewrite
+from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, microsoft, rewrite
 
 _INTEGER = ("MatMulInteger", "ConvInteger")
 _UNARY = ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool")
