@@ -49,10 +49,13 @@ def _culprits(placement: Placement, clusters: list[Cluster]) -> Iterator[Culprit
     for cluster in clusters:
         for nested in (nested for node in cluster.nodes for nested in _graphs_inside(node)):
             yield from _untranslated(nested, provider)
-            if placement.clusters_in(nested):
-                yield "nested-cluster", nested.parent, ""
+        for node in cluster.nodes:
+            # A graph further in is handed over as the file had it, without its compiled nodes.
+            if any(map(placement.clusters_in, node.subgraphs)):
+                yield "nested-cluster", node, ""
         if cluster.whole:
             yield from _loose_ends(graph)
+            yield from _hidden_weights(graph)
         for name in entering(cluster):
             if _lacks_rank(graph, name):
                 yield "unknown-rank", _rank_lost_at(graph, name, origins), name
@@ -91,6 +94,15 @@ def _loose_ends(graph: Graph) -> Iterator[Culprit]:
     for name in graph.outputs:
         if name not in graph.producers:
             yield "stray-output", graph.parent, name
+
+
+def _hidden_weights(graph: Graph) -> Iterator[Culprit]:
+    """A graph taken whole gets the outer weights that its nodes read, but not those that their bodies read."""
+    given = {*graph.initializers, *(name for node in graph.nodes for name in node.inputs)}
+    for node in graph.nodes:
+        for name in node.implicit_inputs:
+            if name not in given and graph.initializer(name) is not None:
+                yield "outer-weight", node, name
 
 
 def _lacks_rank(graph: Graph, name: str) -> bool:

@@ -7,7 +7,7 @@ from onnx_partition.providers.fields import Fields
 
 FAULTS = (
     "cluster-cycle", "expanded-cluster", "lone-node", "nested-cluster", "not-translated", "outer-value",
-    "stray-output", "unknown-rank",
+    "outer-weight", "stray-output", "unknown-rank",
 )  # fmt: skip
 _LISTS = (
     "skipped_graphs",

@@ -152,6 +152,11 @@ class Facts:
         node = self._producer(slots)
         return len(node.inputs) if node else None
 
+    def producer_shapes(self, *slots: int) -> list[tuple[Dim, ...] | None]:
+        """The shapes of that producer's inputs."""
+        node = self._producer(slots)
+        return [node.graph.type(name).shape for name in node.inputs] if node else []
+
     def fusable(self, *slots: int) -> bool:
         """For a hazard: whether late fusions are on, and that producer has the same provider."""
         return self._producer(slots) in self._fusable
@@ -192,6 +197,18 @@ class Facts:
             name in graph.outputs or any(n not in self._companions for n in graph.consumers.get(name, ()))
             for node in (self._node, *self._companions)
             for name in node.outputs
+        )
+
+    @property
+    def scaled(self) -> bool:
+        """For a hazard: whether its group does nothing with its result but multiply it by one number."""
+        graph, name = self._node.graph, self._node.outputs[0]
+        if self.leaves() or len(readers := graph.consumers.get(name, ())) != 1:
+            return False
+        reader = readers[0]
+        factors = {"Mul": reader.inputs, "Div": reader.inputs[1:]}.get(reader.op_type, ())
+        return reader.op_type == "Neg" or any(
+            graph.constant(factor) is not None and graph.type(factor).elements == 1 for factor in factors
         )
 
     def enters(self, slot: int) -> bool:

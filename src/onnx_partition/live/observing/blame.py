@@ -11,7 +11,9 @@ from onnx_partition.model.walk import all_nodes, subgraphs
 from onnx_partition.placement.analysis import Hazard
 
 _Ask = Callable[[ModelProto], Observation]
-_NAMED_TENSOR = r"(?<=Operation name: )\S+|\S+(?= node not found in graph cache)"  # In OpenVINO's messages.
+_NAMED_TENSOR = re.compile(  # In OpenVINO's messages.
+    r"(?<=Operation name: )\S+|\S+(?= node not found in graph cache)|(?<=definition of name \()[^)]+"
+)
 
 
 def names_the_cause(hazards: Sequence[Hazard], model: ModelProto, error: str, ask: _Ask) -> bool:
@@ -23,7 +25,7 @@ def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, a
 
     Where OpenVINO names only other nodes as invalid, the suspects are cleared.
     """
-    if set(re.findall(_NAMED_TENSOR, error)) & {name for node in suspects for name in node.output}:
+    if set(_NAMED_TENSOR.findall(error)) & {name for node in suspects for name in node.output}:
         return True
     if any(
         node.name and re.search(rf"(?<![\w/.]){re.escape(node.name)}(?![\w/])", error) for node in suspects

@@ -50,7 +50,7 @@ def keep_alive(model: ModelProto, types: dict[str, TypeProto]) -> None:
     read = {name for node in all_nodes(model.graph) for name in node.input}
     read.update(value.name for graph in all_graphs(model.graph) for value in graph.output)
     for node in model.graph.node:
-        if read.isdisjoint(made := [name for name in node.output if name]):
+        if read.isdisjoint(made := [name for name in node.output if name]) and node.op_type != "Constant":
             model.graph.output.extend(
                 helper.make_value_info(name, types.get(name, TypeProto())) for name in made
             )
