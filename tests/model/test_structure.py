@@ -85,5 +85,5 @@ def test_calls_are_read_up_to_their_limit():
 
 def test_nesting_is_read_up_to_its_limit():
     assert measure(read_model(nested_loops(MAX_DEPTH)).proto).exact["y0"].name == "float"
-    with pytest.raises(InputError, match="nested more than 24 deep"):
+    with pytest.raises(InputError, match="nested more than 16 deep"):
         read_model(nested_loops(MAX_DEPTH + 1))

@@ -40,7 +40,9 @@ def real_bytes(source: onnx.ModelProto, feeds: dict[str, np.ndarray], wanted: se
         model = onnx.load(f"{folder}/optimized.onnx")
     name_after_source(model.graph, source.graph, {})
     names = [name for node in model.graph.node for name in node.output if name in wanted]
-    del model.graph.output[:]
+    del model.graph.input[:], model.graph.output[:]  # An IR 3 file keeps its folded weights as inputs.
+    model.graph.input.extend(value for value in source.graph.input if value.name in feeds)
+    model.ir_version = max(model.ir_version, 4)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     values = feeds | dict(zip(names, open_session(model).run(names, feeds), strict=True))
     return {name: value.nbytes for name, value in values.items()}

@@ -1,8 +1,8 @@
 """How large a model may be: far above real ones, yet a damaged one cannot use up the memory."""
 
 MAX_NODES = 1_000_000
-# Protobuf itself parses no more than 31 levels.
-MAX_DEPTH = 24
+# ONNX Runtime's time to load a model doubles with each level: at 24 it takes minutes.
+MAX_DEPTH = 16
 MAX_CALL_DEPTH = 64
 MAX_RANK = 64
 
