@@ -50,11 +50,12 @@ def _groups(placement: Placement, provider: Provider, graph: Graph) -> list[list
     return list(groups.values())
 
 
-def is_fixed(provider: Provider, node: Node) -> bool:
-    """Whether everything that building its kernel needs is known at load."""
+def is_fixed(provider: Provider, node: Node, results: bool = True) -> bool:
+    """Whether its inputs' shapes and pinned values are known at load; with `results`, its outputs' too."""
     kernel, graph = provider.kernel(node), node.graph
     pinned = [name for slot, name in enumerate(node.inputs) if kernel and slot in kernel.host_inputs]
-    on_device = [name for name in (*node.inputs, *node.outputs) if name and name not in pinned]
+    tensors = node.inputs + (node.outputs if results else [])
+    on_device = [name for name in tensors if name and name not in pinned]
     return all(graph.initializer(name) is not None for name in pinned if name) and all(
         graph.type(name).elements for name in on_device
     )

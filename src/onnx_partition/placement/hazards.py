@@ -45,7 +45,7 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
             told.add(rule)
             severity, when = cast(Any, (rule.severity, rule.at))
             if when == "kernel":
-                when = "load" if is_fixed(provider, node) else "run"
+                when = "load" if is_fixed(provider, node, results=False) else "run"
             yield Hazard(
                 rule.code, severity, when, provider.name, reason, rule.help, message=rule.message, **at(node)
             )
