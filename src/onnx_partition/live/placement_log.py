@@ -22,20 +22,18 @@ class Placements:
     """Each node's name, operator and provider. Where one provider has all the nodes, none is listed."""
     unlisted: int = 0
     """How many nodes were announced and did not follow."""
-    line: int = 0
-    """The line of the log at which it starts."""
 
 
 def read_placements(text: str) -> list[Placements]:
     """One for each session in the log. Other lines may come in between."""
     sessions: list[Placements] = []
     provider, awaited = "", 0
-    for number, line in enumerate(text.split("\n")):
+    for line in text.split("\n"):
         heading = _HEADING.search(line) if "placed on" in line else None
         old = (_OLD_HEADING.search(line) or _OLD_ALL.search(line)) if "Provider" in line else None
         owner = heading[2] if heading else old[1] if old else None
         if line.rstrip().endswith(_START) or (owner and (not sessions or owner in sessions[-1].counts)):
-            sessions.append(Placements(line=number))
+            sessions.append(Placements())
             awaited = 0
         if heading:
             provider, awaited = heading[2], 0 if heading[1] == "All nodes" else int(heading[3])

@@ -11,6 +11,7 @@ from onnx_partition.model.walk import all_nodes, subgraphs
 from onnx_partition.placement.analysis import Hazard
 
 _Ask = Callable[[ModelProto], Observation]
+_UNREAD = "does not support the following ONNX operations"
 _NAMED_TENSOR = re.compile(  # In OpenVINO's messages.
     r"(?<=Operation name: )\S+|\S+(?= node not found in graph cache)|(?<=definition of name \()[^)]+"
 )
@@ -31,12 +32,16 @@ def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, a
         node.name and re.search(rf"(?<![\w/.]){re.escape(node.name)}(?![\w/])", error) for node in suspects
     ):
         return True
-    invalid = set(re.findall(r"<Node\(\w+\): (.*?)>'", error))
+    # What follows an operator that OpenVINO cannot read has no type, and is invalid for that alone.
+    invalid = set() if _UNREAD in error else set(re.findall(r"<Node\(\w+\): (.*?)>'", error))
     if not suspects or (invalid & _names(all_nodes(model.graph)) and not invalid & _names(suspects)):
         return False
     types = known_types(model)
-    rest = without_nodes(model, {name for node in suspects for name in node.output if name}, types)
+    fed = {name for node in suspects for name in node.output if name}
+    rest = without_nodes(model, fed, types)
     keep_alive(rest, types)
+    for output in [value for value in rest.graph.output if value.name in fed][: len(rest.graph.output) - 1]:
+        rest.graph.output.remove(output)  # OpenVINO fails on an output that is an input.
     return ask(rest).error is None
 
 

@@ -1,0 +1,103 @@
+"""`explain`: what a log, a profile or a message means, or why a node is where it is."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from onnx_partition.errors import InputError
+from onnx_partition.live.diagnosis import Diagnosis
+from onnx_partition.live.explaining.causes import Cause, find_causes
+from onnx_partition.live.explaining.logs import read_log
+from onnx_partition.live.explaining.nodes import Fate, close_names, find_nodes
+from onnx_partition.live.explaining.profiles import is_profile, read_profile
+from onnx_partition.live.explaining.record import Record
+from onnx_partition.live.known_errors import recognise
+from onnx_partition.live.log_text import log_text
+from onnx_partition.model.files import Model
+from onnx_partition.placement.analysis import Analysis
+from onnx_partition.placement.simulate import simulate
+from onnx_partition.providers.target import make_target
+from onnx_partition.rewrites.cures import name_cures
+from onnx_partition.runtime.providers import CPU, PROVIDERS
+from onnx_partition.runtime.text import one_line
+
+_SIGNS = {
+    "dml": r"Dml|DML|DirectML|\bdml\b|MLOperatorAuthorImpl",
+    "openvino": "OpenVINO|openvino",
+    "cuda": "CUDA|cudnn|CUDNN",
+    "webgpu": "WebGpu|WebGPU",
+}
+_NAMED_NODE = re.compile(
+    r"Name:'(.{1,300}?)' Status|<Node\(\w+\): (.{1,300}?)>'|node with name '(.{1,300}?)'"
+)
+_SHORTEST_MESSAGE = 4
+"""In words. Anything shorter was meant for a node's name."""
+
+
+@dataclass(frozen=True)
+class Session:
+    record: Record
+    causes: tuple[Cause, ...]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    sessions: tuple[Session, ...] = ()
+    diagnoses: tuple[Diagnosis, ...] = ()
+    analysis: Analysis | None = None
+    nodes: tuple[Fate, ...] = ()
+    """Those that were asked about, or that a message names."""
+    notes: tuple[str, ...] = ()
+
+
+def explain(text: str, model: Model | None, options: Mapping[str, Any]) -> Explanation:
+    """`text` is a log, a profile, a message, or the name of a node. `options` are those of `analyze`."""
+    if not text.strip():
+        raise InputError("there is nothing to explain: the text is empty")
+    words, text = text.strip(), log_text(text.encode(errors="replace"))
+    records = [read_profile(text)] if is_profile(text) else read_log(text)
+    diagnoses = () if is_profile(text) else recognise(text)
+    shown = _providers_in(text, records) if records or diagnoses else []
+    if shown and "providers" not in options:
+        options = {**options, "providers": shown}
+    target = make_target(**options)
+    analysis = name_cures(simulate(model, target)) if model else None
+    nodes: list[Fate] = []
+    notes: list[str] = []
+    if model and analysis:
+        names = ["".join(groups) for groups in _NAMED_NODE.findall(text)[:1]] or [words]
+        nodes = [] if records else find_nodes(names[0], model.proto, analysis)
+        notes += _mismatch(records, analysis)
+        if not (records or diagnoses or nodes) and len(text.split()) < _SHORTEST_MESSAGE:
+            close = close_names(words, analysis)
+            hint = f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
+            raise InputError(f"{model.name} has no node, tensor or operator {one_line(text, 80)!r}{hint}")
+    sessions = []
+    for record in records:
+        known = _providers_in(text if record.is_cut_off else "", [record])
+        provider = make_target(**{**options, "providers": known}).preferred if known else None
+        fitting = (
+            analysis if analysis and provider and analysis.target.preferred.key == provider.key else None
+        )
+        sessions.append(Session(record, find_causes(record, provider, fitting)))
+    return Explanation(tuple(sessions), diagnoses, analysis, tuple(nodes), tuple(notes))
+
+
+def _providers_in(text: str, records: Sequence[Record]) -> list[str]:
+    """Those that hold nodes, or else the one that the text speaks of most."""
+    names = {name for record in records for name in record.counts}
+    keys = [key for key, known in PROVIDERS.items() if known.name in names and known is not CPU]
+    mentions = {key: len(re.findall(sign, text)) for key, sign in _SIGNS.items()}
+    if not keys and any(mentions.values()):
+        keys = [max(mentions, key=mentions.__getitem__)]
+    device = re.search(r"Choosing Device: (GPU|NPU)", text)
+    return [f"{key}:{device[1].lower()}" if key == "openvino" and device else key for key in keys[:1]]
+
+
+def _mismatch(records: Sequence[Record], analysis: Analysis) -> list[str]:
+    seen = [node for record in records for node in record.cpu_nodes]
+    known = {word for node in analysis.nodes for word in (node.name, node.op_type)}
+    if seen and not any(node.name in known or node.op_type in known for node in seen):
+        return [f"none of these nodes is in {analysis.model}; is it the session's model?"]
+    return []
