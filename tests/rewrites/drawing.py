@@ -1,13 +1,20 @@
 """Draws small models with their inputs, and runs them on ONNX Runtime's CPU."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 import onnxruntime
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
+EXAMPLES = int(os.environ.get("REWRITE_EXAMPLES", 12))
+SEEDED = settings(
+    max_examples=EXAMPLES, derandomize=True, deadline=None, database=None,
+    suppress_health_check=list(HealthCheck), phases=[Phase.generate], report_multiple_bugs=False,
+)  # fmt: skip
 NEWEST_OPSET = 24
 """That every ONNX Runtime under test loads. Replacements for newer operators use none that has changed."""
 
@@ -147,7 +154,8 @@ def assert_same(case, rewritten):
     if case.reference:
         from onnx.reference import ReferenceEvaluator
 
-        wanted = ReferenceEvaluator(case.model).run(None, case.feeds)
+        with np.errstate(all="ignore"):
+            wanted = ReferenceEvaluator(case.model).run(None, case.feeds)
     else:
         wanted = run(case.model, case.feeds)
     for expected, actual in zip(wanted, run(rewritten, case.feeds), strict=True):
@@ -156,3 +164,8 @@ def assert_same(case, rewritten):
             np.testing.assert_allclose(actual, expected, rtol=case.tolerance, atol=case.tolerance)
         else:
             np.testing.assert_array_equal(actual, expected)
+
+
+def parse(text, opset=18, functions=""):
+    head = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
+    return onnx.parser.parse_model(f"{head} case {text} {functions}")

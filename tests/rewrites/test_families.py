@@ -1,10 +1,8 @@
 """Each rewrite, applied wherever it fits, gives what ONNX Runtime's CPU gives for the original."""
 
-import os
-
 import onnxruntime
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from onnx_partition.model.walk import operator_key
@@ -14,13 +12,7 @@ from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import identity
 from onnx_partition.rewrites.rule import NodeRewrite
 from tests.rewrites.cases import CASES
-from tests.rewrites.drawing import Draw, assert_same
-
-EXAMPLES = int(os.environ.get("REWRITE_EXAMPLES", 12))
-SEEDED = settings(
-    max_examples=EXAMPLES, derandomize=True, deadline=None, database=None,
-    suppress_health_check=list(HealthCheck), phases=[Phase.generate], report_multiple_bugs=False,
-)  # fmt: skip
+from tests.rewrites.drawing import SEEDED, Draw, assert_same
 
 
 def applied(rewrite, model):

@@ -127,9 +127,10 @@ class Search:
         return trial if trial and trial.score.beats(start.score) else None
 
     def _follow_up(self, start: State, trial: State) -> State | None:
-        # A node that was only respelled for another opset is not new.
+        # Of an edit to the whole model, a node that is the same operator as before is not new.
         sites = (site for edit in trial.edits if not edit.notes for site in edit.sites.values())
         made = {name for site in sites for name in site.nodes}
+        made.update(name for name, _ in _operators(trial.graph) - _operators(start.graph))
         fresh = {charge for charge in trial.charges if charge.node in made or charge not in start.charges}
         used = {name for edit in trial.edits for name in edit.rewrites}
         local = [each for each in self._by_node if each.name not in used and not each.everywhere]
@@ -170,3 +171,7 @@ class Search:
             return State(model, simulate(model, self._target), [*earlier, *edits])
         except InputError:
             return None
+
+
+def _operators(graph: Graph) -> set[tuple[str, str]]:
+    return {(name, node.op_type) for name, node in graph.nodes.items()}

@@ -1,0 +1,128 @@
+"""What the search promises, whatever the model. Placements on real providers are in tests/lab."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from onnx_partition import rewrite
+from onnx_partition.placement.analysis import CPU
+from onnx_partition.rewrites.catalogue import REWRITES
+from tests.report.models import case
+from tests.rewrites.drawing import parse, run
+from tools.lab.cases.random_graphs import random_case
+
+PROVIDERS = ("dml", "openvino:gpu", "cuda", "webgpu")
+MODELS = sorted(Path(case("stft")).parent.glob("*.onnxtxt"))
+
+
+def kept(model, provider="dml", **options):
+    return [change.rewrite for change in rewrite(model, None, provider, check=False, **options).changes]
+
+
+def heavy_on_cpu(analysis):
+    return sum(node.provider == CPU and node.op_type in ("Conv", "MatMul", "Gemm") for node in analysis.nodes)
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_it_is_never_worse_and_a_second_run_changes_nothing(provider):
+    changed = 0
+    for model in (*MODELS, *(random_case(0, index).model for index in range(8))):
+        result = rewrite(model, None, provider, check=False)
+        before, after = result.before, result.after
+        assert not Counter(each.code for each in after.errors) - Counter(each.code for each in before.errors)
+        if not before.errors:
+            assert len(after.crossings) <= len(before.crossings)
+            assert heavy_on_cpu(after) <= heavy_on_cpu(before)
+        if result.changes:
+            changed += 1
+            assert kept(result.to_proto(), provider) == []
+    assert changed
+
+
+def test_a_replacement_that_adds_copies_is_not_kept(monkeypatch):
+    def longer_detour(g, node):
+        return g.op("Sum", g.op("Neg", g.op("Neg", g.op("Sum", *node.input))), 0)
+
+    model = parse("(float[4] x) => (float[4] y) { a = Exp(x) s = Sum(a, x) y = Abs(s) }")
+    assert kept(model, "webgpu") == ["variadic"]
+    monkeypatch.setitem(REWRITES, "variadic", replace(REWRITES["variadic"], replace=longer_detour))
+    assert kept(model, "webgpu") == []
+
+
+def test_the_opset_stays_where_one_node_can_be_spelled_out():
+    assert kept(case("isnan_guard"), "openvino") == ["isnan"]
+
+
+def test_the_models_own_functions_are_reached():
+    function = '<domain: "local", opset_import: ["" : 20]> Block (p) => (q) { q = Gelu(p) }'
+    model = parse("(float[4] x) => (float[4] y) { a = Neg(x) b = local.Block(a) y = Neg(b) }", 20, function)
+    for skip in ((), "opset"):
+        result = rewrite(model, skip=skip)
+        assert (len(result.before.crossings), len(result.after.crossings)) == (2, 0)
+        assert result.check.status == "matches"
+
+
+def test_a_newer_opset_and_ir_version_than_the_runtime_reads_are_lowered():
+    model = parse("(float[4] x) => (float[4] y) { a = Log1p(x) y = Transpose(a) }", opset=29)
+    model.ir_version = onnx.IR_VERSION
+    result = rewrite(model, check=False)
+    assert result.before.errors and not result.after.errors
+    x = np.array([0, 1e-9, 1, 9], np.float32)
+    np.testing.assert_allclose(run(result.to_proto(), {"x": x})[0], np.log1p(x), rtol=1e-6)
+
+
+def nameless(model):
+    for node in model.graph.node:
+        node.name = ""
+
+
+def long_domain(model):
+    for holder in (*model.graph.node, model.opset_import[0]):
+        holder.domain = "ai.onnx"
+
+
+def constant_nodes(model):
+    for tensor in model.graph.initializer:
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor))
+    del model.graph.initializer[:]
+
+
+def weights_as_inputs(model):
+    model.ir_version = 3
+    for tensor in model.graph.initializer:
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        )
+
+
+def out_of_order(model):
+    model.graph.node.reverse()
+
+
+def minus_one(model):
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = -1
+
+
+def question_mark(model):
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "?"
+
+
+@pytest.mark.parametrize(
+    "untidy",
+    [nameless, long_domain, constant_nodes, weights_as_inputs, out_of_order, minus_one, question_mark],
+)
+def test_an_untidy_model_is_rewritten_like_its_clean_twin(untidy):
+    model = parse(
+        """(float[n, 8] x) => (float[?, 4] y) <int64[2] s = {-1, 4}>
+        { [n1] a = Neg(x) [n2] b = Gelu(a) [n3] c = Reshape <allowzero = 1> (b, s) [n4] y = Exp(c) }""",
+        opset=20,
+    )
+    clean = kept(model)
+    untidy(model)
+    result = rewrite(model)
+    assert [change.rewrite for change in result.changes] == clean != []
+    assert (result.after.crossings, result.after.errors, result.check.status) == ((), (), "matches")
