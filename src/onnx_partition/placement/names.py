@@ -45,7 +45,7 @@ def name_nodes(graph: GraphProto) -> dict[str, str]:
 
 def name_after_source(graph: GraphProto, source: GraphProto, bodies: Mapping[str, list[NodeProto]]) -> None:
     """In place. What the optimiser made up is named after the user's node and tensor that it leads to."""
-    maker = {name: node.name for node in all_nodes(source) for name in node.output if name}
+    maker = {name: node for node in all_nodes(source) for name in node.output if name}
     own_nodes = {node.name for node in all_nodes(source)} | bodies.keys()
     if all(node.name in own_nodes and maker.keys() >= set(node.output) - {""} for node in all_nodes(graph)):
         return
@@ -58,8 +58,9 @@ def name_after_source(graph: GraphProto, source: GraphProto, bodies: Mapping[str
             continue
         leads_to |= dict.fromkeys(node.input, goal)
         if node.name not in own_nodes:
-            was = _in_branch(node.name)
-            node.name = names.fresh(was if was in own_nodes else f"{maker[goal]}/{node.op_type}")
+            own = maker[goal]
+            stands_in = bool(goals) and own.op_type == node.op_type
+            node.name = names.fresh(own.name if stands_in else f"{own.name}/{node.op_type}")
         for name in node.output:
             if name and name not in maker:
                 was = _in_branch(name)
@@ -74,5 +75,5 @@ def name_after_source(graph: GraphProto, source: GraphProto, bodies: Mapping[str
 
 
 def _in_branch(name: str) -> str:
-    """The name that a node or tensor had before the optimiser inlined its branch."""
+    """The name that a tensor had before the optimiser inlined its branch."""
     return _FROM_BRANCH.sub("", name) if name.startswith("_if_") else name

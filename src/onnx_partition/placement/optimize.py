@@ -15,6 +15,7 @@ from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.walk import all_graphs, all_nodes, opsets
 from onnx_partition.model.weights import SMALL_BYTES, is_deferred
 from onnx_partition.placement.cpu_traces import TraceRemover
+from onnx_partition.placement.custom_operators import put_back, take_out
 from onnx_partition.placement.graph_types import typed_graph
 from onnx_partition.placement.inline_early import expand_early
 from onnx_partition.placement.names import name_after_source, name_nodes
@@ -102,6 +103,7 @@ def _optimized(proto: ModelProto, target: Target, version: str) -> tuple[ModelPr
     basic = target.optimization != "disable"
     given = ModelProto()
     given.CopyFrom(proto)
+    custom = take_out(given, target)
     zero_bytes = hide_weights(given, _ZEROS, fold=basic)
     graphs = list(all_graphs(given.graph))
     for graph in graphs:
@@ -110,10 +112,12 @@ def _optimized(proto: ModelProto, target: Target, version: str) -> tuple[ModelPr
     methods = ("compile", "session") if compiles_well else ("session", "compile")
     method, data = _run_optimizer(target.python, given.SerializeToString(), zero_bytes, methods, basic)
     result = _read_result(data, proto)
+    if custom:
+        put_back(result.graph, custom, proto.graph)
     remover = TraceRemover(proto.graph, opsets(proto), cancelled_casts=method == "session")
     remover.clean(result.graph, proto.graph)
     try:
-        if remover.changed:
+        if remover.changed or custom:
             sort_nodes(result.graph)
     except InputError:  # The fault is not in the user's graph, which has been sorted before.
         raise _Refused("its result could not be read back") from None
