@@ -68,7 +68,7 @@ class TraceRemover:
         read = dict.fromkeys(name for node in region for name in (*node.input, *implicit_inputs(node)))
         inputs = [name for name in read if name and not name.startswith(_INLINED) and name not in outputs]
         operators = [
-            found[1] for name in (*region[-1].input, *read) if (found := _INLINED_OPERATOR.match(name))
+            match[1] for name in (*region[-1].input, *read) if (match := _INLINED_OPERATOR.match(name))
         ]
         twin = self._expanded_source(outputs[0], operators, scope, taken)
         if twin is None and len(region) == 1:  # Its source was in a branch that the optimiser has inlined.

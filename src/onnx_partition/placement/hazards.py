@@ -17,10 +17,34 @@ from onnx_partition.providers.provider import Provider
 
 
 def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[str, str]) -> Iterator[Hazard]:
-    def at(node: Node) -> dict[str, Any]:
-        tensor = next(filter(None, node.outputs), None)
-        return {"node": names.get(node.name, node.name), "op_type": node.op_type, "tensor": tensor}
+    yield from _orphans(placement, names)
+    yield from _by_rule(placement, names)
+    for provider in placement.target.providers:
+        yield from _pairings(placement, provider)
+        for code, culprit, tensor in cluster_faults(placement, provider):
+            fault = provider.behaviour.clusters.faults[code]
+            reason, cure, message = (text.replace("{tensor}", tensor) for text in fault.texts)
+            place = place_of(culprit, names) if culprit else {"tensor": tensor}
+            yield Hazard(code, "error", "load", provider.name, reason, cure, message=message, **place)
+        nodes = [node for node in placement.graph.all_nodes() if placement.providers[node] is provider]
+        if not nodes:
+            continue
+        yield from _dynamic_shapes(placement, provider, nodes)
+        if provider.behaviour.graph_capture:
+            for node, reason, cure in _capture_blockers(placement, moves):
+                place = place_of(node, names)
+                yield Hazard("graph-capture", "note", "speed", provider.name, reason, cure, **place)
 
+
+def place_of(node: Node | None, names: Mapping[str, str]) -> dict[str, Any]:
+    """The fields of a Hazard that say where it is. `names` has the nodes' names in the file."""
+    if node is None:
+        return {}
+    tensor = next(filter(None, node.outputs), None)
+    return {"node": names.get(node.name, node.name), "op_type": node.op_type, "tensor": tensor}
+
+
+def _orphans(placement: Placement, names: Mapping[str, str]) -> Iterator[Hazard]:
     for node in placement.orphans:
         refusal = placement.target.cpu.refusal(node)
         yield Hazard(
@@ -28,9 +52,13 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
             f"no provider in the list can run it: {refusal.reason if refusal else 'it has no kernel'}",
             refusal.help if refusal else "give it another type",
             message=f"Could not find an implementation for {node.op_type}({node.version}) node",
-            **at(node),
+            **place_of(node, names),
         )  # fmt: skip
-    clusters = {node: members for c in placement.groups for members in [set(c.nodes)] for node in members}
+
+
+def _by_rule(placement: Placement, names: Mapping[str, str]) -> Iterator[Hazard]:
+    """For each node, the first of its provider's hazards that holds."""
+    groups = {node: members for c in placement.groups for members in [set(c.nodes)] for node in members}
     insight = insights(placement)
     fusable: defaultdict[Provider, set[Node]] = defaultdict(set)
     for node, provider in placement.providers.items() if placement.target.fuses_late else ():
@@ -38,7 +66,7 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
     told: set[Rule] = set()
     for node in placement.graph.all_nodes():
         provider = placement.providers[node]
-        facts = provider.facts(node, clusters.get(node, ()), insight.get(node), fusable[provider])
+        facts = provider.facts(node, groups.get(node, ()), insight.get(node), fusable[provider])
         for rule, reason in provider.behaviour.hazards.matches(provider.rule_key(node), facts):
             if rule.once and rule in told:
                 continue
@@ -46,23 +74,11 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
             severity, when = cast(Any, (rule.severity, rule.at))
             if when == "kernel":
                 when = "load" if is_fixed(provider, node, results=False) else "run"
+            place = place_of(node, names)
             yield Hazard(
-                rule.code, severity, when, provider.name, reason, rule.help, message=rule.message, **at(node)
+                rule.code, severity, when, provider.name, reason, rule.help, message=rule.message, **place
             )
             break
-    for provider in placement.target.providers:
-        yield from _pairings(placement, provider)
-        for code, culprit, tensor in cluster_faults(placement, provider):
-            fault = provider.behaviour.clusters.faults[code]
-            reason, cure, message = (text.replace("{tensor}", tensor) for text in fault.texts)
-            place = at(culprit) if culprit else {"tensor": tensor}
-            yield Hazard(code, "error", "load", provider.name, reason, cure, message=message, **place)
-        nodes = [node for node in placement.graph.all_nodes() if placement.providers[node] is provider]
-        if nodes:
-            yield from _dynamic_shapes(placement, provider, nodes)
-        if nodes and provider.behaviour.details.get("graph_capture", bool, False):
-            for node, reason, cure in _capture_blockers(placement, moves):
-                yield Hazard("graph-capture", "note", "speed", provider.name, reason, cure, **at(node))
 
 
 def _pairings(placement: Placement, provider: Provider) -> Iterator[Hazard]:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from onnx_partition.model.repair import Defect
 from onnx_partition.model.walk import all_nodes, opsets
 from onnx_partition.placement.analysis import Hazard
+from onnx_partition.placement.hazards import place_of
 from onnx_partition.placement.optimize import Optimized
 from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.target import Target
@@ -21,11 +22,11 @@ def load_hazards(proto: ModelProto, target: Target, defects: list[Defect], resul
     suspects = list(all_nodes(proto.graph)) if defects else []
     owners = {name: node for node in reversed(suspects) for name in (node.name, *node.output)}
     for defect in defects:
-        node = owners.get(defect.name)
+        node = owners.get(defect.name, NodeProto())
         hazards.append(
             Hazard(
                 defect.code, "error", "load", provider, defect.message, "repair it with `partition rewrite`",
-                node and node.name, node and node.op_type, node and next(iter(node.output), None),
+                node.name or None, node.op_type or None, next(iter(node.output), None),
             )
         )  # fmt: skip
     unknown = {node.key: node for node in result.graph.all_nodes() if node.signature is None}
@@ -37,8 +38,8 @@ def load_hazards(proto: ModelProto, target: Target, defects: list[Defect], resul
                     "unknown-operator", "warning" if custom else "error", "load", provider,
                     f"ONNX Runtime {target.release} does not define {key}",
                     "register the library that holds it before the session opens",
-                    result.names_in_file.get(placed.name, placed.name), placed.op_type,
-                    next(iter(placed.outputs), None), f"{key} is not a registered function/op",
+                    message=f"{key} is not a registered function/op",
+                    **place_of(placed, result.names_in_file),
                 )
             )  # fmt: skip
     if result.failure and not hazards and _INVALID.search(result.failure) and _same_release(result, target):
@@ -102,6 +103,5 @@ def _invalid(result: Optimized, provider: str) -> Hazard:
     return Hazard(
         "invalid-model", "error", "load", provider, "ONNX Runtime rejects the model, whatever the provider",
         "export the model again, or mend what the message names",
-        node and result.names_in_file.get(node.name, node.name), node and node.op_type,
-        node and next(iter(node.outputs), None), message,
+        message=message, **place_of(node, result.names_in_file),
     )  # fmt: skip

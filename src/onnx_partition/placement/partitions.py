@@ -10,7 +10,7 @@ from onnx_partition.providers.provider import Provider
 def find_partitions(placement: Placement, harmless: Collection[Node]) -> list[Cluster]:
     """Harmless shape arithmetic belongs to the device run that it serves."""
     graphs = [placement.graph, *(g for node in placement.graph.all_nodes() for g in node.subgraphs)]
-    partitions = []
+    partitions: list[Cluster] = []
     for graph in graphs:
         owners = {
             node: placement.target.preferred if node in harmless else placement.providers[node]
@@ -18,7 +18,8 @@ def find_partitions(placement: Placement, harmless: Collection[Node]) -> list[Cl
         }
         present = list(dict.fromkeys(owners.values()))
         turns = [_runs(graph, owners, present[first:] + present[:first]) for first in range(len(present))]
-        partitions += min(turns, key=len, default=[])
+        if turns:
+            partitions.extend(sorted(turns, key=len)[0])
     return partitions
 
 

@@ -57,6 +57,7 @@ class Behaviour:
     unverified_devices: frozenset[str]
     capabilities: frozenset[str]
     compiles: bool
+    graph_capture: bool
     tentative: str
     """Which nodes take part in the choice of CPU-preferred ones: `kernel`, `accepted` or `unassigned`."""
     refusals: RuleSet
@@ -72,6 +73,7 @@ def load_behaviour(fields: Fields, release: str) -> Behaviour:
         unverified_devices=fields.words("unverified_devices"),
         capabilities=fields.words("capabilities"),
         compiles=fields.get("compiles", bool, False),
+        graph_capture=fields.get("graph_capture", bool, False),
         tentative=fields.choice("tentative", ("kernel", "accepted", "unassigned"), "accepted"),
         refusals=RuleSet([_refusal(rule) for rule in for_release(fields, "refusals", release)]),
         hazards=RuleSet([_hazard(rule) for rule in for_release(fields, "hazards", release)]),

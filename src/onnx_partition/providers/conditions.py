@@ -203,7 +203,7 @@ class Facts:
     def scaled(self) -> bool:
         """For a hazard: whether its group does nothing with its result but multiply it by one number."""
         graph, name = self._node.graph, self._node.outputs[0]
-        if self.leaves() or len(readers := graph.consumers.get(name, ())) != 1:
+        if self.leaves() or len(readers := graph.consumers.get(name, [])) != 1:
             return False
         reader = readers[0]
         factors = {"Mul": reader.inputs, "Div": reader.inputs[1:]}.get(reader.op_type, ())

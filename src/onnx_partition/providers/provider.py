@@ -81,6 +81,7 @@ class Provider:
         return found if isinstance(found, Kernel) else None
 
     def refusal(self, node: Node) -> Refusal | None:
+        found: Kernel | Refusal | None
         if self.compiles:
             found = None if self.claims_name(node.op_type) else self._missing(node)
         else:

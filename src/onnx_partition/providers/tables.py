@@ -41,7 +41,8 @@ def load_table(folders: RuleFolders, provider: str, release: str) -> Table:
         path = _base_path(chain, folders, provider, base)
     kernels: dict[str, tuple[Kernel, ...]] = {}
     operators: frozenset[str] = frozenset()
-    max_ir_version, max_opsets = None, {}
+    max_ir_version: int | None = None
+    max_opsets: Mapping[str, int] = {}
     for fields in reversed(chain):
         listed = fields.table("kernels")
         kernels |= {key: tuple(map(_kernel, listed.tables(key))) for key in listed.values}
