@@ -5,7 +5,7 @@ from onnx_partition.errors import InputError
 from onnx_partition.model.files import read_model
 from onnx_partition.model.limits import MAX_CALL_DEPTH, MAX_DEPTH
 from onnx_partition.model.sizes import measure
-from tests.model.running import parse
+from tests.model.running import parse, session
 
 FUNCTION = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
 
@@ -40,6 +40,29 @@ def nested_loops(depth):
 def test_a_graph_that_cannot_run_is_refused(body, message):
     with pytest.raises(InputError, match=message):
         read_model(parse(f"g (float[2] x) => (float[2] y) {{ {body} }}"))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y = Add(x)", "the Add node that makes 'y' has too few inputs: 1 of 2"),
+        ("[n] y = Neg(x, x)", "the Neg node 'n' has too many inputs"),
+        ("y, z = Neg(x)", "too many outputs"),
+        ("y = Clip(, x)", "lacks input 0"),
+        ("y = Concat(x, x)", "lacks the attribute 'axis'"),
+        ("y = Concat<axis=0.5>(x, x)", "'axis' that is not of the type INT"),
+    ],
+)
+def test_a_node_that_onnx_runtime_rejects_for_its_form_is_refused(body, message):
+    model = parse(f"g (float[2] x) => (float[2] y) {{ {body} }}")
+    with pytest.raises(InputError, match=message):
+        read_model(model)
+    with pytest.raises(Exception, match="INVALID_GRAPH"):
+        session(model)
+
+
+def test_an_opset_of_the_future_may_have_other_forms():
+    assert read_model(parse("g (float[2] x) => (float[2] y) { y = Neg(x, x) }", opset=999))
 
 
 def test_slips_are_read_and_left_as_they_are():

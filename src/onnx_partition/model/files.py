@@ -12,6 +12,7 @@ from onnx import ModelProto
 
 from onnx_partition.errors import InputError
 from onnx_partition.model import formats, wire
+from onnx_partition.model.conformance import check_conformance
 from onnx_partition.model.encoding import parse_model
 from onnx_partition.model.external import resolve_weights
 from onnx_partition.model.limits import TOO_DEEP
@@ -78,10 +79,11 @@ def _copy(source: ModelProto) -> ModelProto:
 def _accept(proto: ModelProto, path: Path | None, own_location: str = "") -> Model:
     try:
         check_structure(proto)
+        _respell_standard_domain(proto)
+        check_conformance(proto)
         data_files = resolve_weights(proto, path, own_location)
     except InputError as error:
         raise InputError(f"{path or 'the model'}: {error}") from None
-    _respell_standard_domain(proto)
     return Model(proto, path, data_files)
 
 
