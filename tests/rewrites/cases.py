@@ -550,12 +550,6 @@ def fill_on_device(d):
     return d.graph(f"s = Shape(x) y = ConstantOfShape{value}(s)", d.one(9, 20), x=d.floats(*d.shape(1)))
 
 
-@case("size-on-device")
-def size_on_device(d):
-    text = "s = Shape(x) n = Gather(s, i) f = Cast<to=1>(n) y = Mul(x, f)"
-    return d.graph(text, d.one(11, 18), x=d.floats(*d.shape(1)), i=const(d.one(0, [0])))
-
-
 BRANCHES = """y = If(c) <
     then_branch = t () => (float[2,3] p) { k = Constant<value_float=2.0>() p = Mul(x, k) },
     else_branch = e () => (float[2,3] p) { k = Log(x) p = Neg(k) }>"""
@@ -857,3 +851,31 @@ def microsoft_rotary_embedding(d):
     )
     tables = const(d.floats(6, 2)), const(d.floats(6, 2))
     return d.node("com.microsoft:RotaryEmbedding", x, positions, *tables, interleaved=d.flag(), free=(0,))
+
+
+@case("size-on-device")
+def size_on_device(d):
+    use = d.one("Cast <to = 1> (n)", "Mul(x, n)", "Sub(n, x)", "Less(x, n)")
+    text = f"s = Shape(x) n = Gather(s, axis) y = {use}"
+    case = d.graph(text, d.one(11, 18), x=d.integers(-9, 9, *d.shape(1)), axis=const(d.one(0, [0])))
+    case.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "length"
+    return case
+
+
+@case("resize")
+def to_a_computed_size(d):
+    where = d.one("half_pixel", "pytorch_half_pixel")
+    text = f"""s = Concat <axis = 0> (kept, sizes)
+        y = Resize <mode = "cubic", coordinate_transformation_mode = "{where}"> (x, "", "", s)"""
+    x, sizes = d.floats(1, 2, *d.numbers(2, 2, 6)), np.array(d.numbers(2, 1, 9))
+    return d.graph(text, free=(), tolerance=1e-4, x=x, sizes=sizes, kept=const([1, 2]))
+
+
+@case("fold-quantized")
+def fold_quantized(d):
+    dtype, shape = d.one(np.int8, np.uint8), d.shape(0, 1)
+    whole, source = d.one(("", "q"), ("r = QuantizeLinear(w, scale, zero)", "r"))
+    constants = {"w": const(30 * d.floats(*shape)), "q": const(d.integers(0, 99, *shape), dtype)}
+    constants |= {"scale": const(d.one(0.1, 0.37)), "zero": const(d.number(0, 9), dtype)}
+    text = f"{whole} c = DequantizeLinear({source}, scale, zero) y = Add(x, c)"
+    return d.graph(text, tolerance=0, x=d.floats(*shape), **constants)

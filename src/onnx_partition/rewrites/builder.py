@@ -206,6 +206,13 @@ class Builder:
         )
         return self.op("Range", first, length if start == 0 else self.op("Add", first, length), 1)
 
+    def polynomial(self, x: str, terms: Sequence[float]) -> str:
+        """`terms` are the coefficients, from the highest power down."""
+        result = self.constant(terms[0], self.element(x))
+        for term in terms[1:]:
+            result = self.op("Add", self.op("Mul", result, x), term)
+        return result
+
     def stack(self, names: Iterable[str], axis: int) -> str:
         return self.op("Concat", *(self.op("Unsqueeze", name, [axis]) for name in names), axis=axis)
 

@@ -69,6 +69,12 @@ class Graph:
     def is_used(self, name: str) -> bool:
         return bool(name) and (name in self.readers or name in self.outputs)
 
+    def feeders(self, node: NodeProto) -> list[NodeProto]:
+        return [self.producers[name] for name in node.input if name in self.producers]
+
+    def with_readers(self, node: NodeProto) -> list[NodeProto]:
+        return [node, *self.readers.get(node.output[0], [])]
+
     def only_reader(self, name: str, *op_types: str) -> NodeProto | None:
         """The one node that reads a tensor, if nothing else needs it and it is one of these operators."""
         readers = self.readers.get(name, [])

@@ -43,6 +43,8 @@ class Score:
         """Something is better and nothing is worse. Against a model that fails, only failures count."""
         if self.errors - other.errors or self.optimized < other.optimized:
             return False
+        if "invalid-model" in self.errors:  # Nothing could be checked, and nothing would run.
+            return False
         if self.errors != other.errors:
             return True
         more_on_cpu = self.cpu_flops - other.cpu_flops

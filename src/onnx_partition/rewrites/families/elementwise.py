@@ -202,10 +202,7 @@ def _atan(g: Builder, x: str) -> str:
     large = g.op("Greater", g.op("Abs", x), 1)
     t = g.op("Where", large, g.op("Div", -1, x), x)
     t = g.op("Div", t, g.op("Add", 1, g.op("Sqrt", g.op("Add", 1, g.op("Mul", t, t)))))
-    square = g.op("Mul", t, t)
-    series = g.constant(2 / 17, "float")
-    for term in reversed(range(8)):
-        series = g.op("Add", g.op("Mul", series, square), 2 * (-1) ** term / (2 * term + 1))
+    series = g.polynomial(g.op("Mul", t, t), [2 * (-1) ** term / (2 * term + 1) for term in range(8, -1, -1)])
     angle = g.op("Mul", series, t)
     quarter = g.op("Where", g.op("Less", x, 0), -math.pi / 2, math.pi / 2)
     return g.op("Where", large, g.op("Add", angle, quarter), angle)

@@ -1,7 +1,6 @@
 """Operators that only move, pick or pad elements."""
 
 import math
-from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -176,13 +175,8 @@ def col2im(g: Builder, node: NodeProto) -> str:
     return g.reshape(images, -1, g.size(x, 1) // area, *image.tolist())
 
 
-def _sequence_readers(graph: Graph, node: NodeProto) -> Iterator[NodeProto]:
-    yield node
-    yield from graph.readers.get(node.output[0], [])
-
-
 @rewrite(
-    "sequences", "SplitToSequence SequenceConstruct SequenceAt ConcatFromSequence", locate=_sequence_readers
+    "sequences", "SplitToSequence SequenceConstruct SequenceAt ConcatFromSequence", locate=Graph.with_readers
 )
 def sequences(g: Builder, node: NodeProto) -> str:
     """Reads of a sequence that was just split or built, as Slice or Concat of the tensors themselves."""

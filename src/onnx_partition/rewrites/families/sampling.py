@@ -22,6 +22,9 @@ def resize(g: Builder, node: NodeProto) -> str:
         if input_at(node, 3):
             if g.shape(x)[axis] is not None and g.shape(x)[axis] == g.shape(node.output[0])[axis]:
                 continue
+            if not isinstance(g.shape(node.output[0])[axis], int):
+                x = _stretch(g, node, x, axis, g.op("Gather", node.input[3], index))
+                continue
             size = g.size(node.output[0], axis)
             scale = float(np.float32(size) / np.float32(max(g.size(x, axis), 1)))
         else:
@@ -65,9 +68,14 @@ def _taps(node: NodeProto, centres: Array, scale: float) -> tuple[Array, Array]:
     distance = np.abs(places - centres[:, None]) * shrink
     if not cubic:
         return places, np.maximum(1 - distance, 0)
-    a = attribute(node, "cubic_coeff_a", -0.75)
-    near, far = np.polyval([a + 2, -a - 3, 0, 1], distance), a * np.polyval([1, -5, 8, -4], distance)
+    near, far = (np.polyval(terms, distance) for terms in _cubic_terms(node))
     return places, np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _cubic_terms(node: NodeProto) -> tuple[list[float], list[float]]:
+    """A neighbour's weight as a polynomial in its distance: up to 1, and from 1 to 2."""
+    a = attribute(node, "cubic_coeff_a", -0.75)
+    return [a + 2, -a - 3, 0, 1], [a, -5 * a, 8 * a, -4 * a]
 
 
 def _enlarge(g: Builder, node: NodeProto, x: str, axis: int, scale: float) -> str:
@@ -92,6 +100,28 @@ def _enlarge(g: Builder, node: NodeProto, x: str, axis: int, scale: float) -> st
             total = g.op("Add", total, term) if total else term
     dims = [g.product([g.dim(x, other), phases if other == axis else 1]) for other in range(rank)]
     return g.reshape(total, *dims)
+
+
+def _stretch(g: Builder, node: NodeProto, x: str, axis: int, size: str) -> str:
+    """To a size that is computed, as for a table of positions. The weights are then computed too."""
+    mode = attribute(node, "coordinate_transformation_mode", "half_pixel")
+    require(mode in ("half_pixel", "pytorch_half_pixel") and attribute(node, "mode") == "cubic")
+    require(not attribute(node, "antialias") and not attribute(node, "exclude_outside") and g.size(x, axis))
+    length = g.size(x, axis)
+    index = g.cast(g.op("Range", 0, size, 1), "float")
+    count = g.op("Add", g.op("ReduceMax", index), 1)
+    centres = g.op("Sub", g.op("Div", g.op("Add", index, 0.5), g.op("Div", count, length)), 0.5)
+    if mode == "pytorch_half_pixel":
+        centres = g.op("Mul", centres, g.cast(g.op("Greater", count, 1), "float"))
+    places = g.op("Add", g.op("Unsqueeze", g.op("Floor", centres), [1]), [-1, 0, 1, 2])
+    distance = g.op("Abs", g.op("Sub", places, g.op("Unsqueeze", centres, [1])))
+    near, far = (g.polynomial(distance, terms) for terms in _cubic_terms(node))
+    weights = g.cast(g.op("Where", np.array([False, True, True, False]), near, far), g.element(x))
+    trailing = [1] * (g.rank(x) - axis - 1)
+    neighbours = g.op("Gather", x, g.cast(g.op("Clip", places, 0, length - 1), "int32"), axis=axis)
+    return g.op(
+        "ReduceSum", g.op("Mul", neighbours, g.reshape(weights, -1, 4, *trailing)), [axis + 1], keepdims=0
+    )
 
 
 @rewrite("affine-grid", "AffineGrid")

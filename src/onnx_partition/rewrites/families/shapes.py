@@ -1,12 +1,17 @@
 """Shape arithmetic, and tensors that are made from a shape."""
 
+from collections.abc import Iterator
+
 from onnx import NodeProto, numpy_helper
 
 from onnx_partition.model.walk import attribute, subgraphs
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import FLOATS
+from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
 from onnx_partition.rewrites.rule import ANY, HAZARD, ON_HOST, REFUSED, TYPE_REFUSED, rewrite
+
+_ARITHMETIC = "Add Sub Mul Div Mod Min Max Where Equal Less LessOrEqual Greater GreaterOrEqual"
 
 
 @rewrite("fold-shapes", codes=ANY, everywhere=True)
@@ -77,16 +82,36 @@ def fill_on_device(g: Builder, node: NodeProto) -> str:
     return g.op("Expand", fill, node.input[0])
 
 
-@rewrite("size-on-device", "Cast", ("cpu-preferred",))
-def size_on_device(g: Builder, node: NodeProto) -> str:
-    """Makes a dimension that enters float arithmetic with a one-element Range, which needs no upload."""
-    size = node.input[0]
-    require(target_of(node) in FLOATS and g.element(size) == "int64" and g.graph.facts.values(size))
-    if g.shape(size) not in ((), (1,)):
-        raise InapplicableError
-    start = g.op("Squeeze", size, [0]) if g.rank(size) else size
-    on_device = g.op("Cast", g.op("Range", start, g.op("Add", start, 1), 1), to=attribute(node, "to"))
-    return g.reshape(on_device, *g.sizes(size))
+def _where_sizes_enter(graph: Graph, uploaded: NodeProto) -> Iterator[NodeProto]:
+    """Those that read the uploaded value, and the few steps of float arithmetic that led to it."""
+    yield from graph.with_readers(uploaded)
+    nodes = [uploaded]
+    for _ in range(4):
+        floats = {name for node in nodes for name in node.input if graph.facts.type(name).name in FLOATS}
+        nodes = [graph.producers[name] for name in floats if name in graph.producers]
+        yield from nodes
+
+
+@rewrite("size-on-device", codes=("cpu-preferred",), locate=_where_sizes_enter)
+def size_on_device(g: Builder, node: NodeProto) -> list[str]:
+    """Makes a dimension that enters tensor arithmetic with a one-element Range, which needs no upload."""
+    if node.op_type == "Cast":
+        require(target_of(node) in FLOATS)
+    else:
+        require(node.op_type in _ARITHMETIC.split() and g.graph.facts.values(node.output[0]) is None)
+    inputs = [_ranged(g, name) if _is_dimension(g, name) else name for name in node.input]
+    require(inputs != list(node.input))
+    return g.again(node, inputs)
+
+
+def _is_dimension(g: Builder, name: str) -> bool:
+    values = g.graph.facts.values(name) or ()
+    return len(values) == 1 and isinstance(values[0], str) and g.element(name) == "int64"
+
+
+def _ranged(g: Builder, size: str) -> str:
+    start = g.reshape(size) if g.rank(size) else size
+    return g.reshape(g.op("Range", start, g.op("Add", start, 1), 1), *g.sizes(size))
 
 
 @rewrite("size", "Size", REFUSED + TYPE_REFUSED)

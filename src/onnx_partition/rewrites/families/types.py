@@ -11,7 +11,7 @@ from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import holds, numpy_type
 from onnx_partition.rewrites.families import shapes
 from onnx_partition.rewrites.graph import RANDOM, Graph
-from onnx_partition.rewrites.nodes import InapplicableError, require
+from onnx_partition.rewrites.nodes import InapplicableError, padded_inputs, require
 from onnx_partition.rewrites.rule import TYPE_REFUSED, rewrite
 
 _RESHAPES = (
@@ -113,11 +113,7 @@ def cast_early(g: Builder, node: NodeProto) -> str:
     return g.again(node, [node.input[0], name])[0] if gathers else name
 
 
-def _casts_before(graph: Graph, node: NodeProto) -> Iterator[NodeProto | None]:
-    return (graph.producers.get(name) for name in node.input)
-
-
-@rewrite("cast-as-select", codes=TYPE_REFUSED, locate=_casts_before)
+@rewrite("cast-as-select", codes=TYPE_REFUSED, locate=Graph.feeders)
 def cast_as_select(g: Builder, node: NodeProto) -> str:
     """A Cast of booleans as Where, which stays with the other nodes of its result's type."""
     require(node.op_type == "Cast" and g.element(node.input[0]) == "bool")
@@ -126,6 +122,27 @@ def cast_as_select(g: Builder, node: NodeProto) -> str:
     if negation := g.producer(node.input[0], "Not"):
         return g.op("Where", negation.input[0], zero, one)
     return g.op("Where", node.input[0], one, zero)
+
+
+@rewrite("fold-quantized", codes=("pinned",), locate=Graph.feeders)
+def fold_quantized(g: Builder, node: NodeProto) -> str:
+    """Replaces a quantised constant by its value, which ONNX Runtime would compute in every run."""
+    require(node.op_type == "DequantizeLinear")
+    scale, zero = _scale_and_zero(g, node)
+    if (rounding := g.producer(node.input[0], "QuantizeLinear")) is not None:
+        require(g.element(node.input[0]) in SMALL)
+        step, offset = _scale_and_zero(g, rounding)
+        limits = np.iinfo(numpy_type(g.element(node.input[0])))
+        whole = np.clip(np.rint(g.known(rounding.input[0]) / step) + offset, limits.min, limits.max)
+    else:
+        whole = g.known(node.input[0])
+    return g.constant((whole.astype(np.float32) - zero) * scale, g.element(node.output[0]))
+
+
+def _scale_and_zero(g: Builder, node: NodeProto) -> tuple[float, int]:
+    scale, zero = (g.known(name) if name else np.array(0) for name in padded_inputs(node, 3)[1:])
+    require(scale.size == 1 and scale.dtype == np.float32)
+    return scale.item(), zero.item()
 
 
 @rewrite("widen-to-float", codes=(*TYPE_REFUSED, "no-provider"))
