@@ -60,14 +60,17 @@ def _impurity(path: Path, target: str) -> str:
         operators = sorted({node["op_type"] for node in seen.cpu_nodes})
         return f"{seen.groups} clusters, CPU nodes {operators}" if operators or seen.groups != 1 else ""
     graph = onnx.load(path, load_external_data=False).graph
-    inner = {name for nested in list(all_graphs(graph))[1:] for node in nested.node for name in node.output}
-    inner_reads = {
-        name for nested in list(all_graphs(graph))[1:] for node in nested.node for name in node.input
-    }
-    inner |= inner_reads - {name for node in graph.node for name in node.input}
-    if copies := [copy["tensor"] for copy in seen.copies if copy["tensor"] not in inner]:
+    nested = [node for inner in list(all_graphs(graph))[1:] for node in inner.node]
+    named = {name for node in graph.node for name in (*node.input, *node.output)}
+    named -= {name for node in nested for name in node.output}
+
+    def is_main(tensor: str) -> bool:
+        """The observation does not tell graphs apart, so a made-up name counts only where none is nested."""
+        return not nested or tensor in named
+
+    if copies := [copy["tensor"] for copy in seen.copies if is_main(copy["tensor"])]:
         return f"copy nodes for {copies}"
-    strays = [node["op_type"] for node in _not_shape_arithmetic(seen) if inner.isdisjoint(node["outputs"])]
+    strays = [node["op_type"] for node in _not_shape_arithmetic(seen) if any(map(is_main, node["outputs"]))]
     return f"CPU nodes {strays}" if set(strays) - {"Loop", "Scan", "If"} else ""
 
 

@@ -172,7 +172,10 @@ def split(
         report("Checking the stages")
         result = checker.check_pipeline(draft) if check and checker else _UNCHECKED
         if result.status == "differs":
-            raise CheckError(f"the stages differ from the original, so nothing was written: {result.reason}")
+            raise CheckError(
+                f"the stages differ from the original, so nothing was written: {result.reason}; "
+                "try real --inputs, or a --tolerance"
+            )
         keep_other_files(output, draft)
     return SplitResult(Path(output), plan, result, rewritten, trials)
 

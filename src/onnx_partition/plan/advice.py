@@ -1,7 +1,7 @@
 """The verdict: leave the model whole, split it, or stay on the CPU. `analyze` and `split` share it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from onnx_partition.placement.analysis import CPU, Analysis
@@ -127,7 +127,9 @@ def split_pays(analysis: Analysis, yardsticks: Yardsticks) -> bool:
         return False
     steps, pieces, outputs = optimised_steps(analysis)
     reading, arithmetic = Abilities(analysis, pieces), shape_arithmetic(steps, analysis)
-    abilities = [(reading.of(step, step.node in arithmetic),) for step in steps]
+    seen = ((reading.of(step, step.node in arithmetic), analysis.nodes[step.node]) for step in steps)
+    # Where the optimiser makes a node that the provider lacks, a split keeps it from doing so.
+    abilities = [(replace(ability, refusal="") if node.added else ability,) for ability, node in seen]
     fatal = {hazard.tensor for hazard in analysis.errors}
     kept_off = {step.node: (HOST,) for step in steps if fatal.intersection(step.outputs)}
     problem = build_problem(Workload(steps, outputs, abilities, analysis.nominal_bytes), machine, kept_off)

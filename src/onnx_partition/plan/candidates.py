@@ -69,6 +69,15 @@ def _plans(planner: Planner, demands: Demands) -> Iterator[Candidate]:
 
 def _alike(first: Plan, second: Plan) -> bool:
     def contents(plan: Plan) -> list[object]:
-        return [(s.provider, s.config, s.proto.graph.input, s.proto.graph.node) for s in plan.stages]
+        return [
+            (
+                stage.provider,
+                stage.config,
+                stage.proto.opset_import,
+                stage.proto.graph.input,
+                stage.proto.graph.node,
+            )
+            for stage in plan.stages
+        ]
 
     return contents(first) == contents(second)

@@ -40,8 +40,8 @@ def pinned_steps(pins: Mapping[str, int], labels: Labels) -> dict[int, tuple[str
         ]
         if not matches:
             raise InputError(
-                f"--pin {pattern}: no node that runs has this name or operator; "
-                "`*` matches any text, and letter case counts"
+                f"--pin {pattern}: no node that runs has this name or operator (`*` matches any text, "
+                "letter case counts, and what is computed from weights alone goes with its reader)"
             )
         found.update(dict.fromkeys(matches, (pattern, provider)))
     return found

@@ -121,7 +121,7 @@ class Planner:
         if demands.objective == "copies" and analysis.crossings:
             return None
         if self.machine.providers[provider].compiles:
-            pure = CPU not in _providers(analysis)
+            pure = CPU not in _providers(analysis) and len(analysis.groups) == 1
         else:
             pure = all(
                 there or row[provider - 1].guest for there, row in zip(own, workload.abilities, strict=True)

@@ -86,6 +86,9 @@ class _Inspection:
                     self.lessons.hazards[self.intent.provider, node] = hazard
         if provider.compiles:
             self._inspect_cluster()
+            if not self.blamed and len(self.analysis.groups) > 1:
+                self._separate_clusters()
+                return False
         elif not provider.is_cpu:
             for node in self.draft.pieces:
                 self._inspect_node(node)
@@ -105,6 +108,17 @@ class _Inspection:
         for position in causes:
             if position in self.owners:
                 self._refuse(self.owners[position], self.reading.reason(self.analysis.nodes[position]))
+
+    def _separate_clusters(self) -> None:
+        """The pieces of a function that is expanded late form a cluster of their own."""
+        steps, nodes = self.intent.steps, self.analysis.nodes
+        clusters = {
+            node: {nodes[position].group for position in self.draft.pieces.get(node, ())} for node in steps
+        }
+        homes = {name: clusters[node] for node, step in steps.items() for name in step.outputs}
+        for node, step in steps.items():
+            if foreign := [name for name in step.inputs if homes.get(name) and homes[name] != clusters[node]]:
+                self._separate(node, foreign, "it would be a cluster of its own in any stage")
 
     def _inspect_node(self, node: int) -> None:
         placed = [self.analysis.nodes[position] for position in self.draft.pieces[node]]

@@ -28,12 +28,13 @@ _MOST_STAGES_SHOWN = 8
 
 def split_lines(split: SplitResult) -> list[Line]:
     plan = split.plan
+    despite = " all the same" * (plan.advice.verdict != "split" and len(plan.stages) > 1)
     lines = [
         *wrap(plan.advice.text, style="bold"),
         "",
         *(_measured(split.trials) if split.trials else _estimated(split)),
         "",
-        *wrap(f"Wrote {plural(len(plan.stages), 'stage')} and pipeline.json to {split.folder}"),
+        *wrap(f"Wrote {plural(len(plan.stages), 'stage')} and pipeline.json to {split.folder}{despite}"),
         *_stages(plan),
         "",
     ]
@@ -58,7 +59,7 @@ def _check_lines(subject: str, check: Check, status: str = "") -> list[Line]:
 
 
 def _measured(trials: Sequence[Trial]) -> list[Line]:
-    rows, failures = [["", "stages", "crossings", "measured time", "middle half", ""]], []
+    rows, failures = [["", "stages", "copies", "measured time", "middle half", ""]], []
     for trial in trials:
         timing, counts = trial.timing, (str(len(trial.plan.stages)), str(len(trial.plan.crossings)))
         if timing.usable:
@@ -83,7 +84,7 @@ def _estimated(split: SplitResult) -> list[Line]:
         return [name, str(stages), str(len(crossings)), size, str(len(copies) - len(crossings)), time]
 
     rows = [
-        ["", "stages", "crossings", "bytes", "feeds+fetches", "estimated time"],
+        ["", "stages", "copies", "bytes", "feeds+fetches", "estimated time"],
         row("CPU only", 1, (), given.advice.cpu),
         row("default", 1, given.analysis.copies, given.advice.default),
         *([row("rewritten", 1, plan.analysis.copies, plan.advice.default)] if split.rewritten else []),
@@ -95,7 +96,7 @@ def _estimated(split: SplitResult) -> list[Line]:
 def _footnotes(plan: Plan) -> list[str]:
     notes = [f"Times are estimates for the profile {plan.advice.profile}; --measure times the candidates."]
     if plan.bound and plan.bound.crossings is not None:
-        notes.append(f"The minimum cut has {plural(plan.bound.crossings, 'crossing')}.")
+        notes.append(f"The minimum cut has {plural(plan.bound.crossings, 'copy')}.")
     elif plan.gap is not None:
         distance = f"is {format_share(plan.gap, 1) if plan.gap < 1 else f'{plan.gap:.0%}'} above"
         notes.append(

@@ -27,5 +27,9 @@ def worst_stage(folder: Path, tensors: dict) -> float:
 
 model, folder, feeds = sys.argv[1], Path(sys.argv[2]), dict(np.load(sys.argv[3]))
 with Pipeline(folder) as pipeline:
-    error = max(map(relative_error, open_session(model).run(None, feeds), pipeline.run(None, feeds)))
-print(f"error {error:.1e}" + ("" if error <= CLOSE else f", by stage {worst_stage(folder, feeds):.1e}"))
+    wanted, found = open_session(model).run(None, feeds), pipeline.run(None, feeds)
+error = max(map(relative_error, wanted, found))
+pairs = [(a, b) for a, b in zip(wanted, found, strict=True) if a.shape == b.shape]
+absolute = max((np.abs(np.subtract(a, b, dtype=float)).max() for a, b in pairs), default=np.inf)
+details = "" if error <= CLOSE else f" (absolute {absolute:.1e}), by stage {worst_stage(folder, feeds):.1e}"
+print(f"error {error:.1e}{details}")
