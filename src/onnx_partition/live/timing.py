@@ -106,11 +106,13 @@ def time_interleaved(
     report = progress or (lambda _: None)
     with contextlib.ExitStack() as stack:
         shared = stack.enter_context(contextlib.closing(SharedMemory()))
-        lanes, yardstick = [], None
-        for entrant in entrants:
+        lanes = [
+            stack.enter_context(contextlib.closing(_Lane(entrant, shared, python, workers or {})))
+            for entrant in entrants
+        ]
+        yardstick = None
+        for entrant, lane in zip(entrants, lanes, strict=True):
             report(f"Loading and warming up: {entrant.name}")
-            lane = stack.enter_context(contextlib.closing(_Lane(entrant, shared, python, workers or {})))
-            lanes.append(lane)
             with lane.attempt():
                 lane.load()
                 outputs = lane.compute(feeds)

@@ -37,9 +37,9 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _interpreter() -> dict[str, Any]:
-    found = {}
+    found: dict[tuple[str, str, str], importlib.metadata.Distribution] = {}
     for wheel in importlib.metadata.distributions():
-        name = re.sub(r"[-_.]+", "-", wheel.metadata.get("Name") or "").lower()
+        name = re.sub(r"[-_.]+", "-", wheel.name if wheel.read_text("METADATA") else "").lower()
         if _WHEELS.fullmatch(name):
             found.setdefault((name, wheel.version, str(wheel.locate_file(""))), wheel)
     spec = importlib.util.find_spec("onnxruntime")

@@ -1,5 +1,6 @@
 """Reads what a Windows or Linux binary is, needs and offers. Nothing is loaded."""
 
+import mmap
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -61,8 +62,9 @@ def spelled(version: Version) -> str:
 def _read_pe(path: Path) -> Binary:
     import pefile
 
-    with pefile.PE(str(path), fast_load=True, max_symbol_exports=_MOST_EXPORTS) as image:
-        if any(part.PointerToRawData + part.SizeOfRawData > path.stat().st_size for part in image.sections):
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        image = pefile.PE(data=data, fast_load=True, max_symbol_exports=_MOST_EXPORTS)
+        if any(part.PointerToRawData + part.SizeOfRawData > len(data) for part in image.sections):
             raise ValueError
         image.parse_data_directories(
             [pefile.DIRECTORY_ENTRY[f"IMAGE_DIRECTORY_ENTRY_{n}"] for n in _PE_TABLES]

@@ -3,7 +3,7 @@
 import shlex
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from onnx_partition.live.diagnosis import Diagnosis
@@ -43,7 +43,7 @@ class Interpreter:
     @classmethod
     def of(cls, facts: Message) -> Self:
         wheels = sorted((Wheel(**wheel) for wheel in facts["wheels"]), key=lambda wheel: wheel.name)
-        return cls(**facts | {"wheels": tuple(wheels)})
+        return replace(cls(**facts), wheels=tuple(wheels))
 
     @property
     def runtimes(self) -> list[Wheel]:

@@ -14,7 +14,7 @@ _COPY_COUNT = re.compile(r"(?<!\d)(\d{1,9}) Memcpy nodes are added")
 _PREFERRED = re.compile(r"Force fallback to CPU execution for node: (.*) because the")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
 _WHOLE = re.compile(
-    rf"(?:Node placements|Number of nodes: \d+|\)|{_NEW_SESSION}|for \w+ExecutionProvider)\s*$"
+    rf"(?:Node placements|Number of nodes: \d+|  \S+ \(.*\)|{_NEW_SESSION}|for \w+ExecutionProvider)\s*$"
     r"|Memcpy nodes are|because the"
 )
 _MOST_PIECES = 12

@@ -28,6 +28,8 @@ def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, a
     """
     if set(_NAMED_TENSOR.findall(error)) & {name for node in suspects for name in node.output}:
         return True
+    if any(f"output number of {node.op_type} node" in error for node in suspects):
+        return True
     if any(
         node.name and re.search(rf"(?<![\w/.]){re.escape(node.name)}(?![\w/])", error) for node in suspects
     ):
@@ -56,8 +58,9 @@ def _names(nodes: Iterable[NodeProto]) -> set[str]:
 def _named_by(hazard: Hazard, model: ModelProto) -> list[NodeProto]:
     """A node inside a local function is stood for by the calls to that function."""
     nodes = list(all_nodes(model.graph))
-    named = [node for node in nodes if hazard.tensor and hazard.tensor in node.output]
-    named = named or [node for node in nodes if hazard.node and node.name == hazard.node]
+    # A fused node has the name of its first part, and the tensor of its last.
+    named = [node for node in nodes if hazard.node and node.name == hazard.node]
+    named = named or [node for node in nodes if hazard.tensor and hazard.tensor in node.output]
     if named:
         return named
     holders = {hazard.op_type}

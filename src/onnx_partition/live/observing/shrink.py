@@ -33,7 +33,7 @@ def shrink(model: ModelProto, holds: Callable[[ModelProto], bool], seconds: floa
 
 
 def _size(model: ModelProto) -> tuple[int, int]:
-    nodes = [node for holder in (model.graph, *model.functions) for node in all_nodes(holder)]
+    nodes = [*all_nodes(model.graph), *(node for body in model.functions for node in all_nodes(body))]
     return sum(1 if node.op_type == "Identity" else 2 for node in nodes), len(model.graph.output)
 
 

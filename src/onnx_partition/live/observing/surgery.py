@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import onnx
-from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto, helper
 
 from onnx_partition.model.shapes import infer_types
 from onnx_partition.model.symbolic import infer_facts
@@ -78,7 +78,7 @@ def prune_model(model: ModelProto) -> None:
     prune(model.graph)
     read = {name for node in all_nodes(model.graph) for name in node.input}
     read.update(value.name for value in model.graph.output)
-    callers = [model.graph, *model.functions]
+    callers: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
     called = {node.op_type for caller in callers for node in all_nodes(caller)}
     unused: Any = ((model.graph.input, read), (model.functions, called))
     for entries, kept in unused:
