@@ -1,0 +1,74 @@
+"""The manual's commands run and print what it shows, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from onnx_partition.cli.main import COMMANDS, main
+from onnx_partition.cli.settings import project_defaults
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+# Times, rounding errors and the runtime's patch release differ from one machine to the next.
+UNSTEADY = re.compile(r"<?[\d.,]+ (ms|s)\b|(?<=error )[\d.e+-]*\d|(?<=1\.\d\d)\.\d+")
+
+
+def read(page):
+    return PAGES[page].read_text(encoding="utf-8")
+
+
+def examples(page):
+    """Each `$ command` of the console blocks, with the output shown under it."""
+    blocks = re.findall(r"^```console\n(.*?)^```", read(page).replace("\\\n", ""), re.M | re.S)
+    return [found for block in blocks for found in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M)]
+
+
+def steady(text):
+    return " ".join(UNSTEADY.sub("#", " ".join(text.replace("\\", "/").split())).split())
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
+def test_the_commands_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
+    """A line of `...` stands for output that is left out."""
+    shutil.copytree(ROOT / "testmodels", tmp_path / "testmodels")
+    monkeypatch.chdir(tmp_path)
+    for command, shown in examples(page):
+        command, _, redirection = command.partition(" > ")
+        program, *arguments = shlex.split(command, comments=True)
+        assert program == "partition", command
+        status = main(arguments)
+        out, err = capsys.readouterr()
+        if redirection:
+            Path(redirection).write_text(out, encoding="utf-8")
+        assert bool(status) == bool(re.search("^(FAILED|error:)", shown, re.M)), f"{command}\n{out}{err}"
+        for part in re.split(r"^ *\.\.\.\n", shown, flags=re.M):
+            assert steady(part) in steady(err + out), f"{command}\n{err}{out}"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_a_file_and_a_heading(page):
+    prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", read(page), flags=re.M | re.S)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_option_is_listed(command, capsys):
+    assert main([command, "--help"]) == 0
+    options = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", capsys.readouterr().out, re.M))
+    sections = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", read("commands.md"), re.M))
+    listed = re.findall(r"--[\w-]+", sections[command] + sections["Shared options"])
+    assert not options - set(listed)
+
+
+def test_the_example_settings_are_read(tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text(re.search(r"```toml\n(.*?)```", read("commands.md"), re.S)[1])
+    monkeypatch.chdir(tmp_path)
+    assert project_defaults()["--dim"] == ["batch=1"]
