@@ -48,7 +48,7 @@ class _Cutter:
             drop("a branch is taken only along with its If", "cure what keeps the If on the CPU")
         elif not graph.inputs:
             drop("the model has no input", "store its result in place of the model")
-        elif any(graph.type(name).shape is None for name in graph.inputs):
+        elif self.rules.needs_input_ranks and any(graph.type(name).shape is None for name in graph.inputs):
             drop("an input of its graph has no known rank", "state the input's shape, or give --shape")
         elif len(graph.nodes) <= self.rules.small_graph and first.op_type in self.rules.not_alone:
             drop(

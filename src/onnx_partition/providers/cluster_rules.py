@@ -44,21 +44,26 @@ class ClusterRules:
     """Never claimed, yet understood inside a claimed If or Loop."""
     small_graph: int
     fewest_nodes: int
+    needs_input_ranks: bool
+    """A graph is taken whole only if each of its inputs has a known rank."""
     faults: Mapping[str, Fault]
 
 
 def load_cluster_rules(entries: Iterable[Fields], faults: Iterable[Fields]) -> ClusterRules:
-    """Of the entries for one release, the lists add up and the last number counts."""
+    """Of the entries for one release, the lists add up and of the rest the last counts."""
     lists: dict[str, frozenset[str]] = dict.fromkeys(_LISTS, frozenset())
     numbers = dict.fromkeys(_NUMBERS, 0)
+    needs_input_ranks = False
     for entry in entries:
-        entry.allow_only("releases", *_LISTS, *_NUMBERS)
+        entry.allow_only("releases", "needs_input_ranks", *_LISTS, *_NUMBERS)
+        needs_input_ranks = entry.get("needs_input_ranks", bool, needs_input_ranks)
         lists = {key: words | entry.words(key) for key, words in lists.items()}
         numbers = {key: entry.get(key, int, number) for key, number in numbers.items()}
     return ClusterRules(
         **lists,
         small_graph=numbers["small_graph"],
         fewest_nodes=numbers["fewest_nodes"],
+        needs_input_ranks=needs_input_ranks,
         faults={entry.choice("code", FAULTS): _fault(entry) for entry in faults},
     )
 
