@@ -96,6 +96,8 @@ def _culprit(placement: Placement, move: Move) -> Node:
 
 
 def _pinned(placement: Placement, node: Node, move: Move) -> Refusal:
+    if node in placement.copying:
+        return placement.copying[node]
     title = placement.providers[node].title
     if node.subgraphs and move.kind == "implicit":
         reason = "its nested graph has a value on the other side"

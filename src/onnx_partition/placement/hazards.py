@@ -6,11 +6,13 @@ from typing import Any, cast
 
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.placement.analysis import Hazard
+from onnx_partition.placement.capture import capture_blockers
 from onnx_partition.placement.causes import FIX_SIZES
 from onnx_partition.placement.cluster_faults import cluster_faults
 from onnx_partition.placement.cluster_shapes import insights
 from onnx_partition.placement.copies import Move
 from onnx_partition.placement.fused_groups import fuses, has_static_shapes, is_fixed
+from onnx_partition.placement.range_fusion import unloadable_slices
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.behaviour import Rule, for_release
 from onnx_partition.providers.provider import Provider
@@ -18,6 +20,7 @@ from onnx_partition.providers.provider import Provider
 
 def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[str, str]) -> Iterator[Hazard]:
     yield from _orphans(placement, names)
+    yield from _fused_ranges(placement, names)
     yield from _by_rule(placement, names)
     for provider in placement.target.providers:
         yield from _pairings(placement, provider)
@@ -31,7 +34,7 @@ def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[st
             continue
         yield from _dynamic_shapes(placement, provider, nodes)
         if provider.behaviour.graph_capture:
-            for node, reason, cure in _capture_blockers(placement, moves):
+            for node, reason, cure in capture_blockers(placement, provider, moves):
                 place = place_of(node, names)
                 yield Hazard("graph-capture", "note", "speed", provider.name, reason, cure, **place)
 
@@ -53,6 +56,18 @@ def _orphans(placement: Placement, names: Mapping[str, str]) -> Iterator[Hazard]
             refusal.help if refusal else "give it another type",
             message=f"Could not find an implementation for {node.op_type}({node.version}) node",
             **place_of(node, names),
+        )  # fmt: skip
+
+
+def _fused_ranges(placement: Placement, names: Mapping[str, str]) -> Iterator[Hazard]:
+    for node, unsqueeze, refusal in unloadable_slices(placement):
+        provider = placement.providers[unsqueeze]
+        yield Hazard(
+            "fused-range", "error", "load", provider.name,
+            f"it is fused with its Range into a Slice, with an Unsqueeze that {provider.title} lacks",
+            f"write the Slice in the model, or {refusal.help}",
+            message=f"Failed to find kernel for Unsqueeze({unsqueeze.version})",
+            **place_of(node, names) | {"op_type": "Gather"},
         )  # fmt: skip
 
 
@@ -113,17 +128,3 @@ def _dynamic_shapes(placement: Placement, provider: Provider, nodes: list[Node])
     elif dynamic and free and fuses(provider):
         reason = f"{provider.title} fuses only static shapes, and {share}; such nodes are launched one by one"
         yield Hazard("unfused", "warning", "speed", provider.name, reason, cure)
-
-
-def _capture_blockers(placement: Placement, moves: list[Move]) -> Iterator[tuple[Node, str, str]]:
-    for node in placement.graph.nodes:
-        if node.subgraphs:
-            yield (
-                node,
-                "control flow rules out graph capture",
-                "inline the branch that is taken, or unroll it",
-            )
-    copies = [move for move in moves if move.kind == "memcpy" and move.host_nodes]
-    if copies:
-        count = "a copy node rules" if len(copies) == 1 else f"{len(copies):,} copy nodes rule"
-        yield copies[0].host_nodes[0], f"{count} out graph capture", "cure the fallbacks that cause copies"

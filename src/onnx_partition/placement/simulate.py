@@ -15,6 +15,8 @@ from onnx_partition.placement.loading import load_hazards, notes
 from onnx_partition.placement.names import Names
 from onnx_partition.placement.optimize import optimize
 from onnx_partition.placement.outcome import Outcome
+from onnx_partition.placement.quantized_units import fuse_quantized_units
+from onnx_partition.placement.range_fusion import slice_ranges
 from onnx_partition.providers.target import Target
 
 _SEVERITIES = ("error", "warning", "note")
@@ -31,6 +33,8 @@ def simulate(model: Model, target: Target) -> Analysis:
     if placement.device or not target.preferred.compiles:  # Beside clusters alone, these move no copy.
         fuse_across_borders(placement)
         push_on_cpu(placement, names)
+        fuse_quantized_units(placement)
+        slice_ranges(placement, names)
         cancel_casts(placement)
     placement.fused = fused_groups(placement)
     moves = find_moves(placement)

@@ -36,6 +36,8 @@ class Placement:
     providers: dict[Node, Provider] = field(default_factory=dict)
     refusals: dict[Node, Refusal] = field(default_factory=dict)
     """Why the preferred provider did not take a node."""
+    copying: dict[Node, Refusal] = field(default_factory=dict)
+    """Why a device node that a fusion made needs copies."""
     clusters: list[Cluster] = field(default_factory=list)
     fused: list[Cluster] = field(default_factory=list)
     faults: dict[Provider, list[Culprit]] = field(default_factory=dict)

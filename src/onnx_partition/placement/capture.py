@@ -1,0 +1,60 @@
+"""What keeps a provider from capturing a model's run as a graph, and replaying it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onnx_partition.model.typed_graph import Node
+from onnx_partition.placement.causes import FIX_SIZES
+from onnx_partition.placement.claim import single_claims
+from onnx_partition.placement.copies import Move, find_moves
+from onnx_partition.placement.state import Placement
+from onnx_partition.providers.provider import Provider
+
+
+def capture_blockers(
+    placement: Placement, provider: Provider, moves: list[Move]
+) -> Iterator[tuple[Node, str, str]]:
+    """Each with its reason and its cure."""
+    for node in placement.graph.nodes:
+        if node.subgraphs:
+            yield (
+                node,
+                "control flow rules out graph capture",
+                "inline the branch that is taken, or unroll it",
+            )
+    copies, remark, cure = _copy_nodes(moves), "", "cure the fallbacks that cause copies"
+    if captured := _as_captured(placement, provider):
+        usual, copies = len(copies), _copy_nodes(find_moves(captured))
+        if len(copies) != usual:
+            remark = f" (asking for it moves int64 work to {provider.title})"
+        if not usual:
+            cure = FIX_SIZES
+    if copies:
+        count = "a copy node rules" if len(copies) == 1 else f"{len(copies):,} copy nodes rule"
+        yield copies[0].host_nodes[0], f"{count} out graph capture{remark}", cure
+
+
+def _copy_nodes(moves: list[Move]) -> list[Move]:
+    return [move for move in moves if move.kind == "memcpy" and move.host_nodes]
+
+
+def _as_captured(placement: Placement, provider: Provider) -> Placement | None:
+    """The graph placed anew, if asking for capture gives the provider int64 kernels that matter here."""
+    gaining = provider.behaviour.details.words("int64_when_captured")
+    if not any(node.key in gaining and placement.on_cpu(node) for node in placement.graph.all_nodes()):
+        return None
+    kernels = {
+        key: tuple(
+            replace(kernel, types={name: kinds | {"int64"} for name, kinds in kernel.types.items()})
+            for kernel in provider.table.kernels.get(key, ())
+        )
+        for key in gaining
+    }
+    table = replace(provider.table, kernels={**provider.table.kernels, **kernels})
+    device = replace(provider, table=table, _matches={})
+    trial = Placement(placement.graph, placement.target.only(device))
+    for graph in placement.graph.all_graphs():
+        for _ in range(2 if device.layout == "nhwc" else 1):
+            trial.providers |= dict.fromkeys(single_claims(trial, device, graph), device)
+    trial.providers = dict.fromkeys(placement.graph.all_nodes(), placement.target.cpu) | trial.providers
+    return trial
