@@ -97,7 +97,7 @@ def _loose_ends(graph: Graph) -> Iterator[Culprit]:
 
 
 def _hidden_weights(graph: Graph) -> Iterator[Culprit]:
-    """A graph taken whole gets the outer weights that its nodes read, but not those that their bodies read."""
+    """A graph taken whole gets the outer weights that its nodes read, but not those of their bodies."""
     given = {*graph.initializers, *(name for node in graph.nodes for name in node.inputs)}
     for node in graph.nodes:
         for name in node.implicit_inputs:

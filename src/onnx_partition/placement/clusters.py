@@ -53,7 +53,7 @@ class _Cutter:
         elif len(graph.nodes) <= self.rules.small_graph and first.op_type in self.rules.not_alone:
             drop(
                 f"a graph this small that starts with {first.op_type} is left alone",
-                "it is too small to matter",
+                "nothing to do: it is too small to matter",
             )
         else:
             yield Cluster(self.provider, list(graph.nodes), whole=True, age=self._age())
@@ -61,7 +61,7 @@ class _Cutter:
     def parts(self, refused: set[Node]) -> Iterator[Cluster]:
         graph, rules, title = self.graph, self.rules, self.provider.title
         shunned = [n for n in graph.nodes if n.op_type in rules.only_in_whole_graph and n not in refused]
-        self._drop(shunned, f"{title} takes it only if it takes the whole graph")
+        self._drop(shunned, f"{title} takes this operator only if it takes the whole graph")
         order = FusedGraph(graph, self.placement.clusters_in(graph)).running_order()
         groups = [part for run in _runs(order, refused.union(shunned)) for part in _components(graph, run)]
         place = {node: index for index, group in enumerate(groups) for node in group}
@@ -69,7 +69,9 @@ class _Cutter:
         position, age = {node: index for index, node in enumerate(order)}, self._age()
         for index, group in enumerate(groups):
             if len(group) < rules.fewest_nodes:
-                self._drop(group, f"its cluster would have fewer than {rules.fewest_nodes} nodes")
+                self._drop(
+                    group, f"the fallbacks around it leave a cluster of under {rules.fewest_nodes} nodes"
+                )
             elif len(group) == 1 and index < len(groups) - 1:
                 lone = group[0]
                 neighbours = (place.get(n, -1) for n in graph.predecessors(lone) + graph.successors(lone))
@@ -78,10 +80,14 @@ class _Cutter:
                     place[lone] = later
                     joined.add(lone)
                 else:
-                    self._drop(group, "it would be a cluster of one node")
+                    self._drop(group, "the fallbacks around it would leave it a cluster of one node")
                     self.placement.blame(self.provider, [("lone-node", lone, "")])
             elif last := _forbidden_exit(graph, group, rules.never_last):
-                self._drop(group, f"its cluster ends in {last.op_type}, so {title} drops it whole")
+                self._drop(
+                    group,
+                    f"its cluster ends in {last.op_type}, so {title} drops it whole",
+                    f"cure the fallback that comes after the {last.op_type}, or run `partition split`",
+                )
             elif not any(node.inputs or node.implicit_inputs for node in group):
                 self._drop(group, "its cluster has no input")
             else:

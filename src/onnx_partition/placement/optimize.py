@@ -117,8 +117,8 @@ def _optimized(proto: ModelProto, target: Target, version: str) -> tuple[ModelPr
     remover = TraceRemover(proto.graph, opsets(proto), cancelled_casts=method == "session")
     remover.clean(result.graph, proto.graph)
     try:
-        if remover.changed or custom:
-            sort_nodes(result.graph)
+        # A session saves a graph that it did not change as it came, sorted or not.
+        remover.changed |= sort_nodes(result.graph)
     except InputError:  # The fault is not in the user's graph, which has been sorted before.
         raise _Refused("its result could not be read back") from None
     name_after_source(result.graph, proto.graph, remover.bodies)
