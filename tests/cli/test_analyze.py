@@ -1,7 +1,9 @@
+import io
 import json
 import re
 from pathlib import Path
 
+import io
 import jsonschema
 import onnx
 import pytest
@@ -78,6 +80,7 @@ def test_with_no_providers_each_gets_a_row(analyze):
         ("loop", "-p dml", "to GPU, per iteration"),
         ("shape_chain", "-p dml", "of shape arithmetic on the CPU: no copy, no harm"),
         ("shape_chain", "-p dml", "to see the sizes, add --dim N=<n> --dim M=<n>"),
+        ("shape_chain", "-p dml --dim N=2", "with the sizes fixed in the model"),
         ("detector_tail", "-p dml", "the unknown sizes depend on the data"),
         ("gelu20", "-p dml --device integrated-gpu", "Estimate (integrated-gpu)"),
     ],
@@ -117,6 +120,13 @@ def test_hostile_names_stay_text_within_80_columns(analyze, tmp_path, options):
     lines = analyze(hostile(tmp_path), *options).split("\n")
     assert all(line.isprintable() and columns(line) <= 80 for line in lines)
     assert any("\\x1b[2J" in line for line in lines)
+
+
+def test_a_narrow_encoding_gets_escapes_within_80_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["analyze", str(hostile(tmp_path)), "-p", "dml", "--all"]) == 0
+    printed = stream.buffer.getvalue()
+    assert b"\\u6a21" in printed and max(map(len, printed.splitlines())) <= 80
 
 
 def test_annotating_adds_metadata_and_nothing_else(analyze, tmp_path):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.report.models import hostile
+
 pytestmark = pytest.mark.lab
 MODELS = Path(__file__).parents[2] / "testmodels"
 MODEL = MODELS / "conv_opset22.onnxtxt"
@@ -43,3 +45,13 @@ def test_split_writes_stages_that_run(partition, tmp_path):
 def test_compare_and_rules_print_tables(partition):
     assert "DirectML" in partition("compare", MODEL)
     assert "not 22" in partition("rules", "Conv")
+
+
+def test_a_cp1252_pipe_gets_any_name_as_text(run_product, tmp_path):
+    model = hostile(tmp_path).rename(tmp_path / "модель.onnx")
+    page = tmp_path / "страница.html"
+    done = run_product("dml", "analyze", model, "--all", "--html", page, env={"PYTHONIOENCODING": "cp1252"})
+    assert done.returncode == 0, done.stderr
+    assert "\\u6a21" in done.stdout and "\x1b" not in done.stdout
+    assert max(map(len, done.stdout.splitlines())) <= 80
+    assert "модель.onnx" in page.read_text(encoding="utf-8")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.report.console import WIDTH, Line, clip, columns, diagnostic, shorten, styled, table, wrap
-from onnx_partition.report.findings import Finding, findings, harmless_finding
+from onnx_partition.report.findings import Finding, closing_notes, findings
 from onnx_partition.report.phrases import size_advice, some_names, target_title
 from onnx_partition.report.tables import (
     copy_counts,
@@ -142,6 +142,4 @@ def _short_help(finding: Finding, room: int) -> str:
 
 
 def _notes(analysis: Analysis) -> list[Line]:
-    harmless = harmless_finding(analysis)
-    notes = [*([harmless.message] if harmless else []), *analysis.notes]
-    return [line for note in notes for line in diagnostic("note", "", note)]
+    return [line for note in closing_notes(analysis) for line in diagnostic("note", "", note)]

@@ -43,6 +43,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def _shown(text: str) -> str:
+    """As it will be printed. Escapes take more columns than their characters, so layout starts from this."""
+    return printable(text) if text.isascii() else _encodable(printable(text), sys.stdout)
+
+
 def columns(text: str) -> int:
     """How wide the text is on a terminal."""
     if text.isascii():
@@ -54,7 +59,7 @@ def columns(text: str) -> int:
 
 def shorten(text: str, width: int) -> str:
     """Drops the middle of a long name: its two ends tell it from its neighbours best."""
-    text = printable(text)
+    text = _shown(text)
     if columns(text) <= width:
         return text
     room = max(width - 3, 0)
@@ -64,7 +69,7 @@ def shorten(text: str, width: int) -> str:
 
 def clip(text: str, width: int) -> str:
     """Drops the last words of a long phrase."""
-    text = printable(text)
+    text = _shown(text)
     if columns(text) <= width:
         return text
     return _fitting(text, max(width - 2, 1))[:-1].rsplit(" ", 1)[0].rstrip(",;:") + "..."
@@ -83,7 +88,7 @@ def wrap(text: str, first: Line = "", rest: str | None = None, style: str | None
     indent = sum(map(columns, lead))
     rest = " " * indent if rest is None else rest
     rows, room = [""], max(WIDTH - indent, 20)
-    for word in _BREAK.split(printable(text)):
+    for word in _BREAK.split(_shown(text)):
         if rows[-1] and columns(rows[-1]) + 1 + columns(word) <= room:
             rows[-1] += f" {word}"
             continue
@@ -106,7 +111,7 @@ def table(
 
     The widest text columns shrink to fit. With `fold`, the last column runs on below and loses nothing.
     """
-    widths = [max(columns(printable(row[i])) for row in rows) for i in range(len(align) - fold)]
+    widths = [max(columns(_shown(row[i])) for row in rows) for i in range(len(align) - fold)]
     text_columns = [i for i in range(len(widths)) if align[i] == "<"]
     excess = indent + sum(widths) + 2 * (len(widths) - 1) - WIDTH
     for _ in range(excess if text_columns else 0):

@@ -67,6 +67,14 @@ def harmless_finding(analysis: Analysis) -> Finding | None:
     return Finding("note", "harmless", message, "", nodes=nodes)
 
 
+def closing_notes(analysis: Analysis) -> list[str]:
+    harmless, target = harmless_finding(analysis), analysis.target
+    notes = [harmless.message] if harmless else []
+    if target.dims or target.shapes:  # Shape arithmetic then folds away, and its copies with it.
+        notes.append("this is with the sizes fixed in the model; left free, they may cost more copies")
+    return [*notes, *analysis.notes]
+
+
 def _fallback_finding(analysis: Analysis, cause: Fallback, total_flops: float) -> Finding:
     nodes = [analysis.nodes[index] for index in cause.nodes]
     on_cpu = [node for node in nodes if node.provider == CPU]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.report.console import printable, shorten
-from onnx_partition.report.findings import Finding, findings, harmless_finding
+from onnx_partition.report.findings import Finding, closing_notes, findings
 from onnx_partition.report.gate import Check
 from onnx_partition.report.phrases import size_advice, target_title
 from onnx_partition.report.tables import (
@@ -37,8 +37,6 @@ def analysis_markdown(
 ) -> list[str]:
     answer, found, reason = verdict(analysis), findings(analysis), doubt(analysis)
     shown = found if everything else found[:_MOST_FINDINGS]
-    harmless = harmless_finding(analysis)
-    notes = [*([harmless.message] if harmless else []), *analysis.notes]
     blocks = [
         [f"### {escape(analysis.model)} on {escape(target_title(analysis))}"],
         [f"**{answer.headline}.** {escape(answer.detail)}"],
@@ -53,7 +51,7 @@ def analysis_markdown(
         [line for finding in shown for line in _finding(finding)],
         [f"And {len(found) - len(shown):,} more."] if len(found) > len(shown) else [],
         _copies(analysis, len(analysis.copies) if everything else _MOST_COPIES),
-        *([f"Note: {escape(note)}"] for note in notes),
+        *([f"Note: {escape(note)}"] for note in closing_notes(analysis)),
     ]
     return [line for block in blocks if block for line in ("", *block)][1:]
 

@@ -28,7 +28,7 @@ def read_text(path: StrPath) -> str:
         raise InputError(f"{path}: over {_MAX_BYTES >> 20} MB, which is too large for a text file")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n")
+        return data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 or UTF-16 text") from None
 
