@@ -879,3 +879,19 @@ def fold_quantized(d):
     constants |= {"scale": const(d.one(0.1, 0.37)), "zero": const(d.number(0, 9), dtype)}
     text = f"{whole} c = DequantizeLinear({source}, scale, zero) y = Add(x, c)"
     return d.graph(text, tolerance=0, x=d.floats(*shape), **constants)
+
+
+@case("lift-scalars")
+def zero_points(d):
+    x, weights = (
+        d.integers(0, 255, 1, 2, 3, 3, dtype=np.uint8),
+        const(d.integers(0, 255, 1, 2, 3, 3), np.uint8),
+    )
+    zeros = d.one(None, d.integers(0, 9, dtype=np.uint8)), const(d.number(0, 9), np.uint8)
+    return d.node(d.one("ConvInteger", "MatMulInteger"), x, weights, *zeros)
+
+
+@case("undo-widening")
+def infinity_tested_in_double(d):
+    x = d.awkward(*d.shape(), dtype=d.one(np.float16, np.float32))
+    return d.graph(f"w = Cast <to = 11> (x) y = {d.one('IsInf', 'IsNaN')}(w)", x=x)

@@ -6,10 +6,45 @@ run_rewritten.py ORIGINAL REWRITTEN PROVIDER FEEDS.npz
 import sys
 
 import numpy as np
+import onnx
 
 from onnx_partition.runtime.sessions import open_session
+from onnx_partition.verify import instrument
 from onnx_partition.verify.compare import relative_error
 
-original, rewritten, provider, feeds = *sys.argv[1:4], dict(np.load(sys.argv[4]))
-expected = open_session(original).run(None, feeds)
-print(f"{max(map(relative_error, expected, open_session(rewritten, provider).run(None, feeds))):.1e}")
+CLOSE = 1e-3
+AMPLIFIERS = ("Atan", "CumSum", "Div", "Floor", "Greater", "Less", "Round", "Sin")
+
+
+def worst_part(original: onnx.ModelProto, rewritten: onnx.ModelProto) -> float:
+    """Cuts the model around each rewritten node and before each amplifier, and feeds it the CPU's tensors."""
+    changed = set(instrument.changed_tensors(original, rewritten))
+    cuts = changed.union(
+        *(
+            node.input
+            for node in original.graph.node
+            if node.op_type in AMPLIFIERS or changed & {*node.output}
+        )
+    )
+    cuts.intersection_update(*map(instrument.made_tensors, (original, rewritten)))
+    instrument.expose(original, sorted(cuts))
+    names = [value.name for value in original.graph.output]
+    expected = dict(zip(names, open_session(original.SerializeToString()).run(None, feeds), strict=True))
+    given = {name: expected[name] for name in sorted(cuts) if expected[name].dtype.kind == "f"}
+    outputs = [value.name for value in rewritten.graph.output]
+    renamed = instrument.cut_open(rewritten, given)
+    for value in rewritten.graph.input[-len(given) :]:
+        value.type.tensor_type.shape.SetInParent()
+        for _ in given[value.name].shape:
+            value.type.tensor_type.shape.dim.add()
+    names = [*given, *outputs]
+    session = open_session(rewritten.SerializeToString(), provider)
+    actual = session.run([renamed.get(name, name) for name in names], feeds | given)
+    return max(map(relative_error, (expected[name] for name in names), actual))
+
+
+*paths, provider = sys.argv[1:4]
+feeds = dict(np.load(sys.argv[4]))
+results = open_session(paths[0]).run(None, feeds), open_session(paths[1], provider).run(None, feeds)
+error = max(map(relative_error, *results))
+print(f"{error:.0e}" if error <= CLOSE else f"{worst_part(*map(onnx.load, paths)):.0e} by part")

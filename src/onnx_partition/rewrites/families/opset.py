@@ -71,8 +71,9 @@ def _better_opsets(graph: Graph, analysis: "Analysis") -> list[int]:
                 continue
             # Spelling an operator out needs no other opset, so that an opset lacks it is no gain.
             since = since or own or 0
-            fails = op_type in failing and since == own
-            if fails or not any(first <= since <= last for first, last in provider.versions(op_type)):
+            # A provider that compiles goes by names, and so only fails on some versions.
+            has_kernel = provider.compiles or any(a <= since <= b for a, b in provider.versions(op_type))
+            if not has_kernel or (op_type in failing and since == own):
                 total += count
         return total
 

@@ -17,8 +17,8 @@ from onnx_partition.rewrites.rule import TYPE_REFUSED, rewrite
 _RESHAPES = (
     "DepthToSpace Expand Flatten Gather Identity Reshape Slice SpaceToDepth Squeeze Tile Transpose Unsqueeze"
 )
-PICKS = f"""{_RESHAPES} ArgMax ArgMin Clip Concat Equal GatherElements GatherND Greater GreaterOrEqual Less
-    LessOrEqual Max MaxPool Min NonZero Pad Relu Shape Sign Size Split TopK Trilu Where"""
+PICKS = f"""{_RESHAPES} ArgMax ArgMin Clip Concat Equal GatherElements GatherND Greater GreaterOrEqual
+    IsInf IsNaN Less LessOrEqual Max MaxPool Min NonZero Pad Relu Shape Sign Size Split TopK Trilu Where"""
 """These only move, pick or compare values, so they give the same result in any type that holds them."""
 _ROUNDED_ONCE = "Add Sub Mul Div Sqrt"
 """Computing one of these in float64 and rounding to float32 gives exactly the float32 result."""
