@@ -61,6 +61,8 @@ class Graph:
     ) -> None:
         self.name, self.opsets, self.signature_of = proto.name, opsets, signature_of
         self.parent, self.attribute_name = parent, attribute_name
+        self.untouched = False
+        """Of a main graph: the optimiser left the model's nodes as they were."""
         self.initializers = {tensor.name: tensor for tensor in proto.initializer}
         for sparse in proto.sparse_initializer:
             self.initializers[sparse.values.name] = _without_data(sparse.values.data_type, sparse.dims)

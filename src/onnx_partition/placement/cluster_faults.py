@@ -47,12 +47,13 @@ def _culprits(placement: Placement, clusters: list[Cluster]) -> Iterator[Culprit
     graph, provider = clusters[0].nodes[0].graph, clusters[0].provider
     origins: dict[Node, Node] = {}
     for cluster in clusters:
-        for nested in (nested for node in cluster.nodes for nested in _graphs_inside(node)):
-            yield from _untranslated(nested, provider)
         for node in cluster.nodes:
-            # A graph further in is handed over as the file had it, without its compiled nodes.
-            if any(map(placement.clusters_in, node.subgraphs)):
-                yield "nested-cluster", node, ""
+            for nested in _graphs_inside(node):
+                yield from _untranslated(nested, provider)
+                # Of an untouched model, a graph further in is handed over as the file had it.
+                is_seen = nested.parent is node or not placement.graph.untouched
+                if is_seen and placement.clusters_in(nested):
+                    yield "nested-cluster", nested.parent, ""
         if cluster.whole:
             yield from _loose_ends(graph)
             yield from _hidden_weights(graph)

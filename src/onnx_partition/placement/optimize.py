@@ -69,6 +69,8 @@ def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
         else:
             graph = typed_graph(result, target.signatures, trust_stated=True)
             _restore_ages(graph, age, reorder=remover.changed)
+            written = {node.name for node in all_nodes(proto.graph) if node.op_type != "Constant"}
+            graph.untouched = not source.functions and written == {node.name for node in graph.all_nodes()}
             return Optimized(result, graph, names_in_file, outputs, version, bodies=remover.bodies)
     sort_nodes(proto.graph)
     graph = typed_graph(proto, target.signatures)
