@@ -62,7 +62,7 @@ class Worker:
         )
         self._served = 0
         try:
-            self._exchange({"action": "start"}, _START_SECONDS)
+            self._exchange({"action": "start", "options": target.options}, _START_SECONDS)
         except WorkerDied as error:
             raise LabError(f"{target.name} does not start: {error}") from None
 

@@ -111,7 +111,7 @@ def held_out() -> dict[str, Sample]:
     return {
         "convolutions": _repeated([convolution], 4, (1, 32, 56, 56), weights(w=(32, 32, 3, 3))),
         "attention": _repeated(
-            [attention], 4, (128, 256), weights(w=(256, 256), keys=(256, 128), values=(128, 256))
+            [attention], 4, (1, 128, 256), weights(w=(256, 256), keys=(256, 128), values=(128, 256))
         ),
     }
 

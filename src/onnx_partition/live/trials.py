@@ -62,7 +62,7 @@ def _ask(request: Message, python: StrPath | None, timeout: float) -> Answer:
             facts, died = {"failure": str(error).replace("the child process", "its process")}, True
         log = log_text(path.read_bytes()[-_LOG_BYTES:]) if path.exists() else ""
     marker = re.compile(r"^loaded DirectML: (.*)\n", re.MULTILINE)
-    directml = "".join(marker.findall(log))
+    directml = "".join(marker.findall(log)[-1:])
     return Answer(facts, facts.get("failure", ""), died, marker.sub("", log).strip(), directml)
 
 

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from onnx_partition.live.setups_child import log_to
+from onnx_partition.live.setups_child import FATAL_ONLY, log_to
 from onnx_partition.runtime.providers import CPU, PROVIDERS
 from onnx_partition.runtime.sessions import import_onnxruntime, open_session, session_options
 
@@ -21,6 +21,7 @@ _WHEELS = re.compile(r"onnxruntime.*|ort-nightly.*|openvino")
 _BUILT_WITH = re.compile(r"OpenVINO\W* version (\d{4}\.\d+(?:\.\d+)?)")
 _RUNTIME_CORE = "onnxruntime/capi/onnxruntime_pybind11_state"
 _PLUGIN_PREFIX = "onnxruntime_ep_"
+_DIRECTML = "DirectML.dll"
 _WARNINGS = 2
 
 
@@ -101,9 +102,11 @@ def _runtime(model: bytes) -> dict[str, Any]:
 def _try(provider: str, provider_options: dict[str, str], model: bytes, run: bool) -> dict[str, Any]:
     """`provider` is one of our keys, another provider's full name, or another plugin's module."""
     ort, options = import_onnxruntime(), session_options()
-    ort.set_default_logger_severity(_WARNINGS)
+    ort.set_default_logger_severity(_WARNINGS)  # A provider that is dropped says why only there.
+    options.log_severity_level = FATAL_ONLY
     if provider in PROVIDERS and provider != CPU.key:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    _report_directml(ort, provider)
     try:
         if provider in PROVIDERS:
             session = open_session(model, provider, provider_options, options)
@@ -114,8 +117,7 @@ def _try(provider: str, provider_options: dict[str, str], model: bytes, run: boo
             raise
         raise RuntimeError("ONNX Runtime gave the nodes to the CPU") from None
     finally:
-        # Printed before the first run, which may crash.
-        os.write(2, f"\nloaded DirectML: {_loaded_library('DirectML.dll')}\n".encode())
+        _report_directml(ort, provider)
     if not run:
         return {}
     import numpy as np
@@ -150,13 +152,17 @@ def _device_names(ort: Any, provider: str) -> list[str]:
     ]
 
 
-def _loaded_library(name: str) -> str:
-    if sys.platform != "win32":
-        return ""
+def _report_directml(ort: Any, provider: str) -> None:
+    """Into the log, before and after a session opens, since the wrong DirectML.dll may crash the process."""
+    if provider != "dml" or sys.platform != "win32":
+        return
     import _winapi
     import ctypes
 
+    if not Path(ort.__file__).with_name("capi").joinpath(_DIRECTML).exists():
+        with contextlib.suppress(OSError):  # As ONNX Runtime is about to: from wherever Windows finds one.
+            ctypes.WinDLL(_DIRECTML, winmode=0)
     find = ctypes.WinDLL("kernel32").GetModuleHandleW
     find.restype = ctypes.c_void_p
-    module = find(name)
-    return _winapi.GetModuleFileName(module) if module else ""
+    if module := find(_DIRECTML):
+        os.write(2, f"\nloaded DirectML: {_winapi.GetModuleFileName(module)}\n".encode())

@@ -12,6 +12,7 @@ from onnx_partition.report.phrases import provider_title
 
 FORMAT = 1
 _INPUTS_SHOWN = 4
+_NOISY = 0.25
 
 
 def bench_document(bench: Bench) -> dict[str, Any]:
@@ -42,7 +43,8 @@ def bench_lines(bench: Bench) -> list[Line]:
         "",
         *wrap(_verdict(bench)),
     ]
-    for note in bench.notes:
+    is_noisy = any(timing.runs and _spread(timing) > _NOISY for timing in bench.timings)
+    for note in (*bench.notes, *["The times vary widely: is the machine busy?"] * is_noisy):
         lines += wrap(note, style="dim")
     for timing in bench.timings:
         if timing.failure:
@@ -91,12 +93,16 @@ def _row(timing: Timing, base: Timing) -> list[str]:
     return [
         name,
         _precise(timing.seconds),
-        f"+-{50 * (timing.high - timing.low) / timing.seconds:.0f}%",
+        f"+-{_spread(timing):.0%}",
         f"{_figure(base.seconds / timing.seconds)}x",
         f"{timing.runs:,}",
         format_seconds(timing.load_seconds or 0),
         _outputs(timing, base),
     ]
+
+
+def _spread(timing: Timing) -> float:
+    return (timing.high - timing.low) / 2 / timing.seconds
 
 
 def _outputs(timing: Timing, base: Timing) -> str:
@@ -119,7 +125,7 @@ def _verdict(bench: Bench) -> str:
     incumbent, winner = _incumbent(bench), _winner(bench)
     held = "the default" if incumbent.name == DEFAULT else incumbent.name
     if sum(timing.usable for timing in bench.timings) == 1 and winner is incumbent:
-        return "The spread is half the range that holds the middle half of the runs."
+        return f"There is nothing to set beside {held}."
     if winner is incumbent:
         return f"Nothing is measurably faster than {held}."
     opening = (

@@ -1,5 +1,6 @@
 """`server.py TARGET`: answers JSON requests, one a line, about the provider in this interpreter."""
 
+import functools
 import json
 import os
 import runpy
@@ -9,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
+import onnxruntime.datasets
 from kernel_slots import host_slots
-from sessions import Sessions
 
 _RULES_PROBE = Path(__file__).parents[3] / "src/onnx_partition/live/rules_probe_child.py"
 _PROBE = runpy.run_path(str(_RULES_PROBE))
+_keeps_device_open: list[Any] = []
 
 
 def list_kernels() -> dict[str, Any]:
@@ -23,6 +25,16 @@ def list_kernels() -> dict[str, Any]:
         inputs, outputs = host_slots(kernel)
         kernels.append({**_PROBE["describe_kernel"](kernel), "host_inputs": inputs, "host_outputs": outputs})
     return {"kernels": kernels}
+
+
+def start(provider: str, options: dict[str, str] | None = None) -> dict[str, Any]:
+    from onnx_partition.runtime.sessions import open_session
+
+    ort.set_default_logger_severity(3)
+    if spy := os.environ.get("KERNEL_SPY"):
+        ort.register_execution_provider_library("spy", spy)
+    _keeps_device_open.append(open_session(ort.datasets.get_example("sigmoid.onnx"), provider, options))
+    return {}
 
 
 def inquire(request: dict[str, Any]) -> dict[str, Any]:
@@ -36,10 +48,8 @@ def main(target: str) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.path.append(str(_RULES_PROBE.parents[2]))
-    sessions = Sessions(target)
     actions = {
-        "start": sessions.start,
-        "open": sessions.observe,
+        "start": functools.partial(start, target),
         "inquire": inquire,
         "kernels": list_kernels,
         "runtime": _PROBE["describe_runtime"],

@@ -24,6 +24,7 @@ from onnx_partition.runtime.messages import plain_message
 from onnx_partition.verify.instrument import copy_of
 
 _SECONDS_TO_SHRINK = 120
+_LONGEST_MESSAGE, _TELLING_WORDS = 8000, 12
 _Holds = Callable[[ModelProto], bool]
 
 
@@ -82,8 +83,9 @@ def confront(model: Model, analysis: Analysis, runtime: str, progress: Callable[
         unforeseen = {"load": ["it fails to load, which was not predicted"]}
         if observer.observe(subject, target.only(target.cpu), dims, file).error:
             return Reality(runtime, real, {} if alarms else unforeseen, fails_on_cpu=True)
+        complaints = _complaints(real.error, sized.proto)
         small = _smallest(
-            sized.proto, lambda proto: _gist(ask(proto).error, proto) == _gist(real.error, sized.proto)
+            sized.proto, lambda proto: set() < _complaints(ask(proto).error, proto) <= complaints
         )
         culprits = _culprits(small, sized.proto, real.error)
         blamed = {hazard.node for hazard in alarms}
@@ -98,22 +100,30 @@ def with_real_failure(analysis: Analysis, reality: Reality) -> Analysis:
     if "load" not in reality.differences:
         return analysis
     node, op_type = reality.culprits[-1] if reality.culprits else (None, None)
-    cure = f"keep it on the CPU, with `partition split --pin {op_type}=cpu`" if op_type else ""
+    pattern = op_type if len(reality.culprits) == 1 else node
+    cure = f"keep it on the CPU, with `partition split --pin {pattern}=cpu`" if pattern else ""
     provider = analysis.target.preferred
     reason = f"the installed {'ONNX Runtime' if reality.fails_on_cpu else provider.title} fails to load it"
     hazard = Hazard("live", "error", "load", provider.name, reason, cure, node, op_type)
     return replace(analysis, hazards=(hazard, *analysis.hazards))
 
 
-def _gist(error: str | None, proto: ModelProto) -> str | None:
-    """A message without the names, numbers and shapes that change as nodes are taken away."""
+def _complaints(error: str | None, proto: ModelProto) -> set[str]:
+    """What a message says, without the names and shapes that change as nodes are taken away.
+
+    OpenVINO complains of the faulty node, and then of each that reads from it.
+    """
     if error is None:
-        return None
+        return set()
     if error.startswith("the process"):
-        return "hang" if "no answer" in error else "crash"
+        return {"hang" if "no answer" in error else "crash"}
     names = {name for node in all_nodes(proto.graph) for name in (node.name, *node.input, *node.output)}
-    words = re.findall(r"[^\s'\"<>(),:]+", re.sub(r"\([^()]*\)|\[[^\]]*\]", " ", plain_message(error)))
-    return " ".join([word for word in words if word not in names and not re.search(r"[_/]|\.\d", word)][:12])
+    complaints = set()
+    for part in plain_message(error, _LONGEST_MESSAGE).split("While validating ONNX node"):
+        words = re.findall(r"[^\s'\"<>(),:]+", re.sub(r"\([^()]*\)|\[[^\]]*\]", " ", part))
+        plain = [word for word in words if word not in names and not re.search(r"[_/]|\.\d", word)]
+        complaints.add(" ".join(plain[:_TELLING_WORDS]))
+    return complaints - {""} or {"a message of names alone"}
 
 
 def _culprits(small: ModelProto, whole: ModelProto, error: str) -> tuple[tuple[str, str], ...]:
