@@ -1,6 +1,6 @@
 """What the simulator finds: plain frozen data, which every other part reads."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -60,6 +60,11 @@ class Copy:
     """The nodes on the far side that read it."""
     fallback: int | None = None
     """Index into `Analysis.fallbacks`: the one cause that this copy is charged to."""
+
+
+def crossings_among(copies: Iterable[Copy]) -> tuple[Copy, ...]:
+    """The copies that budgets and before-and-after counts use: all but feeds and fetches."""
+    return tuple(copy for copy in copies if copy.kind not in ("feed", "fetch"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,8 +149,7 @@ class Analysis:
 
     @property
     def crossings(self) -> tuple[Copy, ...]:
-        """The copies that budgets and before-and-after counts use: all but feeds and fetches."""
-        return tuple(copy for copy in self.copies if copy.kind not in ("feed", "fetch"))
+        return crossings_among(self.copies)
 
     @property
     def errors(self) -> tuple[Hazard, ...]:

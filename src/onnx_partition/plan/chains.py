@@ -17,6 +17,7 @@ from onnx_partition.plan.recompute import Recomputed
 from onnx_partition.plan.schedule import Batch
 from onnx_partition.plan.source import Source
 from onnx_partition.plan.survey import Survey
+from onnx_partition.runtime.signature import weight_names
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class ChainMaker:
             for number, batch in enumerate(batches)
         ]
         graph = self._source.proto.graph
-        fed = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+        fed = {value.name for value in graph.input} - weight_names(graph)
         given = fed.union(*outputs)
         last = max(range(len(batches)), key=lambda number: (batches[number].provider == HOST, number))
         outputs[last] += dict.fromkeys(value.name for value in graph.output if value.name not in given)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from onnx_partition.placement.analysis import Copy
+from onnx_partition.placement.analysis import Copy, crossings_among
 from onnx_partition.placement.document import total_bytes
 from onnx_partition.plan.machine import Estimate
 from onnx_partition.plan.plan import Plan, PlannedStage
@@ -39,7 +39,7 @@ def plan_document(plan: Plan) -> Document:
 
 
 def side_document(copies: Sequence[Copy], estimate: Estimate | None) -> Document:
-    crossings = [copy for copy in copies if copy.kind not in ("feed", "fetch")]
+    crossings = crossings_among(copies)
     return {
         "crossings": len(crossings),
         "crossing_bytes": total_bytes(crossings),
@@ -54,7 +54,7 @@ def _stage(plan: Plan, stage: PlannedStage, file: str) -> Document:
         "file": file,
         "provider": stage.provider.name,
         "nodes": len(stage.nodes),
-        "flops": round(sum(plan.analysis.nodes[index].flops for index in stage.nodes)),
+        "flops": round(plan.flops(stage)),
         "inputs": [asdict(port) for port in stage.inputs],
         "outputs": [asdict(port) for port in stage.outputs],
     }

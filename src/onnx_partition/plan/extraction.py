@@ -9,7 +9,8 @@ from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
 
 from onnx_partition.errors import CheckError
 from onnx_partition.model.functions import local_functions
-from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, implicit_inputs
+from onnx_partition.model.order import node_reads
+from onnx_partition.model.walk import all_graphs, all_nodes, defined_names
 from onnx_partition.plan.borders import BorderTypes
 from onnx_partition.plan.source import Source, rewired
 
@@ -67,7 +68,7 @@ class Extractor:
         graph = stage.graph
         graph.node.extend(rewired(source.nodes[member.node], dict(member.renames)) for member in members)
         made = dict.fromkeys(name for node in graph.node for name in node.output if name)
-        read = (name for node in graph.node for name in (*node.input, *implicit_inputs(node)))
+        read = (name for node in graph.node for name in node_reads(node))
         for name in dict.fromkeys((*read, *outputs)):
             if name and name not in made:
                 self._provide(stage, name, name)

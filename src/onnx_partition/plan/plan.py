@@ -7,7 +7,7 @@ from typing import Literal
 from onnx import ModelProto
 
 from onnx_partition.model.files import Model
-from onnx_partition.placement.analysis import Analysis, Copy, Hazard
+from onnx_partition.placement.analysis import Analysis, Copy, Hazard, crossings_among
 from onnx_partition.plan.advice import Advice
 from onnx_partition.plan.machine import Estimate
 from onnx_partition.providers.provider import Provider
@@ -73,7 +73,10 @@ class Plan:
 
     @property
     def crossings(self) -> tuple[Copy, ...]:
-        return tuple(copy for copy in self.copies if copy.kind not in ("feed", "fetch"))
+        return crossings_among(self.copies)
+
+    def flops(self, stage: PlannedStage) -> float:
+        return sum(self.analysis.nodes[index].flops for index in stage.nodes)
 
     @property
     def gap(self) -> float | None:

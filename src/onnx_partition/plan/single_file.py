@@ -7,7 +7,7 @@ from dataclasses import replace
 from onnx import ModelProto
 
 from onnx_partition.errors import CheckError
-from onnx_partition.placement.analysis import CPU, Copy
+from onnx_partition.placement.analysis import CPU, Copy, crossings_among
 from onnx_partition.plan.crossings import CopyLister
 from onnx_partition.plan.framing import Framing, frame
 from onnx_partition.plan.plan import Demands, Plan
@@ -63,7 +63,7 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
         outputs=tuple(
             replace(p, memory="device" if ("fetch", p.name) in sides else "host") for p in stage.outputs
         ),
-        inner_copies=tuple(copy for copy in copies if copy.kind not in ("feed", "fetch")),
+        inner_copies=crossings_among(copies),
         hazards=(),
         works_on_cpu=True,
         config={_SETTING: f"{CPU}(={_LABEL})"},
@@ -71,7 +71,7 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
     machine, workload = planner.machine, framing.workload
     cost = machine.copies_cost(copies) + machine.stage_costs[1]
     cost += sum(machine.work_cost(workload.work(task, there), there) for task, there in enumerate(placement))
-    note = f"the placement holds only in a session with {_SETTING} = {stage.config[_SETTING]}"
+    note = f"the nodes labelled for the CPU go there only with {_SETTING} = {stage.config[_SETTING]}"
     return planner.plan_of((stage,), copies, cost, (*survey.repairs, note))
 
 

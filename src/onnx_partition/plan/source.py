@@ -12,13 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper
 
+from onnx_partition.model.order import node_reads, running_indices
 from onnx_partition.model.types import ValueType
-from onnx_partition.model.walk import attribute, implicit_inputs, subgraphs
+from onnx_partition.model.walk import attribute, subgraphs
 from onnx_partition.plan.steps import Step
 from onnx_partition.plan.work import SIZE_READERS
+from onnx_partition.runtime.signature import overridable_inputs, weight_names
 
 TypeOf = Callable[[str], ValueType]
-_FIRST_IR_WITH_DEFAULTS = 4
 _NONE: frozenset[str] = frozenset()
 _MOST_FUSED_INPUTS = 16
 _RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
@@ -42,16 +43,13 @@ class Source:
     @classmethod
     def of(cls, proto: ModelProto, surviving: Collection[int], types: TypeOf) -> "Source":
         graph = proto.graph
-        weights = {tensor.name for tensor in graph.initializer}
-        weights.update(tensor.values.name for tensor in graph.sparse_initializer)
-        if proto.ir_version >= _FIRST_IR_WITH_DEFAULTS:
-            weights.difference_update(value.name for value in graph.input)
+        weights = weight_names(graph).difference(value.name for value in overridable_inputs(proto))
         nodes = [node if i in surviving else _folded(node, types) for i, node in enumerate(graph.node)]
         nodes = _without_repeats(proto, nodes, surviving, weights, types)
-        reads = [[name for name in (*node.input, *implicit_inputs(node)) if name] for node in nodes]
+        reads = [[name for name in node_reads(node) if name] for node in nodes]
         makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-        order = _running_order(reads, makers, [value.name for value in graph.output])
-        ranks = {node: rank for rank, node in enumerate(order)}
+        live = _live_nodes(reads, makers, [value.name for value in graph.output])
+        ranks = {node: rank for rank, node in enumerate(running_indices(nodes)) if node in live}
         return cls(proto, nodes, reads, makers, ranks, frozenset(weights), surviving)
 
     def steps(self, grounded: Collection[int] = ()) -> list[Step]:
@@ -178,21 +176,10 @@ def rewired(node: NodeProto, names: Mapping[str, str]) -> NodeProto:
     return node
 
 
-def _running_order(reads: list[list[str]], makers: Mapping[str, int], outputs: list[str]) -> list[int]:
-    """The nodes that the outputs need, in file order but for a maker that must move before its reader."""
+def _live_nodes(reads: list[list[str]], makers: Mapping[str, int], outputs: list[str]) -> set[int]:
     live, pending = set(), list(outputs)
     while pending:
         if (maker := makers.get(pending.pop())) is not None and maker not in live:
             live.add(maker)
             pending += reads[maker]
-    order, seen = [], set()
-    stack = [(index, False) for index in sorted(live, reverse=True)]
-    while stack:
-        index, finished = stack.pop()
-        if finished:
-            order.append(index)
-        elif index not in seen:
-            seen.add(index)
-            stack.append((index, True))
-            stack += [(makers[name], False) for name in reads[index] if makers.get(name, index) not in seen]
-    return order
+    return live

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnx_partition.api.measure import Trial
 from onnx_partition.api.split import SplitResult
-from onnx_partition.placement.analysis import Copy
+from onnx_partition.placement.analysis import Copy, crossings_among
 from onnx_partition.placement.document import total_bytes
 from onnx_partition.plan.machine import Estimate
 from onnx_partition.plan.plan import Plan
@@ -78,7 +78,7 @@ def _estimated(split: SplitResult) -> list[Line]:
     given = split.rewritten.before if split.rewritten else plan
 
     def row(name: str, stages: int, copies: Sequence[Copy], estimate: Estimate | None) -> list[str]:
-        crossings = [copy for copy in copies if copy.kind not in ("feed", "fetch")]
+        crossings = crossings_among(copies)
         time = format_range(estimate.low, estimate.high) if estimate else styled("fails", "error")
         size = format_bytes(total_bytes(crossings)) if crossings else "-"
         return [name, str(stages), str(len(crossings)), size, str(len(copies) - len(crossings)), time]
@@ -109,7 +109,7 @@ def _footnotes(plan: Plan) -> list[str]:
 def _stages(plan: Plan) -> list[Line]:
     """Every stage, or for a long chain the heaviest."""
     nodes, total = plan.analysis.nodes, plan.analysis.flops()
-    flops = [sum(nodes[index].flops for index in stage.nodes) for stage in plan.stages]
+    flops = list(map(plan.flops, plan.stages))
     shown = sorted(sorted(range(len(flops)), key=lambda number: -flops[number])[:_MOST_STAGES_SHOWN])
     files = stage_files(plan)
     rows = [["file", "provider", "nodes", "work", "mostly"]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
+from onnx import GraphProto, ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from onnx_partition.runtime.manifest import Argument, Manifest, Metadata, Stage
 
@@ -12,15 +12,12 @@ _NO_VERSION = 2**63 - 1
 
 def manifest_for(original: ModelProto, stages: Iterable[Stage]) -> Manifest:
     """The manifest of these stages, with the inputs, outputs and metadata of the model that they replace."""
-    graph = original.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    weights.update(tensor.values.name for tensor in graph.sparse_initializer)
-    defaults = weights if original.ir_version >= _FIRST_IR_WITH_DEFAULTS else set()
+    graph, weights = original.graph, weight_names(original.graph)
     return Manifest(
         inputs=tuple(_argument(value) for value in graph.input if value.name not in weights),
         outputs=tuple(_argument(value) for value in graph.output),
         stages=tuple(stages),
-        overridable=tuple(_argument(value) for value in graph.input if value.name in defaults),
+        overridable=tuple(map(_argument, overridable_inputs(original))),
         metadata=Metadata(
             producer_name=original.producer_name,
             graph_name=graph.name,
@@ -31,6 +28,17 @@ def manifest_for(original: ModelProto, stages: Iterable[Stage]) -> Manifest:
             custom_metadata_map={entry.key: entry.value for entry in original.metadata_props},
         ),
     )
+
+
+def weight_names(graph: GraphProto) -> set[str]:
+    dense = {tensor.name for tensor in graph.initializer}
+    return dense.union(tensor.values.name for tensor in graph.sparse_initializer)
+
+
+def overridable_inputs(proto: ModelProto) -> list[ValueInfoProto]:
+    """The inputs that have a default. IR 3 lists every weight as an input, and lets none be fed."""
+    defaults = weight_names(proto.graph) if proto.ir_version >= _FIRST_IR_WITH_DEFAULTS else set()
+    return [value for value in proto.graph.input if value.name in defaults]
 
 
 def _argument(value: ValueInfoProto) -> Argument:
