@@ -103,7 +103,7 @@ def _hidden_weights(graph: Graph) -> Iterator[Culprit]:
     for node in graph.nodes:
         for name in node.implicit_inputs:
             if name not in given and graph.initializer(name) is not None:
-                yield "outer-weight", node, name
+                yield "outer-weight", graph.parent, name
 
 
 def _lacks_rank(graph: Graph, name: str) -> bool:
