@@ -18,3 +18,8 @@ def test_predictions_match_the_real_provider(target, sample, count):
     outcome = sweep.sweep(Judge(lab_target(target)), sample(seed=SEED, count=count))
     assert len(outcome.misses) <= MOST_MISSES[target], "\n".join(sweep.describe_misses(outcome.misses))
     assert outcome.verdicts[Verdict.EXACT] > count / 2
+
+
+def test_transposes_end_where_webgpu_leaves_them():
+    outcome = sweep.sweep(Judge(lab_target("webgpu")), sweep.SAMPLES["images"](seed=SEED, count=80))
+    assert outcome.verdicts[Verdict.EXACT] >= 77, "\n".join(sweep.describe_misses(outcome.misses))

@@ -76,7 +76,7 @@ def run_sweep(args: Arguments) -> bool:
     """Score generated models, and save the misses."""
     missed = False
     for judge in _judges(args):
-        sample = sweep.operator_sample if args.kind == "operators" else sweep.random_sample
+        sample = sweep.SAMPLES[args.kind]
         cases, title = sample(args.only, args.seed, args.count), f"{judge.target.name} {args.kind}"
         if args.ask_only:
             print(
@@ -153,7 +153,7 @@ def _parser() -> argparse.ArgumentParser:
     option("setup rules record", "targets", nargs="*", metavar="TARGET", help="default: all")
     option("models", "names", nargs="*", metavar="NAME", help="default: all")
     option("probe score", "models", nargs="+", type=Path, metavar="MODEL")
-    option("sweep", "kind", choices=["operators", "random"])
+    option("sweep", "kind", choices=sweep.SAMPLES)
     option("python env", "target", choices=VERSIONS)
     option("python", "arguments", nargs=argparse.REMAINDER)
     option(asking, "--target", default=",".join(DEVICE_TARGETS), help="one or several; default: %(default)s")

@@ -1,10 +1,11 @@
 """Scores the product on thousands of generated models, and reports its misses by cause."""
 
+import functools
 import random
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from onnx import ModelProto
 from onnx_partition.live.observing.shrink import shrink
 from onnx_partition.model.walk import all_nodes
 from tools.lab.cases.case import Case
+from tools.lab.cases.image_graphs import image_case
 from tools.lab.cases.operators import operator_cases
 from tools.lab.cases.random_graphs import random_case
 from tools.lab.comparison import Score, Verdict
@@ -44,12 +46,24 @@ def operator_sample(only: Sequence[str] = (), seed: int = 0, count: int | None =
     return cases if count is None or count >= len(cases) else random.Random(seed).sample(cases, count)
 
 
-def random_sample(only: Sequence[str] = (), seed: int = 0, count: int | None = None) -> Iterator[Case]:
+def random_sample(
+    only: Sequence[str] = (),
+    seed: int = 0,
+    count: int | None = None,
+    make: Callable[[int, int], Case] = random_case,
+) -> Iterator[Case]:
     """The first `count` graphs of a seed, less those that hold no operator of `only`."""
     for index in range(200 if count is None else count):
-        case = random_case(seed, index)
+        case = make(seed, index)
         if not only or case.name in only or _operators(case.model).intersection(only):
             yield case
+
+
+SAMPLES = {
+    "operators": operator_sample,
+    "random": random_sample,
+    "images": functools.partial(random_sample, make=image_case),
+}
 
 
 def sweep(judge: Judge, cases: Iterable[Case], most_shrunk: int = 0) -> Outcome:

@@ -8,6 +8,7 @@ from onnx import ModelProto, TensorProto, helper
 from onnx_partition.live.observing.surgery import prune_model
 from tools.lab.cases import moves
 from tools.lab.cases.builder import FLOAT, INT64, Builder, Value
+from tools.lab.cases.case import Case
 
 _OPSETS = (11, 12, 13, 15, 17, 18, 19, 21, 22, 25)
 _UNARY = (
@@ -16,8 +17,12 @@ _UNARY = (
 )
 
 
-def image_model(seed: int) -> ModelProto:
-    b = Builder(generator := random.Random(seed), generator.choice(_OPSETS))
+def image_case(seed: int, index: int) -> Case:
+    return Case(f"image-{seed}-{index}", "", _model(random.Random(f"{seed}/{index}")).SerializeToString())
+
+
+def _model(generator: random.Random) -> ModelProto:
+    b = Builder(generator, generator.choice(_OPSETS))
     shape = generator.choice([("batch", 4, 4, 4), (2, 4, 6, 8), (1, 4, 1, 8), ("batch", 4, "height", 8)])
     inputs = [b.fresh("x", FLOAT, shape) for _ in range(generator.choice([1, 2]))]
     b.values += inputs
