@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from onnx_partition import CheckError, InputError, analyze
+from onnx_partition import CheckError, InputError, MachineError, Pipeline, analyze
 from onnx_partition.plan.advice import advise
 from onnx_partition.plan.profiles import Processor, load_profile, save_profile
 from tests.plan.splitting import (
@@ -160,6 +160,13 @@ def test_a_single_file_labels_the_nodes_that_leave_the_device(tmp_path):
     labelled = [node.op_type for node in stage.proto.graph.node if node.metadata_props]
     assert labelled == ["Det", "Neg", "Det", "Neg"]
     assert "session.layer_assignment_settings" in (tmp_path / "pipeline.json").read_text()
+
+
+def test_a_runtime_that_would_ignore_the_labels_is_refused(tmp_path, monkeypatch):
+    quick_split(PING_PONG, tmp_path, "cuda", single_file=True)
+    monkeypatch.setattr("onnxruntime.__version__", "1.24.4")
+    with pytest.raises(MachineError, match=r"1\.24\.4 would ignore its placement"):
+        Pipeline(tmp_path)
 
 
 def test_rewriting_first_can_leave_nothing_to_cut(tmp_path):

@@ -34,6 +34,9 @@ def steady_feeds(model: Path) -> dict:
         feeds = checker.feeds()
     if "scales" in feeds:  # A Piper voice is random unless its noise scales are 0.
         feeds["scales"] = np.array([0, 1, 0], np.float32)
+    if "speed" in feeds:  # Kokoro on a software GPU needs minutes for a second of speech.
+        feeds = {name: value[:, :2] if value.dtype == np.int64 else value for name, value in feeds.items()}
+        feeds["speed"] = np.full_like(feeds["speed"], 8)
     return feeds
 
 

@@ -17,19 +17,20 @@ from onnx_partition.plan.purity import Lessons, blamed_for
 from onnx_partition.plan.search import Search
 from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.target import Target
+from onnx_partition.runtime.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE
 
-_FIRST_RELEASE = "1.25"
-_SETTING, _NODE_KEY, _LABEL = "session.layer_assignment_settings", "layer_ann", "partition_cpu"
+_NODE_KEY, _LABEL = "layer_ann", "partition_cpu"
 
 
 def check_switch(target: Target) -> None:
     others = [provider for provider in target.providers if not provider.is_cpu]
     if len(others) != 1:
         raise CheckError("--single-file needs exactly one provider besides the CPU: a session holds no more")
-    if release_number(target.release) < release_number(_FIRST_RELEASE):
+    if release_number(target.release) < NODE_SWITCH_RELEASE:
+        first = "{}.{}".format(*NODE_SWITCH_RELEASE)
         raise CheckError(
             f"--single-file cannot be met: ONNX Runtime {target.release} has no switch that keeps one node "
-            f"off {others[0].title} ({_FIRST_RELEASE} has); write stages, or name a later release with --ort"
+            f"off {others[0].title} ({first} has); write stages, or name a later release with --ort"
         )
 
 
@@ -66,12 +67,12 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
         inner_copies=crossings_among(copies),
         hazards=(),
         works_on_cpu=True,
-        config={_SETTING: f"{CPU}(={_LABEL})"},
+        config={NODE_SWITCH: f"{CPU}(={_LABEL})"},
     )
     machine, workload = planner.machine, framing.workload
     cost = machine.copies_cost(copies) + machine.stage_costs[1]
     cost += sum(machine.work_cost(workload.work(task, there), there) for task, there in enumerate(placement))
-    note = f"the nodes labelled for the CPU go there only with {_SETTING} = {stage.config[_SETTING]}"
+    note = f"the nodes labelled for the CPU go there only with {NODE_SWITCH} = {stage.config[NODE_SWITCH]}"
     return planner.plan_of((stage,), copies, cost, (*survey.repairs, note))
 
 

@@ -108,8 +108,8 @@ def _footnotes(plan: Plan) -> list[str]:
 
 def _stages(plan: Plan) -> list[Line]:
     """Every stage, or for a long chain the heaviest."""
-    nodes, total = plan.analysis.nodes, plan.analysis.flops()
-    flops = list(map(plan.flops, plan.stages))
+    nodes, flops = plan.analysis.nodes, list(map(plan.flops, plan.stages))
+    total = sum(flops)
     shown = sorted(sorted(range(len(flops)), key=lambda number: -flops[number])[:_MOST_STAGES_SHOWN])
     files = stage_files(plan)
     rows = [["file", "provider", "nodes", "work", "mostly"]]
@@ -122,6 +122,6 @@ def _stages(plan: Plan) -> list[Line]:
         )
     lines = table(rows, "<<>><")
     if hidden := len(flops) - len(shown):
-        rest = format_share(sum(flops) - sum(flops[number] for number in shown), sum(flops))
+        rest = format_share(total - sum(flops[number] for number in shown), total)
         lines += wrap(f"and {hidden} more, with {rest} of the work; --json lists them", "  ", style="dim")
     return lines

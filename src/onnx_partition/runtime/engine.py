@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
-from onnx_partition.runtime.manifest import SessionSettings, Stage
+from onnx_partition.runtime.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE, SessionSettings, Stage
 from onnx_partition.runtime.messages import plain_message
 from onnx_partition.runtime.providers import KnownProvider
 from onnx_partition.runtime.sessions import (
@@ -71,7 +71,10 @@ class LocalEngine:
         self._movers: dict[int, Any] = {}
 
     def load(self, path: Path, stage: Stage) -> Loaded:
-        import_onnxruntime(self.provider)
+        version = import_onnxruntime(self.provider).__version__
+        ignored = tuple(map(int, version.split(".")[:2])) < NODE_SWITCH_RELEASE
+        if ignored and NODE_SWITCH in stage.session_options.config and self.provider.key != "cpu":
+            raise ProviderUnavailable(f"ONNX Runtime {version} would ignore its placement; upgrade it")
         try:
             options = session_options(stage.session_options)
             options.log_severity_level = _FATAL_ONLY  # Errors are raised; the log would repeat them.

@@ -6,6 +6,8 @@ from typing import Literal
 
 Memory = Literal["host", "device"]
 OPTIMIZATION_LEVELS = ("disable", "basic", "extended", "all")
+NODE_SWITCH, NODE_SWITCH_RELEASE = "session.layer_assignment_settings", (1, 25)
+"""The configuration entry that places single nodes, and the first release that does not ignore it."""
 
 
 @dataclass(frozen=True, slots=True)
