@@ -3,7 +3,6 @@ import json
 import re
 from pathlib import Path
 
-import io
 import jsonschema
 import onnx
 import pytest
