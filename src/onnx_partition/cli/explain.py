@@ -42,7 +42,7 @@ def explain(
     if len(models) > 1:
         raise InputError(f"explain takes one model, not {models[0]} and {models[1]}")
     model = read_model(models[0]) if models else None
-    text = _text([subject for subject in subjects or () if subject not in models])
+    text = _text([subject for subject in subjects or () if subject not in models], bool(models))
     with console.progress("Explaining"):
         explanation = explain_text(text, model, target)
     if as_json:
@@ -60,10 +60,10 @@ def _is_model(subject: str) -> bool:
 
 def _is_file(subject: str) -> bool:
     """Unlike Path.exists, it takes any text, however long."""
-    return "\0" not in subject and os.access(subject, os.F_OK) and not Path(subject).is_dir()
+    return os.access(subject, os.F_OK) and not Path(subject).is_dir()
 
 
-def _text(subjects: list[str]) -> str:
+def _text(subjects: list[str], has_model: bool) -> str:
     """Of files, or of standard input, or the words themselves: a message may come without its quotes."""
     if subjects in ([], ["-"]):
         if sys.stdin.isatty():
@@ -75,6 +75,8 @@ def _text(subjects: list[str]) -> str:
             with Path(name).open("rb") as file:
                 texts.append(_decoded(file.read(_MOST_BYTES + 1), name))
         return "\n".join(texts)
+    if len(subjects) == 1 and not has_model and os.access(subjects[0], os.F_OK):
+        raise InputError(f"{subjects[0]} is a folder; give a log or a profile")
     for subject in subjects:
         if re.fullmatch(r"\S+\.(log|txt|json|out|err)", subject, re.IGNORECASE) and not _is_file(subject):
             raise InputError(f"{subject} does not exist")

@@ -12,7 +12,7 @@ from onnx_partition.report.phrases import provider_title
 
 FORMAT = 1
 _INPUTS_SHOWN = 4
-_NOISY = 0.25
+_NOISY, _LEAD = 0.25, 0.95
 
 
 def bench_document(bench: Bench) -> dict[str, Any]:
@@ -127,7 +127,11 @@ def _verdict(bench: Bench) -> str:
     if sum(timing.usable for timing in bench.timings) == 1 and winner is incumbent:
         return f"There is nothing to set beside {held}."
     if winner is incumbent:
-        return f"Nothing is measurably faster than {held}."
+        ahead = [
+            each.name for each in bench.timings if each.usable and each.seconds < incumbent.seconds * _LEAD
+        ]
+        doubt = f" {ahead[0]} leads, but within the noise; more --seconds may settle it." if ahead else ""
+        return f"Nothing is measurably faster than {held}.{doubt}"
     opening = (
         "Stay on the CPU: it is the fastest here" if winner.name == CPU_ONLY else f"Fastest: {winner.name}"
     )
