@@ -73,7 +73,7 @@ def single_claims(placement: Placement, provider: Provider, graph: Graph) -> lis
         "unassigned": accepted,
     }[provider.behaviour.tentative]
     kernels = {node: kernel for node in tentative if (kernel := provider.kernel(node))}
-    preferred = cpu_preferred(graph, kernels, placed)
+    preferred = cpu_preferred(graph, kernels, placed, provider.behaviour.details.get("plugin", bool, False))
     for node in preferred.intersection(accepted):
         placement.refuse(provider, node, CPU_PREFERRED)
     return [node for node in accepted if node not in preferred]

@@ -11,23 +11,29 @@ _SLOW_ON_CPU = ("float16", "bfloat16", "float8", "float4")
 
 
 def cpu_preferred(
-    graph: Graph, tentative: Mapping[Node, Kernel], placed: Mapping[Node, Provider]
+    graph: Graph, tentative: Mapping[Node, Kernel], placed: Mapping[Node, Provider], is_plugin: bool
 ) -> set[Node]:
-    """Spreads from the outputs that kernels leave on the host, such as a Shape's."""
+    """Spreads from the outputs that kernels leave on the host, such as a Shape's.
+
+    A plugin has its own copy of this step, which skips omitted inputs and
+    counts a weight that can be fed as fed.
+    """
     on_host = {
         node.outputs[slot]
         for node, kernel in tentative.items()
         for slot in kernel.host_outputs
         if slot < len(node.outputs)
     }
-    fed, preferred = set(graph.inputs), set()
+    fed, preferred = {*graph.inputs, *(graph.defaults if is_plugin else ())}, set()
     for node in graph.nodes if on_host else ():
         if on_host.isdisjoint(node.reads):
             continue
         if node not in tentative:
             if node not in placed or placed[node].is_cpu:
                 on_host.update(node.outputs)
-        elif all(_suits_cpu(node, slot, tentative[node], on_host, fed) for slot in range(len(node.inputs))):
+            continue
+        slots = [slot for slot, name in enumerate(node.inputs) if name or not is_plugin]
+        if all(_suits_cpu(node, slot, tentative[node], on_host, fed) for slot in slots):
             preferred.add(node)
             on_host.update(node.outputs)
     return preferred

@@ -10,9 +10,12 @@ from onnx_partition.placement.layout.operators import ONLY_ON_CPU, PASSAGES
 from onnx_partition.placement.layout.perms import Perm, inverse, moves_channels, permuted
 from onnx_partition.placement.layout.quantized import DEQUANTIZE, mend_units, weight_dequantizer
 from onnx_partition.placement.layout.transposing import transpose_input, transpose_outputs
+from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.provider import Provider
 
 _UNKNOWN_RANK = 5
+# After 1.24, a Transpose is pushed onto a tensor with several readers only towards one that undoes it.
+_MINDS_SHARING = (1, 25)
 
 
 class Pusher:
@@ -20,7 +23,9 @@ class Pusher:
 
     def __init__(self, editor: Editor, provider: Provider, placed: Mapping[Node, Provider]) -> None:
         self._editor, self._provider, self._placed = editor, provider, placed
-        self._leads_to_transpose: set[str] = set()
+        self._ahead: dict[str, set[Perm | None]] = {}
+        """For a tensor, the orders of the Transposes that one pushed from there could meet."""
+        self._minds_sharing = release_number(provider.release) >= _MINDS_SHARING
         self._blocker: dict[str, Node | None] = {}
 
     def run(self) -> None:
@@ -29,9 +34,10 @@ class Pusher:
         for node in reversed(nodes):
             passage = self._has_handler(node) and PASSAGES.get(node.key)
             if node.key == "Transpose":
-                self._leads_to_transpose.add(node.inputs[0])
-            elif passage and not self._leads_to_transpose.isdisjoint(node.outputs):
-                self._leads_to_transpose.update(node.inputs[slot] for slot in passage.slots(editor, node))
+                self._ahead.setdefault(node.inputs[0], set()).add(perm_of(node))
+            elif passage and (met := {perm for name in node.outputs for perm in self._ahead.get(name, ())}):
+                for slot in passage.slots(editor, node):
+                    self._ahead.setdefault(node.inputs[slot], set()).update(met)
         for node in nodes:
             if self._has_handler(node) and self._may_change(node) and node in editor.nodes:
                 self._visit(node)
@@ -80,9 +86,16 @@ class Pusher:
         if node.key == "Transpose" or self._is_eager(node, perm):
             return True
         cost = sum(self._input_cost(node.inputs[slot], perm) for slot in slots)
-        if cost < 0 and node.key in PASSAGES and self._leads_to_transpose.isdisjoint(node.outputs):
+        if cost < 0 and node.key in PASSAGES and not any(self._may_end(name, perm) for name in node.outputs):
             cost += max(map(self._weight, node.outputs))
         return cost < 0
+
+    def _may_end(self, name: str, perm: Perm) -> bool:
+        """Whether a Transpose put after this output is expected to merge with a later one."""
+        ahead = self._ahead.get(name, set())
+        if not self._minds_sharing or self._editor.only_reader(name):
+            return bool(ahead)
+        return inverse(perm) in ahead and not self._editor.is_held(name)
 
     def _is_eager(self, node: Node, perm: Perm) -> bool:
         if not self._provider.is_cpu:
