@@ -38,9 +38,9 @@ _CORPUS = "from tools.lab.corpus import fetch_models; print(*fetch_models(), sep
 _OWN_PART = """import contextlib, io, sys, time
 from onnx_partition.cli.main import main
 with contextlib.redirect_stdout(io.StringIO()):
-    main(["analyze", sys.argv[2], "--providers", "dml"])
+    main(["analyze", sys.argv[2], *sys.argv[3:]])
     start = time.process_time()
-    status = main(["analyze", sys.argv[1], "--providers", "dml"])
+    status = main(["analyze", sys.argv[1], *sys.argv[3:]])
 print(time.process_time() - start)
 sys.exit(status)"""
 
@@ -129,10 +129,10 @@ def writing(bench: Bench) -> Rows:
 
 def growth(bench: Bench) -> Rows:
     yield "our part of analyze", "10,000 nodes, s", "100,000 nodes, s", "ratio", "target", "met"
-    for kind in ("chain", "wide"):
-        commands = [
-            [PYTHON, "-c", _OWN_PART, bench.model(kind, n), bench.model(kind, 60)] for n in (10**4, 10**5)
-        ]
+    # On a wide graph, each of ONNX Runtime's own passes takes quadratic time: minutes at the larger size.
+    for kind, level in (("chain", "all"), ("wide", "disable")):
+        rest = [bench.model(kind, 60), "--providers", "dml", "--optimization", level]
+        commands = [[PYTHON, "-c", _OWN_PART, bench.model(kind, n), *rest] for n in (10**4, 10**5)]
         rounds = [[float(bench.once(command).output) for command in commands] for _ in range(bench.runs)]
         small, large = map(min, zip(*rounds, strict=True))
         yield kind, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}", "12", met(large <= 12 * small)
