@@ -25,6 +25,8 @@ activation            | 17 | float[T,1,1] x, float[1,1,1] w | | r = RNN<hidden_s
 computed-weight       | 17 | float[N,16] x, uint8[1,1,8] w, float[1] s | | r = ms.MatMulNBits<K=16, N=1, block_size=16, bits=4>(x, w, s)
 dynamic-dimension     | 17 | float[1,1,4] x, float[O,1,3] w | | r = Conv(x, w)
 dynamic-dimension     | 17 | float[N,1,4,4] x | | r = GlobalLpPool(x)
+dynamic-dimension     | 17 | float[T,N,1] x | float[1,1,1] w = {1} | r = RNN<hidden_size=1>(x, w, w, "", "", w)
+dynamic-dimension     | 17 | float[1,K,C] x, float[1,1,K] s | int64[1] m = {5} | k = NonMaxSuppression(x, s, m) r = Cast<to=1>(k)
 dynamic-rank          | 17 | float[N,2] x, int64[K] k | | r = ReduceSum(x, k)
 dynamic-rank          | 17 | float[N,2] x, int64[A,B] k | | r = GatherND(x, k)
 dynamic-rank          | 17 | float[N] x, bool[N] k | | r = Compress(x, k)
