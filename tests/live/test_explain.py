@@ -97,7 +97,7 @@ def test_the_model_gives_the_exact_cause(explain):
     assert "is it the session's model?" in explain(log, MODEL)[0]
 
 
-def test_a_profile_is_averaged_without_its_first_run(explain):
+def test_a_profile_is_summed_up_without_its_first_run(explain):
     events = json.loads(PROFILE)
     _, *runs = [event for event in events if event["name"] == "model_run"]
     _, *downloads = [event for event in events if event["args"].get("op_name") == "MemcpyToHost"]

@@ -172,7 +172,7 @@ def _time_table(record: Record) -> list[Line]:
         [label, f"{count:,}" if count else "", format_seconds(seconds), format_share(seconds, total)]
         for label, count, seconds in parts
     ]
-    heading = f"the mean of {record.runs:,} runs" if record.runs > 1 else "one run"
+    heading = f"the median of {record.runs:,} runs" if record.runs > 1 else "one run"
     return table([[heading, "nodes", "time", "share"], *rows], "<>>>")
 
 
@@ -193,7 +193,7 @@ def _cause_lines(cause: Cause, record: Record, everything: bool) -> list[Line]:
         (", ".join(names) if everything else some_names(names, _NAMES_WIDTH)) if not cause.is_harmless else ""
     )
     cost = f"{format_seconds(cause.seconds)} a run" if record.runs else ""
-    cure = why.help + f" (`partition rewrite` does it: {why.rewrite})" * bool(why.rewrite)
+    cure = why.help + f" (rewrite: {why.rewrite})" * bool(why.rewrite)
     message = f"{operator_counts(node.op_type for node in cause.nodes)}: {why.reason}"
     severity = "note" if cause.is_harmless or why.code == "shapes" else "warning"
     return diagnostic(severity, why.code, message, ("at", place), ("cost", cost), ("help", cure))

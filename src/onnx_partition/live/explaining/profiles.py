@@ -1,12 +1,12 @@
 """Reads the JSON that ONNX Runtime writes when `enable_profiling` is set."""
 
 import json
-import math
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import median
 from typing import Any
 
 from onnx_partition.errors import InputError
@@ -17,6 +17,7 @@ _START = re.compile(r'\s*(?:\{\s*"traceEvents"\s*:\s*)?\[?\s*(?=\{.{0,2000}?"(?:
 _BETWEEN = re.compile(r"[\s,]*")
 _SUFFIX = "_kernel_time"
 _HOLDERS = ("If", "Loop", "Scan")
+_LARGEST = 1e18
 _SHAPE_BYTES = 800
 """ONNX Runtime takes a tensor of up to 100 elements for part of a shape."""
 
@@ -52,22 +53,25 @@ def read_profile(text: str) -> Record:
     else:
         notes.append("it holds only the first run, which also compiles and allocates: profile ten or more")
     starts = [start for start, _ in runs]
-    by_node = defaultdict(list)
+    count = max(len(runs), 1)
+    by_node: dict[tuple[str, str, str], list[list[_Call]]] = defaultdict(lambda: [[] for _ in range(count)])
     for call in calls:
         run = bisect_right(starts, call.start) - 1
         if not runs or (run >= 0 and call.start <= sum(runs[run])):
-            by_node[call.node].append(call)
-    count, nodes, copies = max(len(runs), 1), [], []
-    for (name, op_type, provider), own in by_node.items():
+            by_node[call.node][run].append(call)
+    nodes, copies = [], []
+    for (name, op_type, provider), by_run in by_node.items():
         # A node that holds a graph is timed together with that graph's nodes.
-        seconds = 0 if op_type in _HOLDERS else sum(call.micros for call in own) / count / 1e6
+        seconds = (
+            0 if op_type in _HOLDERS else median(sum(call.micros for call in own) for own in by_run) / 1e6
+        )
         if op_type in DIRECTIONS:
-            copies.append(
-                SeenCopy(name, DIRECTIONS[op_type], sum(call.size for call in own) // count, seconds)
-            )
+            size = round(median(sum(call.size for call in own) for own in by_run))
+            copies.append(SeenCopy(name, DIRECTIONS[op_type], size, seconds))
         else:
-            nodes.append(SeenNode(name, op_type, provider, seconds, all(call.makes_shapes for call in own)))
-    total = sum(micros for _, micros in runs) / count / 1e6 if runs else None
+            makes_shapes = all(call.makes_shapes for own in by_run for call in own)
+            nodes.append(SeenNode(name, op_type, provider, seconds, makes_shapes))
+    total = median(micros for _, micros in runs) / 1e6 if runs else None
     counts = dict(Counter(node.provider for node in nodes))
     return Record(counts, tuple(nodes), tuple(copies), len(copies), count, total, notes=tuple(notes))
 
@@ -93,6 +97,6 @@ def _call(event: dict[str, Any]) -> _Call:
 
 
 def _number(value: Any) -> float:
-    if not 0 <= float(value) < math.inf:
+    if not 0 <= float(value) < _LARGEST:
         raise ValueError(value)
     return float(value)

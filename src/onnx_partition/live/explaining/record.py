@@ -35,7 +35,7 @@ class Record:
     copy_count: int | None = None
     """None if the log does not tell."""
     runs: int = 0
-    """How many runs the times are the mean of."""
+    """How many runs the times are the median of."""
     seconds: float | None = None
     is_cut_off: bool = False
     """The list of nodes is not whole."""
