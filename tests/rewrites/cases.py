@@ -895,3 +895,10 @@ def zero_points(d):
 def infinity_tested_in_double(d):
     x = d.awkward(*d.shape(), dtype=d.one(np.float16, np.float32))
     return d.graph(f"w = Cast <to = 11> (x) y = {d.one('IsInf', 'IsNaN')}(w)", x=x)
+
+
+@case("gather-as-slice")
+def gather_as_slice(d):
+    text = f"r = Range(start, end, step) y = Gather <axis = {d.axis(2)}> (x, r)"
+    bounds = {"start": const(d.number(0, 3)), "end": d.integers(-2, 4), "step": const(d.number(1, 2))}
+    return d.graph(text, x=d.awkward(4, 5), **bounds)

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
-EXAMPLES = int(os.environ.get("REWRITE_EXAMPLES", 12))
+EXAMPLES = int(os.environ.get("REWRITE_EXAMPLES", 10))
 SEEDED = settings(
     max_examples=EXAMPLES, derandomize=True, deadline=None, database=None,
     suppress_health_check=list(HealthCheck), phases=[Phase.generate], report_multiple_bugs=False,

@@ -1,5 +1,8 @@
 """Each rewrite, applied wherever it fits, gives what ONNX Runtime's CPU gives for the original."""
 
+import re
+from pathlib import Path
+
 import onnxruntime
 import pytest
 from hypothesis import given
@@ -49,3 +52,9 @@ def test_a_rewrite_keeps_the_results(name, draw_case, data):
 
 def test_every_rewrite_of_a_node_has_a_case():
     assert set(CASES) == {name for name, rewrite in REWRITES.items() if isinstance(rewrite, NodeRewrite)}
+
+
+def test_the_manual_lists_every_rewrite():
+    manual = (Path(__file__).parents[2] / "docs/rewrites.md").read_text(encoding="utf-8")
+    listed = manual.partition("| family | rewrites |")[2].partition("\n\n")[0]
+    assert sorted(re.findall(r"`([^`]+)`", listed)) == sorted(REWRITES)

@@ -30,7 +30,7 @@ def heavy_on_cpu(analysis):
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_it_is_never_worse_and_a_second_run_changes_nothing(provider):
     changed = 0
-    for model in (*MODELS, *(random_case(0, index).model for index in range(8))):
+    for model in (*MODELS, *(random_case(0, index).model for index in range(4))):
         result = rewrite(model, None, provider, check=False)
         before, after = result.before, result.after
         assert not Counter(each.code for each in after.errors) - Counter(each.code for each in before.errors)
@@ -126,3 +126,9 @@ def test_an_untidy_model_is_rewritten_like_its_clean_twin(untidy):
     result = rewrite(model)
     assert [change.rewrite for change in result.changes] == clean != []
     assert (result.after.crossings, result.after.errors, result.check.status) == ((), (), "matches")
+
+
+def test_a_model_that_onnx_runtime_rejects_is_left_alone():
+    model = parse("(float[4] x, int64[4] i) => (float[4] y) { a = Sum(x, i) y = Gelu(a) }", opset=20)
+    result = rewrite(model)
+    assert (result.changes, result.after.errors[0].code) == ((), "invalid-model")

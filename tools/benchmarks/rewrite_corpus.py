@@ -62,7 +62,7 @@ def row(model: Path, target: str, folder: Path, slim: bool, run: bool) -> list[s
     output, python = folder / "rewritten.onnx", optimizer_python(lab_target(target).release)
     result = rewrite(model, output, target, allow=ALLOWED.get(target, ()), python=python)
     check, lossy = result.check, any(change.lossy for change in result.changes)
-    checked = f"{check.error:.0e}" if check.status == "matches" else check.status
+    checked = f"{check.error:.0e}".replace("0e+00", "0") if check.status == "matches" else check.status
     return [
         target,
         model.stem,

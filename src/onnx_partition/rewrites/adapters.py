@@ -6,7 +6,6 @@ An adapter edits the node, or builds a replacement and returns its results.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import onnx
 from onnx import NodeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
+from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.nodes import (
     InapplicableError,
@@ -36,17 +36,9 @@ _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax Reduce
     ReduceSum ReduceSumSquare"""
 
 
-@cache
-def schema_of(op_type: str, opset: int) -> OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op_type, opset)
-    except onnx.defs.SchemaError:
-        return None
-
-
 def adapt(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
     """Makes a node of opset `source` mean the same at `g.opset`."""
-    before = schema_of(node.op_type, source)
+    before = find_schema("", node.op_type, source)
     if before is None or source == g.opset:
         return None
     changes = _CHANGES.get(node.op_type, [])
@@ -55,7 +47,7 @@ def adapt(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
     for step in steps:
         if results := step(g, node):
             return results
-    after = schema_of(node.op_type, g.opset)
+    after = find_schema("", node.op_type, g.opset)
     if after is None or after.deprecated:
         raise OpsetTooOldError
     if g.opset < source and after.since_version != before.since_version:

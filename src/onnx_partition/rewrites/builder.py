@@ -6,12 +6,14 @@ checks it against the operator's schema, so a rewrite that does not fit raises `
 
 import re
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
+from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.types import ELEMENT_NAMES, Dim, ValueType
 from onnx_partition.model.walk import all_graphs, attribute
 from onnx_partition.model.weights import SMALL_BYTES, is_deferred
@@ -21,7 +23,6 @@ from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import (
     InapplicableError,
     OpsetTooOldError,
-    copy_of,
     identity,
     input_at,
     require,
@@ -167,7 +168,7 @@ class Builder:
 
     def again(self, node: NodeProto, inputs: Iterable[str], **changes: Any) -> list[str]:
         """A copy of a node that reads other tensors. An attribute that is changed to None is removed."""
-        copy = copy_of(node)
+        copy = deepcopy(node)
         copy.name = self.fresh(node.op_type)
         copy.input[:] = inputs
         while copy.input and not copy.input[-1]:
@@ -295,7 +296,7 @@ class Builder:
         }
         schema = onnx.defs.get_schema(node.op_type, self.opset)
         try:
-            protos = {name: _type_proto(found) for name, found in types.items()}
+            protos = {name: type_proto(found) for name, found in types.items()}
             inferred = onnx.shape_inference.infer_node_outputs(schema, node, protos, data)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             raise OpsetTooOldError from None
@@ -306,10 +307,6 @@ class Builder:
 
 def target_of(cast: NodeProto) -> str:
     return ELEMENT_NAMES.get(attribute(cast, "to"), "")
-
-
-def _type_proto(value_type: ValueType) -> TypeProto:
-    return helper.make_tensor_type_proto(ELEMENT_NUMBERS[value_type.name], value_type.shape)
 
 
 def _names(main: GraphProto) -> set[str]:

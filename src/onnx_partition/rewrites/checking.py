@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, takewhile
@@ -13,7 +14,6 @@ from onnx_partition.model.files import Model
 from onnx_partition.model.walk import defined_names
 from onnx_partition.model.writing import check_model
 from onnx_partition.rewrites.catalogue import LOSSY
-from onnx_partition.rewrites.editing import copy_model
 from onnx_partition.rewrites.improve import FIX_DIMS, Improved
 from onnx_partition.rewrites.rule import Edit
 from onnx_partition.runtime.feeds import Inputs
@@ -83,7 +83,7 @@ def _probed(reference: Model, edits: Sequence[Edit]) -> tuple[Model, list[str]]:
     for edit in edits:
         moved = {old: new for site in edit.sites.values() for old, new in site.results.items()}
         holders = moved | {old: moved.get(new, new) for old, new in holders.items()}
-    proto = copy_model(edits[-1].proto)
+    proto = deepcopy(edits[-1].proto)
     defined = defined_names(proto.graph)
     proto.graph.node.extend(
         helper.make_node("Identity", [new], [old])

@@ -1,6 +1,7 @@
 """Replaces nodes in a copy of a model, nested graphs included, in one pass."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
@@ -28,7 +29,7 @@ class Editor:
         self.wants_newer_opset = False
 
     def run(self) -> Edit:
-        proto = copy_model(self._graph.proto)
+        proto = deepcopy(self._graph.proto)
         self._edit(proto.graph)
         if self._sites:
             proto.graph.initializer.extend(self._builder.initializers.values())
@@ -109,12 +110,6 @@ class Editor:
         return g.nodes
 
 
-def copy_model(proto: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(proto)
-    return copy
-
-
 def prune(graph: GraphProto, spare: set[str]) -> set[str]:
     """Removes nodes, weights and value_info that no output needs. Returns every name that is still read."""
     live = {value.name for value in graph.output}
@@ -146,7 +141,7 @@ def prepared(proto: ModelProto) -> ModelProto:
     Nodes are sorted, no two graphs define the same name, and weights are not listed as inputs merely
     because IR version 3 demanded it.
     """
-    proto = copy_model(proto)
+    proto = deepcopy(proto)
     sort_nodes(proto.graph)
     if proto.ir_version < 4:
         proto.ir_version = 4

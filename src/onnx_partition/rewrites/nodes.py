@@ -52,9 +52,3 @@ def set_attribute(node: NodeProto, name: str, value: Any) -> None:
             break
     if value is not None:
         node.attribute.append(helper.make_attribute(name, value))
-
-
-def copy_of(node: NodeProto) -> NodeProto:
-    copy = NodeProto()
-    copy.CopyFrom(node)
-    return copy

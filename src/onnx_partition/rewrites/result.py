@@ -1,6 +1,7 @@
 """What `rewrite` returns: plain frozen data."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,7 @@ class RewriteResult:
 
     def to_proto(self) -> ModelProto:
         """The rewritten model with all its weights in memory."""
-        proto = ModelProto()
-        proto.CopyFrom(self._model.proto)
+        proto = deepcopy(self._model.proto)
         for tensor in all_tensors(proto):
             if is_deferred(tensor):
                 embed(tensor, extent_of(tensor).read())

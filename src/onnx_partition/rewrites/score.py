@@ -19,6 +19,7 @@ class Score:
     crossing_bytes: int
     cpu_flops: float
     flops: float
+    clusters: int
     partitions: int
     cpu_nodes: int
     optimized: bool
@@ -34,6 +35,7 @@ class Score:
             crossing_bytes=sum(copy.nominal_bytes for copy in analysis.crossings),
             cpu_flops=sum(node.flops for node in on_cpu if node.fallback not in harmless),
             flops=analysis.flops(),
+            clusters=len(analysis.groups) if analysis.target.preferred.compiles else 0,
             partitions=len(analysis.partitions),
             cpu_nodes=len(on_cpu),
             optimized=analysis.optimizer is not None,
@@ -42,8 +44,6 @@ class Score:
     def beats(self, other: "Score") -> bool:
         """Something is better and nothing is worse. Against a model that fails, only failures count."""
         if self.errors - other.errors or self.optimized < other.optimized:
-            return False
-        if "invalid-model" in self.errors:  # Nothing could be checked, and nothing would run.
             return False
         if self.errors != other.errors:
             return True
@@ -56,4 +56,11 @@ class Score:
         return self._ranking(more_on_cpu) < other._ranking(0)
 
     def _ranking(self, more_on_cpu: float) -> tuple[float, ...]:
-        return self.crossings, self.warnings.total(), more_on_cpu, self.partitions, self.cpu_nodes
+        return (
+            self.crossings,
+            self.warnings.total(),
+            more_on_cpu,
+            self.clusters,
+            self.partitions,
+            self.cpu_nodes,
+        )

@@ -62,7 +62,8 @@ class Search:
     def run(self, model: Model, analysis: Analysis) -> list[Step]:
         codes = {fallback.code for fallback in analysis.fallbacks if not fallback.harmless}
         codes.update(code for hazard in analysis.hazards for code in hazard_codes(hazard))
-        if all(codes.isdisjoint(rewrite.codes) for rewrite in self._rewrites):
+        # Rewrites rely on valid nodes, and their result could not be checked against such a model.
+        if "invalid-model" in codes or all(codes.isdisjoint(rewrite.codes) for rewrite in self._rewrites):
             return []
         state = self._first_state(model, analysis)
         moves = [*(partial(self._alone, rewrite) for rewrite in self._rewrites), self._together]

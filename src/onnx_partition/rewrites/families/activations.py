@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from onnx_partition.model.functions import expand_node
+from onnx_partition.model.schemas import find_schema
+from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.walk import attribute, subgraphs
-from onnx_partition.rewrites.adapters import schema_of
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.elements import ELEMENT_NUMBERS
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
 from onnx_partition.rewrites.rule import microsoft, rewrite
@@ -125,13 +125,11 @@ def function_body(g: Builder, node: NodeProto) -> list[str]:
 
 def _body(g: Builder, node: NodeProto) -> tuple[int, list[NodeProto]]:
     """Many old operators were given a body only at opset 18."""
-    own = schema_of(node.op_type, g.graph.opset)
-    types = [
-        helper.make_tensor_type_proto(ELEMENT_NUMBERS[g.element(name)], g.type(name).shape) if name else None
-        for name in node.input
-    ]
+    require(all(g.type(name).name for name in node.input if name))
+    own = find_schema("", node.op_type, g.graph.opset)
+    types = [type_proto(g.type(name)) if name else None for name in node.input]
     for opset in (g.graph.opset, max(g.graph.opset, 18)):
-        schema = schema_of(node.op_type, opset)
+        schema = find_schema("", node.op_type, opset)
         same = own and schema and own.attributes.keys() == schema.attributes.keys()
         if same and (body := expand_node(node, {"": opset}, types, {}, g.fresh)):
             return opset, body

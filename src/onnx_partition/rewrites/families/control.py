@@ -1,6 +1,7 @@
 """Control flow that can be written out straight."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 import onnx.inliner
@@ -30,8 +31,7 @@ _CANNOT_FAIL = """
 def _inline(g: Builder, graph: GraphProto, inputs: Sequence[str] = ()) -> list[str]:
     """Adds a copy of a nested graph's nodes under new names, and returns its results."""
     require(not graph.sparse_initializer)
-    copy = GraphProto()
-    copy.CopyFrom(graph)
+    copy = deepcopy(graph)
     names = {name: g.fresh(name) for inner in all_graphs(copy) for name in sorted(defined_names(inner))}
     for old, new in names.items():
         g.declare(new, g.type(old))

@@ -1,20 +1,20 @@
 """Cures for models that a provider accepts and then fails on."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from onnx_partition.model.repair import repair as repair_defects
-from onnx_partition.model.shapes import infer_types
+from onnx_partition.model.shapes import infer_types, type_proto
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, subgraphs
 from onnx_partition.rewrites.adapters import has_no_zero
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.editing import copy_model, prune
-from onnx_partition.rewrites.elements import ELEMENT_NUMBERS
+from onnx_partition.rewrites.editing import prune
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import copy_of, require
+from onnx_partition.rewrites.nodes import require
 from onnx_partition.rewrites.rule import ANY, HAZARD, Edit, model_rewrite, rewrite
 
 if TYPE_CHECKING:
@@ -24,19 +24,19 @@ if TYPE_CHECKING:
 @model_rewrite("repair", ("duplicate-node-name", "wrong-value-type"))
 def repair(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
     """Renames nodes that share a name, and removes declared types that are wrong."""
-    proto = copy_model(graph.proto)
+    proto = deepcopy(graph.proto)
     if repairs := repair_defects(proto):
         yield Edit(proto, notes={"repair": repairs[0] if len(repairs) == 1 else f"{len(repairs)} defects"})
 
 
-@model_rewrite("remove-unused", ANY)
+@model_rewrite("remove-unused", (*ANY, "dead-nodes"))
 def remove_unused(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
     """Removes the nodes that no output needs."""
     if all(
         any(map(graph.is_used, node.output)) or node.op_type == "Constant" for node in graph.nodes.values()
     ):
         return
-    proto = copy_model(graph.proto)
+    proto = deepcopy(graph.proto)
     prune(proto.graph, spare={value.name for value in proto.graph.input})
     count = len(graph.nodes) - sum(1 for _ in all_nodes(proto.graph))
     yield Edit(proto, notes={"remove-unused": f"{count} removed"})
@@ -45,16 +45,16 @@ def remove_unused(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
 @model_rewrite("state-ranks", (HAZARD, "unknown-rank"))
 def state_ranks(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
     """Declares the ranks that follow from the graph but that ONNX's own inference loses."""
-    proto, inferred, count = copy_model(graph.proto), infer_types(graph.proto), 0
+    proto, inferred, count = deepcopy(graph.proto), infer_types(graph.proto), 0
     for inner in all_graphs(proto.graph):
         declared = {value.name: value for value in (*inner.value_info, *inner.output)}
         for name in (name for node in inner.node for name in node.output if name):
             found = graph.facts.type(name)
             lost = name not in inferred or ValueType.from_proto(inferred[name]).rank is None
             if lost and found.name and found.shape is not None:
-                sizes = [size if isinstance(size, int) else None for size in found.shape]
+                sizes = tuple(size if isinstance(size, int) else None for size in found.shape)
                 value = declared.get(name) or inner.value_info.add(name=name)
-                value.type.CopyFrom(helper.make_tensor_type_proto(ELEMENT_NUMBERS[found.name], sizes))
+                value.type.CopyFrom(type_proto(ValueType(found.name, sizes)))
                 count += 1
     if count:
         yield Edit(proto, notes={"state-ranks": f"{count} declared"})
@@ -77,7 +77,7 @@ def scalar_condition(g: Builder, node: NodeProto) -> list[str]:
 @rewrite("hide-bodies", "If Loop", ("nested-cluster", "outer-value"))
 def hide_bodies(g: Builder, node: NodeProto) -> list[str]:
     """Names nested graphs tf2onnx, so that OpenVINO compiles them with their node and not alone."""
-    copy = copy_of(node)
+    copy = deepcopy(node)
     bodies = [inner for _, nested in subgraphs(copy) for inner in all_graphs(nested)]
     require(any(body.name != "tf2onnx" for body in bodies))
     for body in bodies:

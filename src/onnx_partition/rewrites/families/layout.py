@@ -82,6 +82,19 @@ def slice_as_gather(g: Builder, node: NodeProto) -> str:
     return x
 
 
+@rewrite("gather-as-slice", "Gather", ("pinned", "fused-range"))
+def gather_as_slice(g: Builder, node: NodeProto) -> str:
+    """Gather of a Range, as a Slice whose bounds stay on the host."""
+    if (count := g.producer(node.input[1], "Range")) is None:
+        raise InapplicableError
+    start, step = (int(g.known(name).item()) for name in count.input[::2])
+    require(start >= 0 and step > 0)
+    end = g.op(
+        "Max", g.reshape(g.cast(count.input[1], "int64"), 1), 0
+    )  # Slice would count back from the end.
+    return g.slice(node.input[0], attribute(node, "axis", 0), start, end, step)
+
+
 @rewrite("split-as-slices", "Split", ("empty-part",))
 def split_as_slices(g: Builder, node: NodeProto) -> list[str]:
     """Split into parts of known sizes, as one Slice for each."""

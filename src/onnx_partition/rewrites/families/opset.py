@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import TYPE_CHECKING
 
 from onnx import NodeProto, helper
 
-from onnx_partition.model.schemas import since_version
+from onnx_partition.model.schemas import find_schema, since_version
 from onnx_partition.model.walk import all_nodes, operator_key
 from onnx_partition.rewrites import adapters
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.editing import Editor, copy_model
+from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families import (
     activations,
     attention,
@@ -22,7 +23,6 @@ from onnx_partition.rewrites.families import (
 )
 from onnx_partition.rewrites.families.control import without_functions
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import copy_of
 from onnx_partition.rewrites.rule import HAZARD, Edit, NodeRewrite, model_rewrite, rewrite, rewrites_in
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def opset(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
                 break
     newest = analysis.target.preferred.max_ir_version
     if newest and graph.proto.ir_version > newest:
-        proto = copy_model(graph.proto)
+        proto = deepcopy(graph.proto)
         proto.ir_version = newest
         yield Edit(proto, notes={"opset": f"IR version {graph.proto.ir_version} to {newest}"})
 
@@ -89,7 +89,7 @@ def _better_opsets(graph: Graph, analysis: "Analysis") -> list[int]:
 @rewrite("opset")
 def _adapted(g: Builder, node: NodeProto) -> list[str]:
     """One node in the new opset."""
-    return g.emit(copy_of(node), g.graph.opset)
+    return g.emit(deepcopy(node), g.graph.opset)
 
 
 def moved_to(graph: Graph, version: int) -> Edit | None:
@@ -97,7 +97,7 @@ def moved_to(graph: Graph, version: int) -> Edit | None:
     graph = without_functions(graph)
 
     def choose(node: NodeProto) -> list[NodeRewrite]:
-        before, after = (adapters.schema_of(node.op_type, each) for each in (graph.opset, version))
+        before, after = (find_schema("", node.op_type, each) for each in (graph.opset, version))
         if node.domain or before is None or (after and after.since_version == before.since_version):
             return []
         key = operator_key(node.domain, node.op_type)

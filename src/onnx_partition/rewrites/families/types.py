@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from onnx import NodeProto
 
+from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.walk import attribute, subgraphs
-from onnx_partition.rewrites.adapters import schema_of
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import holds, numpy_type
 from onnx_partition.rewrites.families import shapes
@@ -27,7 +27,7 @@ SMALL = ("bool", "int8", "uint8", "int16", "uint16")
 
 def _slots(g: Builder, node: NodeProto, element: str) -> list[int]:
     """The inputs that hold data, and may be of this type."""
-    schema = None if node.domain else schema_of(node.op_type, g.opset)
+    schema = None if node.domain else find_schema("", node.op_type, g.opset)
     if schema is None or not schema.inputs or any(subgraphs(node)) or node.op_type in RANDOM:
         raise InapplicableError
     formals = [schema.inputs[min(slot, len(schema.inputs) - 1)] for slot in range(len(node.input))]
