@@ -14,7 +14,8 @@ from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.typed_graph import constant_tensor
 from onnx_partition.model.walk import all_nodes, attribute, defined_names, implicit_inputs, subgraphs
 
-_WIDENED = re.compile(r"InsertedPrecisionFreeCast_(.*)", re.DOTALL)
+_PREFIX = "InsertedPrecisionFreeCast_"
+_WIDENED = re.compile(f"{_PREFIX}(.*)", re.DOTALL)
 _INLINED = "_inlfunc_"
 _INLINED_OPERATOR = re.compile(r"_inlfunc_([A-Za-z0-9]+)_")
 _TRANSPARENT = ("Identity", "Dropout")
@@ -33,7 +34,7 @@ class TraceRemover:
     def clean(self, graph: GraphProto, source: GraphProto, outer: "_Scope | None" = None) -> None:
         nodes = list(graph.node)
         if self._cancelled_casts:
-            nodes = _without_inserted_casts(nodes)
+            nodes = _without_inserted_casts(nodes, source)
         scope = _Scope(graph, source, nodes, outer)
         nodes = self._with_functions_whole(nodes, scope)
         for node in nodes:
@@ -114,7 +115,7 @@ class _Scope:
     def __init__(
         self, graph: GraphProto, source: GraphProto, nodes: list[NodeProto], outer: "_Scope | None"
     ) -> None:
-        self._graph = graph
+        self._graph, self._outer = graph, outer
         own = defined_names(graph).difference(_made(graph.node)).union(_made(nodes))
         self._defined: ChainMap[str, None] = ChainMap(
             dict.fromkeys(own), *(outer._defined.maps if outer else ())
@@ -154,6 +155,8 @@ class _Scope:
         return None
 
     def _through_casts(self, name: str, origins: list[str]) -> str | None:
+        if self._outer and name not in self.source_nodes:
+            return self._outer._through_casts(name, origins)
         chain = []
         while name not in origins:
             maker = self.source_nodes.get(name)
@@ -177,7 +180,9 @@ class _Scope:
         return str(self._casts[name, to])
 
 
-def _without_inserted_casts(nodes: list[NodeProto]) -> list[NodeProto]:
+def _without_inserted_casts(nodes: list[NodeProto], source: GraphProto) -> list[NodeProto]:
+    made = set(_made(nodes))
+    merged = {node.output[0]: node for node in source.node if _is_cast(node) and node.output[0] not in made}
     narrow: dict[str, str] = {}
     kept = []
     for node in nodes:
@@ -185,6 +190,9 @@ def _without_inserted_casts(nodes: list[NodeProto]) -> list[NodeProto]:
             kept.append(node)
         elif attribute(node, "to") == TensorProto.FLOAT16:
             narrow[node.input[0]] = node.output[0]
+        elif (own := merged.get(node.output[0].removeprefix(_PREFIX))) and own.output != node.input:
+            # The model's own Cast to float16 was merged into this one.
+            kept.append(helper.make_node("Cast", node.input, own.output, own.name, to=TensorProto.FLOAT16))
         else:
             narrow[node.output[0]] = node.input[0]
 
@@ -204,7 +212,7 @@ def _restate_casts(graph: GraphProto, nodes: list[NodeProto]) -> None:
     """Merging two Casts leaves the first one's output declared with the second one's type."""
     elements = {node.output[0]: attribute(node, "to") for node in nodes if _is_cast(node)}
     for value in graph.value_info:
-        if value.name in elements:
+        if value.name in elements and value.type.HasField("tensor_type"):
             value.type.tensor_type.elem_type = elements[value.name]
 
 

@@ -11,10 +11,10 @@ from onnx_partition.providers.behaviour import load_behaviour
 from onnx_partition.providers.folders import RuleFolders, read_fields, release_number
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.tables import Signatures, load_table
+from onnx_partition.runtime.manifest import OPTIMIZATION_LEVELS
 from onnx_partition.runtime.providers import find_provider
 from onnx_partition.runtime.text import StrPath
 
-OPTIMIZATION_LEVELS = ("disable", "basic", "extended", "all")
 _LAYOUTS = ("nhwc", "nchw")
 _DEVICE = re.compile(r"([a-z]+)(_fp16|_fp32|\.\d+)*")
 
