@@ -23,6 +23,7 @@ pytestmark = pytest.mark.lab
 FAILING = """
 activation            | 17 | float[T,1,1] x, float[1,1,1] w | | r = RNN<hidden_size=1, activations=["Elu"]>(x, w, w)
 computed-weight       | 17 | float[N,16] x, uint8[1,1,8] w, float[1] s | | r = ms.MatMulNBits<K=16, N=1, block_size=16, bits=4>(x, w, s)
+dropout-on-input      | 22 | float[N] x | | r = Dropout(x)
 dynamic-dimension     | 17 | float[1,1,4] x, float[O,1,3] w | | r = Conv(x, w)
 dynamic-dimension     | 17 | float[N,1,4,4] x | | r = GlobalLpPool(x)
 dynamic-dimension     | 17 | float[T,N,1] x | float[1,1,1] w = {1} | r = RNN<hidden_size=1>(x, w, w, "", "", w)

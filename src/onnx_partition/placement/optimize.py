@@ -69,8 +69,9 @@ def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
         else:
             graph = typed_graph(result, target.signatures, trust_stated=True)
             _restore_ages(graph, age, reorder=remover.changed)
-            written = {node.name for node in all_nodes(proto.graph) if node.op_type != "Constant"}
-            graph.untouched = not source.functions and written == {node.name for node in graph.all_nodes()}
+            written = {(n.name, *n.input) for n in all_nodes(proto.graph) if n.op_type != "Constant"}
+            left = {(node.name, *node.inputs) for node in graph.all_nodes()}
+            graph.untouched = not source.functions and written == left
             return Optimized(result, graph, names_in_file, outputs, version, bodies=remover.bodies)
     sort_nodes(proto.graph)
     graph = typed_graph(proto, target.signatures)
