@@ -132,3 +132,23 @@ def test_a_model_that_onnx_runtime_rejects_is_left_alone():
     model = parse("(float[4] x, int64[4] i) => (float[4] y) { a = Sum(x, i) y = Gelu(a) }", opset=20)
     result = rewrite(model)
     assert (result.changes, result.after.errors[0].code) == ((), "invalid-model")
+
+
+def test_a_replacement_keeps_the_nodes_metadata_and_where_it_can_its_name():
+    model = parse(
+        """(float[2, 4] x) => (float[4, 2] y) <int64[2] s = {-1, 2}>
+        { [view] a = Reshape <allowzero = 1> (x, s) [act] y = Gelu(a) }""",
+        opset=20,
+    )
+    for node in model.graph.node:
+        node.metadata_props.add(key="layer_ann", value=node.name)
+    view, *spelled = rewrite(model, check=False).to_proto().graph.node
+    assert (view.name, view.metadata_props[0].value, list(view.attribute)) == ("view", "view", [])
+    assert {(node.name.partition("/")[0], node.metadata_props[0].value) for node in spelled} == {
+        ("act", "act")
+    }
+
+
+def test_a_rewrite_for_numbers_passes_over_strings():
+    model = parse("(string[3, 3] x) => (string[3, 3] y) { y = Trilu(x) }")
+    assert kept(model, "webgpu") == []

@@ -126,6 +126,7 @@ class Builder:
     # New tensors.
 
     def constant(self, value: Any, element: str | None = None) -> str:
+        require(element != "string")
         array = np.asarray(value)
         if element:
             with np.errstate(over="ignore", invalid="ignore"):

@@ -72,6 +72,7 @@ class Editor:
                 self.wants_newer_opset |= isinstance(error, OpsetTooOldError)
                 continue
             nodes = self._bind(needed)
+            _inherit(node, nodes)
             results_by_output = {old: self._aliases.get(old, old) for old in needed}
             operator = operator_key(node.domain, node.op_type)
             self._sites[identity(node)] = Site(
@@ -108,6 +109,15 @@ class Editor:
             node.output[:] = [renamed.get(name, name) for name in node.output]
             g.made.update(dict.fromkeys(node.output, node))
         return g.nodes
+
+
+def _inherit(old: NodeProto, nodes: list[NodeProto]) -> None:
+    """Tools and placement rules find nodes by their metadata and their names."""
+    for node in nodes:
+        if not node.metadata_props:
+            node.metadata_props.extend(old.metadata_props)
+        if node.op_type == old.op_type and identity(node) == identity(old):
+            node.name = old.name
 
 
 def prune(graph: GraphProto, spare: set[str]) -> set[str]:

@@ -45,6 +45,9 @@ class State:
         return charges(self.graph, self.analysis)
 
 
+Move = Callable[[State], State | None]
+
+
 @dataclass(frozen=True)
 class Step:
     """Edits that were kept together, and the model after them."""
@@ -66,7 +69,7 @@ class Search:
         if "invalid-model" in codes or all(codes.isdisjoint(rewrite.codes) for rewrite in self._rewrites):
             return []
         state = self._first_state(model, analysis)
-        moves = [*(partial(self._alone, rewrite) for rewrite in self._rewrites), self._together]
+        moves: list[Move] = [*(partial(self._alone, rewrite) for rewrite in self._rewrites), self._together]
         steps: list[Step] = []
         failures = 0
         for move in cycle(moves):

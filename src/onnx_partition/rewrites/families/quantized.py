@@ -51,7 +51,7 @@ def dequantize(g: Builder, node: NodeProto) -> str | list[str]:
     return _linear(g, node)
 
 
-def _real(g: Builder, name: str, scale: str, zero: str, trailing: int = 0) -> str:
+def _real(g: Builder, name: str, scale: str, zero: str, *, trailing: int = 0) -> str:
     """The values that integers stand for. A scale by channel has `trailing` axes after its own.
 
     Not DequantizeLinear, which the optimiser would leave in the graph and fuse into integer operators again.
@@ -88,7 +88,9 @@ def _product(g: Builder, node: NodeProto, x: str, weight_scale: str) -> str:
     require(not input_at(node, 2) or g.type(node.input[2]).elements == 1)
     if node.op_type == "MatMulInteger":
         return g.op("MatMul", x, _real(g, weights, weight_scale, zero))
-    return g.op("Conv", x, _real(g, weights, weight_scale, zero, g.rank(weights) - 1), **attributes(node))
+    return g.op(
+        "Conv", x, _real(g, weights, weight_scale, zero, trailing=g.rank(weights) - 1), **attributes(node)
+    )
 
 
 def _rescaled_product(g: Builder, last: NodeProto) -> str:
@@ -162,7 +164,7 @@ def _linear(g: Builder, node: NodeProto) -> str:
         trailing = g.rank(inputs[3]) - 1 if kind == "Conv" else attribute(node, "transB", 0)
         bias, output = (inputs[8], inputs[6:8]) if kind == "Conv" else (inputs[6], inputs[7:9])
         bias = bias and _real(g, bias, g.op("Mul", inputs[1], inputs[4]), "")
-        operands = _real(g, *inputs[:3]), _real(g, inputs[3], inputs[4], inputs[5], trailing), bias
+        operands = _real(g, *inputs[:3]), _real(g, *inputs[3:6], trailing=trailing), bias
         own = attributes(node) | ({"beta": attribute(node, "alpha")} if kind == "QGemm" else {})
         result = g.op(kind.removeprefix("Q"), *operands, **own)
     else:

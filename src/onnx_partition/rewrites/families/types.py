@@ -101,7 +101,8 @@ def cast_early(g: Builder, node: NodeProto) -> str:
     require(node.op_type in ("Cast", "Gather") and not node.domain)
     gathers = node.op_type == "Gather"
     require(not gathers or g.size(node.input[0], attribute(node, "axis", 0)) < 2**31)
-    name, chain = node.input[gathers], []
+    name = node.input[gathers]
+    chain: list[NodeProto] = []
     while len(chain) < 16 and (step := g.producer(name, *_RESHAPES.split())):
         chain.append(step)
         name = step.input[0]
