@@ -254,10 +254,9 @@ def test_only_an_unknown_operator_is_taken_at_the_files_word():
     assert (sizes.exact["u"], sizes.nominal["u"]) == (ValueType(), ValueType("float", (1, 8)))
 
 
-def test_settled_by_names_the_dims_that_matter():
+def test_only_the_dims_that_matter_are_needed():
     model = graph("y = ReduceSum(x, zero) i = NonZero(x)")
-    sizes = measure(model)
-    assert [sizes.settled_by(name) for name in ("x", "y", "i", "one")] == [("b", "n"), ("n",), (), ()]
+    assert measure(model).exact["y"].bytes is None
     assert measure(fix_dims(model, {"n": 3})).exact["y"].bytes == 3 * 12 * 4
 
 

@@ -143,7 +143,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(tables)}; default: all")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--cpu-time", action="store_true", help="processor time, for a busy machine")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for a busy machine; adds up parallel processes"
+    )
     args = parser.parse_args()
     if unknown := set(args.tables) - set(tables):
         parser.error(f"there is no table {min(unknown)!r}")

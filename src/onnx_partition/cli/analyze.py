@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,6 +20,9 @@ from onnx_partition.cli.options import (
 )
 from onnx_partition.errors import InputError
 from onnx_partition.report import console
+
+if TYPE_CHECKING:
+    from onnx_partition.providers.target import Target
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
@@ -105,10 +108,7 @@ def analyze(
             analysis = name_cures(simulate(source, chosen))
         advice = advise(analysis, device)
         overview = "providers" not in target and output_format != Format.json and not live
-        others = [
-            simulate(source, make_target(**(target | {"providers": providers, "without": ()})))
-            for providers in (EVERY_PROVIDER[1:] if overview else ())
-        ]
+        others = [simulate(source, other) for other in _other_targets(target)] if overview else []
     checks = gate.run_gate(
         analysis, max_copies=max_copies, max_copy_bytes=byte_limit, fail_on=fail_on or (), baseline=earlier
     )
@@ -120,7 +120,8 @@ def analyze(
     if annotate:
         from onnx_partition.report.annotate import annotated
 
-        save_model(source.with_proto(annotated(source.proto, analysis)), annotate)
+        written = save_model(source.with_proto(annotated(source.proto, analysis)), annotate)
+        console.note(f"wrote {' and '.join(map(str, written))}")
 
     additions = {"advice": advice.to_dict(), "checks": [vars(check) for check in checks]}
     live_lines: list[console.Line] = []
@@ -161,6 +162,14 @@ def analyze(
         console.show(["", *gate.gate_lines(checks)] if checks else [])
     if not all(check.passed for check in checks):
         raise typer.Exit(1)
+
+
+def _other_targets(options: TargetOptions) -> "list[Target]":
+    """The providers that follow the default one in the opening rows."""
+    from onnx_partition.api.compare import each_target
+
+    shared = {name: value for name, value in options.items() if name != "ort"}
+    return each_target(EVERY_PROVIDER, [options.get("ort", "")], shared)[1:]
 
 
 def _parse_size(text: str) -> int:

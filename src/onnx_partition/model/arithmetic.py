@@ -69,7 +69,7 @@ def _einsum(operands: _Operands) -> float:
 
 
 def _pool(operands: _Operands) -> float:
-    return operands.result * math.prod(attribute(operands.node, "kernel_shape", ()))  # type: ignore[no-any-return]
+    return operands.result * math.prod(attribute(operands.node, "kernel_shape", ()))
 
 
 def _fourier(operands: _Operands) -> float:

@@ -5,14 +5,15 @@ Everything that comes later may then read a node's inputs and attributes without
 
 from dataclasses import dataclass
 from functools import cache
+from typing import cast
 
 import onnx
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto
 from onnx.defs import OpSchema
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.schemas import find_schema
-from onnx_partition.model.walk import all_nodes, opsets
+from onnx_partition.model.walk import all_nodes, opsets, top_bodies
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +57,8 @@ def check_conformance(proto: ModelProto) -> None:
             raise InputError(
                 f"{value.name!r} has the element type {element}, which onnx {onnx.__version__} does not know"
             )
-    for holder, body in ((proto, proto.graph), *((function, function) for function in proto.functions)):
-        opset = opsets(holder).get("", 0)
+    for body in top_bodies(proto):
+        opset = opsets(body if isinstance(body, FunctionProto) else proto).get("", 0)
         for node in all_nodes(body):
             form = None if node.domain else _form(node.op_type, opset)
             if form and (fault := form.fault(node)):
@@ -82,6 +83,6 @@ def _form(op_type: str, opset: int) -> _Form | None:
     return _Form(
         _Slots(schema.min_input, schema.max_input, needed(list(schema.inputs))),
         _Slots(schema.min_output, schema.max_output, needed(list(schema.outputs))),
-        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        {name: int(cast(int, attribute.type)) for name, attribute in schema.attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
     )

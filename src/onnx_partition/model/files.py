@@ -18,7 +18,7 @@ from onnx_partition.model.external import resolve_weights
 from onnx_partition.model.limits import TOO_DEEP
 from onnx_partition.model.structure import check_structure
 from onnx_partition.model.text import parse_text
-from onnx_partition.model.walk import all_nodes
+from onnx_partition.model.walk import all_nodes, top_bodies
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,13 +133,13 @@ def _is_text(head: bytes) -> bool:
 
 
 def _respell_standard_domain(proto: ModelProto) -> None:
-    for holder in (proto, *proto.functions):
-        standard = [entry for entry in holder.opset_import if entry.domain in ("", "ai.onnx")]
+    for imports in (proto.opset_import, *(function.opset_import for function in proto.functions)):
+        standard = [entry for entry in imports if entry.domain in ("", "ai.onnx")]
         if any(entry.domain for entry in standard):
             # Given both spellings, ONNX Runtime takes the later entry.
             for entry in standard:
                 entry.domain, entry.version = "", standard[-1].version
-    for body in (proto.graph, *proto.functions):
+    for body in top_bodies(proto):
         for node in all_nodes(body):
             if node.domain == "ai.onnx":
                 node.domain = ""

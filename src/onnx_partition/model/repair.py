@@ -11,7 +11,7 @@ from onnx_partition.model.order import running_indices
 from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.model.types import ValueType
-from onnx_partition.model.walk import all_graphs, all_nodes, subgraphs
+from onnx_partition.model.walk import all_graphs, all_nodes, subgraphs, top_bodies
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def sort_nodes(graph: GraphProto | FunctionProto) -> bool:
 
 def _bodies(proto: ModelProto) -> list[GraphProto | FunctionProto]:
     """Inner graphs come first, so that each can be changed in turn."""
-    roots = (proto.graph, *proto.functions)
+    roots = top_bodies(proto)
     nested = [graph for root in roots for node in all_nodes(root) for _, graph in subgraphs(node)]
     return [*reversed(nested), *roots]
 

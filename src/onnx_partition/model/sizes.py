@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 from onnx import ModelProto
 
-from onnx_partition.model.dims import free_dims
 from onnx_partition.model.inference.engine import infer
 from onnx_partition.model.inference.expressions import DATA, Size, dimension, sources
-from onnx_partition.model.inference.facts import NOTHING, Fact
+from onnx_partition.model.inference.facts import Fact
 from onnx_partition.model.types import Dim, ValueType
 
 
@@ -21,25 +20,17 @@ class Sizes:
 
     exact: dict[str, ValueType]
     nominal: dict[str, ValueType]
-    _facts: dict[str, Fact]
-    _free_dims: tuple[str, ...]
-
-    def settled_by(self, name: str) -> tuple[str, ...]:
-        """The `--dim` names that would make a tensor's size a number; none if it is one, or none would."""
-        needed = sources(self._facts.get(name, NOTHING).shape or ())
-        return () if DATA in needed else tuple(dim for dim in self._free_dims if dim in needed)
 
 
 def measure(proto: ModelProto) -> Sizes:
     """Reads no deferred weight. Inputs with a default are taken at that default."""
-    facts = infer(proto, as_declared=True)
-    exact = _types(facts)
+    exact = _types(infer(proto, as_declared=True))
     unsettled = {kind for kind in set(exact.values()) if kind.is_tensor and kind.elements is None}
     nominal = dict(exact)
     if unsettled:
         guesses = _types(infer(proto, as_declared=True, guessing=True))
         nominal.update((name, guesses[name]) for name, kind in exact.items() if kind in unsettled)
-    return Sizes(exact, nominal, facts, free_dims(proto))
+    return Sizes(exact, nominal)
 
 
 def _types(facts: dict[str, Fact]) -> dict[str, ValueType]:

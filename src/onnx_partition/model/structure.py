@@ -12,7 +12,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from onnx_partition.errors import InputError
 from onnx_partition.model.limits import MAX_CALL_DEPTH, MAX_DEPTH, MAX_NODES, TOO_DEEP, TOO_MANY_NODES
 from onnx_partition.model.order import running_indices
-from onnx_partition.model.walk import plain_domain
+from onnx_partition.model.walk import plain_domain, top_bodies
 
 _FunctionKey = tuple[str, str, str]
 
@@ -25,7 +25,7 @@ def check_structure(proto: ModelProto) -> None:
     if not proto.graph.output:
         raise InputError("its graph has no output")
     names = _NameCheck()
-    for body in (proto.graph, *proto.functions):
+    for body in top_bodies(proto):
         if missing := names.outer_reads(body, 0, isinstance(body, FunctionProto)):
             place = f" in function {body.name!r}" if isinstance(body, FunctionProto) else ""
             raise InputError(f"{min(missing)!r} is read{place}, but no node, input or weight provides it")

@@ -39,7 +39,7 @@ class Facts:
         fact = self._facts.get(name, NOTHING)
         if fact.values is None or Expression in map(type, fact.values):
             return None
-        return np.array(fact.values, LETTERS[fact.type]).reshape(fact.shape)  # type: ignore[arg-type]
+        return np.array(fact.values, LETTERS[fact.type]).reshape(fact.shape)
 
     def same_shape(self, first: str, second: str) -> bool:
         shape = self._facts.get(first, NOTHING).shape

@@ -73,6 +73,11 @@ def plain_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
+def top_bodies(model: ModelProto) -> list[GraphProto | FunctionProto]:
+    """The main graph, then each function."""
+    return [model.graph, *model.functions]
+
+
 def opsets(model: ModelProto | FunctionProto) -> dict[str, int]:
     return {plain_domain(entry.domain): entry.version for entry in model.opset_import}
 

@@ -58,7 +58,7 @@ def extent_of(tensor: TensorProto) -> Extent:
 def point_at(tensor: TensorProto, extent: Extent) -> None:
     """Makes the tensor a reference to the extent, in place of any data that it held."""
     for field in DATA_FIELDS:
-        tensor.ClearField(field)  # type: ignore[arg-type]
+        tensor.ClearField(field)
     del tensor.external_data[:]
     tensor.data_location = TensorProto.EXTERNAL
     tensor.external_data.add(key="location", value=extent.path)

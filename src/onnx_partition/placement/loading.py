@@ -12,6 +12,7 @@ from onnx_partition.placement.hazards import place_of
 from onnx_partition.placement.optimize import Optimized
 from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.target import Target
+from onnx_partition.runtime.messages import plain_message
 
 _INVALID = re.compile(r"INVALID_GRAPH|Load model failed|ShapeInferenceError|TypeInferenceError")
 
@@ -53,7 +54,8 @@ def notes(target: Target, result: Optimized) -> Iterator[str]:
     if result.version is None:
         yield f"no onnxruntime works here, so the graph was analyzed as written; to be exact: {install}"
     elif result.failure:
-        yield f"the graph was analyzed as written, since ONNX Runtime could not optimise it: {result.failure}"
+        cause = plain_message(result.failure)
+        yield f"the graph was analyzed as written, since ONNX Runtime could not optimise it: {cause}"
     elif not _same_release(result, target):
         yield (
             f"the graph was optimised by ONNX Runtime {result.version}, not {target.release}, so a few "

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import Analysis
-from onnx_partition.report.console import WIDTH, Line, clip, columns, diagnostic, shorten, styled, table, wrap
+from onnx_partition.report.console import WIDTH, Line, columns, diagnostic, shorten, styled, table, wrap
 from onnx_partition.report.findings import Finding, closing_notes, findings
 from onnx_partition.report.phrases import size_advice, some_names, target_title
 from onnx_partition.report.tables import (
@@ -105,7 +105,7 @@ def _copies(analysis: Analysis, limit: int | None) -> list[Line]:
 
 def _in_full(finding: Finding, *, everything: bool = False) -> list[Line]:
     names = finding.place(None if everything else _DETAIL_WIDTH)
-    symptom = finding.symptom if everything else shorten(finding.symptom, 2 * _DETAIL_WIDTH - 20)
+    symptom = finding.symptom if everything else shorten(finding.symptom, 3 * _DETAIL_WIDTH - 30)
     details = [("at", names), ("cost", finding.cost), ("says", symptom), ("help", finding.cure)]
     return diagnostic(finding.severity, finding.code, finding.message, *details)
 
@@ -119,7 +119,7 @@ def _in_brief(found: Sequence[Finding]) -> list[Line]:
     rows += [
         [
             styled(f"{finding.severity}[{finding.code}]", finding.severity),
-            clip(finding.subject, 20),
+            shorten(finding.subject, 20),
             f"{len(finding.copies):,}" if finding.copies else "",
         ]
         for finding in shown

@@ -67,14 +67,6 @@ def shorten(text: str, width: int) -> str:
     return f"{head}...{_fitting(text[::-1], room - columns(head))[::-1]}"
 
 
-def clip(text: str, width: int) -> str:
-    """Drops the last words of a long phrase."""
-    text = _shown(text)
-    if columns(text) <= width:
-        return text
-    return _fitting(text, max(width - 2, 1))[:-1].rsplit(" ", 1)[0].rstrip(",;:") + "..."
-
-
 def _fitting(text: str, width: int) -> str:
     text = text[:width]
     while columns(text) > width:

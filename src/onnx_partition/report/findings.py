@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onnx_partition.placement.analysis import CPU, Analysis, Fallback, Hazard
 from onnx_partition.report.console import format_share, plural
 from onnx_partition.report.phrases import copies_cost, operator_counts, some_names
+from onnx_partition.runtime.messages import plain_message
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,8 @@ def closing_notes(analysis: Analysis) -> list[str]:
     notes = [harmless.message] if harmless else []
     if target.dims or target.shapes:  # Shape arithmetic then folds away, and its copies with it.
         notes.append("this is with the sizes fixed in the model; left free, they may cost more copies")
-    return [*notes, *analysis.notes]
+    told = tuple(plain_message(each.message) for each in analysis.errors if each.code == "invalid-model")
+    return [*notes, *(note for note in analysis.notes if not note.endswith(told))]
 
 
 def _fallback_finding(analysis: Analysis, cause: Fallback, total_flops: float) -> Finding:
@@ -138,6 +140,6 @@ def _hazard_finding(hazards: list[Hazard], makers: dict[str, int]) -> Finding:
         subject=subject,
         names=tuple(hazard.node for hazard in hazards if hazard.node),
         nodes=tuple(makers[hazard.tensor] for hazard in hazards if hazard.tensor and hazard.tensor in makers),
-        symptom=first.message,
+        symptom=plain_message(first.message) if first.code == "invalid-model" else first.message,
         rewrite=first.rewrite,
     )

@@ -74,7 +74,7 @@ def _truncated_remainder(first: Size, second: Size) -> Size | None:
 
 
 def _power(base: Size, exponent: Any) -> Size | None:
-    return math.prod([base] * int(exponent)) if exponent in range(9) else None  # type: ignore[type-var]
+    return math.prod([base] * int(exponent)) if exponent in range(9) else None
 
 
 # For integers and booleans, plain or symbolic. None means that the operands don't settle the result.

@@ -107,7 +107,7 @@ class Call:
         length = followed_length("int64", fact.shape)
         if length is None:
             raise UndecidedError
-        guesses = [1] * length + list(guess) if isinstance(guess, Sequence) else [guess] * length
+        guesses: list[Size] = [*[1] * length, *guess] if isinstance(guess, Sequence) else [guess] * length
         return tuple(self.unknowns.integer(size) for size in guesses[len(guesses) - length :])
 
     def integers(self, index: int, name: str = "") -> Sequence[int] | None:
@@ -143,7 +143,7 @@ def is_static(sizes: Iterable[Any]) -> bool:
 
 
 def product(sizes: Iterable[Any]) -> Size:
-    return math.prod(sizes)  # type: ignore[no-any-return]
+    return math.prod(sizes)
 
 
 def from_front(axis: int, rank: int) -> int:
@@ -177,7 +177,7 @@ def followed_length(type_name: str, shape: Sequence[Any] | None) -> int | None:
 
 def as_array(fact: Fact) -> np.ndarray[Any, Any]:
     """A small tensor's contents as an array of Python objects, for NumPy to rearrange."""
-    return np.array(fact.values, dtype=object).reshape(fact.shape)  # type: ignore[arg-type]
+    return np.array(fact.values, dtype=object).reshape(fact.shape)
 
 
 def flat(array: Any) -> tuple[Any, ...]:

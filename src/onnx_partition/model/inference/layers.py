@@ -171,8 +171,8 @@ def _resize(call: Call) -> Fact:
             raise UndecidedError
         sizes = call.sizes(3, [shape[axis] for axis in axes])
     else:
-        scales = call.inputs[min(len(call.inputs), 3) - 1].values if len(call.inputs) > 1 else None
-        scales = call.attribute("scales", scales) or [None] * len(axes)
+        given = call.inputs[min(len(call.inputs), 3) - 1].values if len(call.inputs) > 1 else None
+        scales = call.attribute("scales", given) or [None] * len(axes)
         sizes = [_scaled(call, shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
     for axis, size in zip(axes, sizes, strict=True):
         shape[axis] = size
