@@ -68,7 +68,7 @@ def save_model(model: Model, path: StrPath) -> tuple[Path, ...]:
     check_output_path(model, path, force=True)
     if _needs_data_file(model):
         _save_with_data(model.proto, Path(os.path.realpath(path)))
-        return Path(path), data_path(path)
+        return Path(path), data_path(path) if Path(path).is_symlink() else Path(f"{path}.data")
     with staged_file(path) as draft:
         _write(draft, _inline_pieces(model.proto))
     return (Path(path),)
