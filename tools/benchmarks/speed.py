@@ -129,9 +129,8 @@ def writing(bench: Bench) -> Rows:
 
 def growth(bench: Bench) -> Rows:
     yield "our part of analyze", "10,000 nodes, s", "100,000 nodes, s", "ratio", "target", "met"
-    # On a wide graph, each of ONNX Runtime's own passes takes quadratic time: minutes at the larger size.
-    for kind, level in (("chain", "all"), ("wide", "disable")):
-        rest = [bench.model(kind, 60), "--providers", "dml", "--optimization", level]
+    for kind in ("wide", "chain"):
+        rest = [bench.model(kind, 100), "--providers", "dml"]
         commands = [[PYTHON, "-c", _OWN_PART, bench.model(kind, n), *rest] for n in (10**4, 10**5)]
         rounds = [[float(bench.once(command).output) for command in commands] for _ in range(bench.runs)]
         small, large = map(min, zip(*rounds, strict=True))

@@ -12,6 +12,7 @@ from onnx import NodeProto, TensorProto, helper
 
 LAYERS = 32
 """The square weights in `weights`: with a side of 8192, they take 8.6 GB."""
+_BRANCH_NODES = 100
 _CYCLE = ("Neg", "Sigmoid", "Abs", "Tanh")
 _FALLBACK, _FALLBACK_EVERY = "Gelu", 50
 
@@ -39,14 +40,17 @@ def chain(count: int, path: Path) -> None:
 
 
 def wide(count: int, path: Path) -> None:
-    """Branches that all read the input, then a tree of sums. No two are alike, so none is merged."""
+    """Branches that all read the input, then a tree of sums. No two are alike, so none is merged.
+
+    A larger one is wider, not deeper. ONNX Runtime's own time grows with the nodes times the branches.
+    """
     nodes, ends = [], []
-    for n in range(count // 3):
+    for branch in range(max(count // _BRANCH_NODES, 1)):
+        nodes.append(_node("LeakyRelu", ["t0"], f"b{branch}_0", alpha=1 / (branch + 2)))
         nodes += [
-            _node("LeakyRelu", ["t0"], f"a{n}", alpha=1 / (n + 2)),
-            _node(_operator(n), [f"a{n}"], f"b{n}"),
+            _node(_operator(n), [f"b{branch}_{n}"], f"b{branch}_{n + 1}") for n in range(_BRANCH_NODES - 2)
         ]
-        ends.append(f"b{n}")
+        ends.append(nodes[-1].output[0])
     for n in range(len(ends) - 1):
         nodes.append(_node("Add", ends[2 * n : 2 * n + 2], f"s{n}"))
         ends.append(f"s{n}")
