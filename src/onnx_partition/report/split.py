@@ -120,7 +120,7 @@ def _stages(plan: Plan) -> list[Line]:
         rows.append(
             [files[number], title, str(len(stage.nodes)), format_share(flops[number], total), operators]
         )
-    lines = table(rows, "<<>><")
+    lines = table(rows, "<<>><", fold=True)
     if hidden := len(flops) - len(shown):
         rest = format_share(total - sum(flops[number] for number in shown), total)
         lines += wrap(f"and {hidden} more, with {rest} of the work; --json lists them", "  ", style="dim")
