@@ -67,11 +67,7 @@ def single_claims(placement: Placement, provider: Provider, graph: Graph) -> lis
             accepted.append(node)
     if provider.is_cpu:
         return accepted
-    tentative = {
-        "kernel": graph.nodes,
-        "accepted": accepted + [node for node in graph.nodes if placed.get(node) is provider],
-        "unassigned": accepted,
-    }[provider.behaviour.tentative]
+    tentative = graph.nodes if provider.behaviour.tentative == "kernel" else accepted
     kernels = {node: kernel for node in tentative if (kernel := provider.kernel(node))}
     preferred = cpu_preferred(graph, kernels, placed, provider.behaviour.details.get("plugin", bool, False))
     for node in preferred.intersection(accepted):

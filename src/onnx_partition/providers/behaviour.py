@@ -59,7 +59,7 @@ class Behaviour:
     compiles: bool
     graph_capture: bool
     tentative: str
-    """Which nodes take part in the choice of CPU-preferred ones: `kernel`, `accepted` or `unassigned`."""
+    """Which nodes take part in the choice of CPU-preferred ones: all with a `kernel`, or the `accepted`."""
     refusals: RuleSet
     hazards: RuleSet
     clusters: ClusterRules
@@ -74,7 +74,7 @@ def load_behaviour(fields: Fields, release: str) -> Behaviour:
         capabilities=fields.words("capabilities"),
         compiles=fields.get("compiles", bool, False),
         graph_capture=fields.get("graph_capture", bool, False),
-        tentative=fields.choice("tentative", ("kernel", "accepted", "unassigned"), "accepted"),
+        tentative=fields.choice("tentative", ("kernel", "accepted"), "accepted"),
         refusals=RuleSet([_refusal(rule) for rule in for_release(fields, "refusals", release)]),
         hazards=RuleSet([_hazard(rule) for rule in for_release(fields, "hazards", release)]),
         clusters=load_cluster_rules(
