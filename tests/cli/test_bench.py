@@ -33,7 +33,7 @@ def test_models_and_a_pipeline_are_timed_and_checked_against_the_first(tmp_path,
 def test_without_a_device_it_says_that_the_default_is_the_cpu(capsys):
     assert main(["bench", MODEL, "--seconds", "0.02"]) == 0
     text = capsys.readouterr().out
-    assert text.count("CPU only") == 1 and "the default is the CPU" in text
+    assert "\n  default" not in text and "the default is the CPU" in text
 
 
 @pytest.mark.parametrize(

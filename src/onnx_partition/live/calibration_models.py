@@ -104,15 +104,10 @@ def held_out() -> dict[str, Sample]:
         return {name: random.normal(0, 0.05, shape).astype(np.float32) for name, shape in shapes.items()}
 
     convolution = "{y}_c = Conv<pads = [1, 1, 1, 1]>({x}, w) {y}_r = Relu({y}_c) {y} = Add({y}_r, {x})"
-    attention = (
-        "{y}_q = MatMul({x}, w) {y}_s = MatMul({y}_q, keys) {y}_p = Softmax({y}_s) "
-        "{y}_v = MatMul({y}_p, values) {y}_t = Tanh({y}_v) {y} = Add({y}_t, {x})"
-    )
+    dense = "{y}_w = MatMul({x}, up) {y}_t = Tanh({y}_w) {y}_n = MatMul({y}_t, down) {y} = Add({y}_n, {x})"
     return {
         "convolutions": _repeated([convolution], 4, (1, 32, 56, 56), weights(w=(32, 32, 3, 3))),
-        "attention": _repeated(
-            [attention], 4, (1, 128, 256), weights(w=(256, 256), keys=(256, 128), values=(128, 256))
-        ),
+        "dense layers": _repeated([dense], 4, (1, 128, 256), weights(up=(256, 512), down=(512, 256))),
     }
 
 

@@ -139,7 +139,8 @@ def _verdict(session: Session) -> str:
     if record.seconds:
         cost = sum(node.seconds or 0 for node in fallen) + sum(copy.seconds or 0 for copy in record.copies)
         text += f" That takes {format_seconds(cost)} of a run's {format_seconds(record.seconds)}"
-        small = cost < record.seconds * _WORTH_CURING
+        # The profiler's own time pads a run, so the nodes are the fairer measure.
+        small = cost < sum(node.seconds or 0 for node in record.nodes) * _WORTH_CURING
         text += f" ({format_share(cost, record.seconds)}){', so a cure would gain little' * small}."
     return text
 
