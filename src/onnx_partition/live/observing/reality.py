@@ -101,7 +101,7 @@ def with_real_failure(analysis: Analysis, reality: Reality) -> Analysis:
         return analysis
     node, op_type = reality.culprits[-1] if reality.culprits else (None, None)
     pattern = op_type if len(reality.culprits) == 1 else node
-    cure = f"keep it on the CPU, with `partition split --pin {pattern}=cpu`" if pattern else ""
+    cure = f"try `partition split --pin {pattern}=cpu`; other nodes may fail likewise" if pattern else ""
     provider = analysis.target.preferred
     reason = f"the installed {'ONNX Runtime' if reality.fails_on_cpu else provider.title} fails to load it"
     hazard = Hazard("live", "error", "load", provider.name, reason, cure, node, op_type)
