@@ -98,3 +98,16 @@ def test_a_malformed_file_is_named_with_the_key_and_the_reason(tmp_path, name, t
     with pytest.raises(InputError, match=words) as error:
         make_target("dml", rules=rules_folder(tmp_path, name, text))
     assert Path(name).name in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "options"),
+    [
+        ("dml", {}),
+        ("openvino", {"device_type": "CPU"}),
+        ("openvino:gpu.1", {"device_type": "GPU.1"}),
+        ("openvino:GPU.1_FP32", {"device_type": "GPU.1", "precision": "FP32"}),
+    ],
+)
+def test_a_device_s_number_and_precision_reach_the_session(spelling, options):
+    assert make_target(spelling).preferred.options == options

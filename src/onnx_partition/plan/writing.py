@@ -78,7 +78,7 @@ def _entry(plan: Plan, stage: PlannedStage, file: str, data: list[Path]) -> Stag
 
 def session_setup(provider: Provider) -> tuple[dict[str, str], dict[str, str]]:
     """The provider options and the configuration entries that make a session the one that was simulated."""
-    options = {"device_type": provider.device.upper()} if len(provider.behaviour.devices) > 1 else {}
+    options = dict(provider.options)
     layouts = provider.behaviour.details.items("layouts", str)
     if layouts and provider.layout != layouts[0]:
         return options, {f"ep.{provider.name.lower()}.preferredLayout": provider.layout.upper()}

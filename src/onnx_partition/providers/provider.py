@@ -40,6 +40,8 @@ class Provider:
     behaviour: Behaviour = field(repr=False)
     without: frozenset[str] = frozenset()
     layout: str = "nchw"
+    options: Mapping[str, str] = field(default_factory=dict)
+    """The provider options that pick the device as the user spelled it."""
     _matches: dict[object, Kernel | Refusal] = field(default_factory=dict, repr=False)
 
     @property

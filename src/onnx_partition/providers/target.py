@@ -16,7 +16,7 @@ from onnx_partition.runtime.providers import find_provider
 from onnx_partition.runtime.text import StrPath
 
 _LAYOUTS = ("nhwc", "nchw")
-_DEVICE = re.compile(r"([a-z]+)(_fp16|_fp32|\.\d+)*")
+_DEVICE = re.compile(r"([a-z]+)(?:_(?P<precision>fp16|fp32)|(?P<number>\.\d+))*")
 
 
 @dataclass(frozen=True)
@@ -145,9 +145,11 @@ def _load_provider(
         raise InputError(f"{key} has no device {device!r}; it has {', '.join(behaviour.devices)}")
     layouts = fields.items("layouts", str) or ("nchw",)
     table = load_table(folders, key, release)
+    options = {"device_type": spelled[1] + (spelled["number"] or ""), "precision": spelled["precision"]}
     return Provider(
         key, known.name, known.title, spelled[1], release, table, behaviour,
         (without | table.without) & behaviour.capabilities, layout if layout in layouts else layouts[0],
+        {name: value.upper() for name, value in options.items() if value and len(behaviour.devices) > 1},
     )  # fmt: skip
 
 
