@@ -902,3 +902,17 @@ def gather_as_slice(d):
     text = f"r = Range(start, end, step) y = Gather <axis = {d.axis(2)}> (x, r)"
     bounds = {"start": const(d.number(0, 3)), "end": d.integers(-2, 4), "step": const(d.number(1, 2))}
     return d.graph(text, x=d.awkward(4, 5), **bounds)
+
+
+@case("round-in-float")
+def round_in_float(d):
+    x = d.one(40 * d.floats(*d.shape()), np.arange(-9, 9, dtype=np.float32) / 4)
+    zero = d.one(None, const(3, np.int8), const(128, np.uint8))
+    return d.node("QuantizeLinear", x, const(d.one(0.5, 0.1)), zero, opset=d.one(13, 19))
+
+
+@case("dequantize")
+def rounded_and_restored(d):
+    text = "q = QuantizeLinear(x, scale, zero) y = DequantizeLinear(q, scale, zero)"
+    zero = d.one(const(0, np.uint8), const(-5, np.int8))
+    return d.graph(text, tolerance=0.0051, x=2 * d.floats(*d.shape()), scale=const(0.01), zero=zero)

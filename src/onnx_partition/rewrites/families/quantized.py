@@ -2,19 +2,24 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.families.types import integer_range, scale_and_zero
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, attributes, input_at, padded_inputs, require
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, microsoft, rewrite
 
 _INTEGER = ("MatMulInteger", "ConvInteger")
 _UNARY = ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool")
-_OPERATORS = "DynamicQuantizeLinear MatMulInteger ConvInteger QLinearConv QLinearMatMul " + microsoft(
-    "DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulIntegerToFloat QGemm "
-    + " ".join(f"QLinear{operator}" for operator in ("Add", "Mul", "Concat", *_UNARY))
+_OPERATORS = (
+    "QuantizeLinear DynamicQuantizeLinear MatMulInteger ConvInteger QLinearConv QLinearMatMul "
+    + microsoft(
+        "DynamicQuantizeLSTM DynamicQuantizeMatMul MatMulIntegerToFloat QGemm "
+        + " ".join(f"QLinear{operator}" for operator in ("Add", "Mul", "Concat", *_UNARY))
+    )
 )
 
 
@@ -24,6 +29,8 @@ def _ends(graph: Graph, node: NodeProto) -> Iterator[NodeProto]:
         for reader in graph.readers.get(node.output[0], []):
             if reader.op_type != node.op_type:
                 yield from _ends(graph, reader)
+    elif node.op_type == "QuantizeLinear":
+        yield from (each for each in graph.with_readers(node) if each.op_type == "DequantizeLinear")
     elif node.op_type in _INTEGER:
         cast = graph.only_reader((graph.only_reader(node.output[0], "Add") or node).output[0], "Cast")
         yield (cast and graph.only_reader(cast.output[0], "Mul")) or node
@@ -36,6 +43,16 @@ def dequantize(g: Builder, node: NodeProto) -> str | list[str]:
     """Computes integer-quantised operators in float, without rounding the activations between them."""
     if node.op_type == "Mul":
         return _rescaled_product(g, node)
+    if node.op_type == "DequantizeLinear":
+        if (rounded := g.producer(node.input[0], "QuantizeLinear")) is None:
+            raise InapplicableError
+        require(
+            all(
+                np.array_equal(*map(g.known, pair))
+                for pair in zip(node.input[1:], rounded.input[1:], strict=False)
+            )
+        )
+        return _clipped(g, rounded)
     if node.op_type in _INTEGER:
         return g.cast(
             g.op("Round", _product(g, node, _real(g, node.input[0], "", input_at(node, 2)), "")), "int32"
@@ -71,11 +88,8 @@ def _real(g: Builder, name: str, scale: str, zero: str, *, trailing: int = 0) ->
 
 def _clipped(g: Builder, quantize: NodeProto) -> str:
     """The input of a QuantizeLinear, within its range: quantisers leave out a Relu that the range implies."""
-    x, scale, zero = quantize.input
-    ends = (-128, 127) if g.element(zero) == "int8" else (0, 255)
-    return g.op(
-        "Clip", x, *((end - int(g.known(zero).item())) * float(g.known(scale).item()) for end in ends)
-    )
+    scale, zero = scale_and_zero(g, quantize)
+    return g.op("Clip", quantize.input[0], *((end - zero) * scale for end in integer_range(g, quantize)))
 
 
 def _plus(g: Builder, name: str, bias: str) -> str:

@@ -129,18 +129,33 @@ def cast_as_select(g: Builder, node: NodeProto) -> str:
 def fold_quantized(g: Builder, node: NodeProto) -> str:
     """Replaces a quantised constant by its value, which ONNX Runtime would compute in every run."""
     require(node.op_type == "DequantizeLinear")
-    scale, zero = _scale_and_zero(g, node)
+    scale, zero = scale_and_zero(g, node)
     if (rounding := g.producer(node.input[0], "QuantizeLinear")) is not None:
-        require(g.element(node.input[0]) in SMALL)
-        step, offset = _scale_and_zero(g, rounding)
-        limits = np.iinfo(numpy_type(g.element(node.input[0])))
-        whole = np.clip(np.rint(g.known(rounding.input[0]) / step) + offset, limits.min, limits.max)
+        step, offset = scale_and_zero(g, rounding)
+        whole = np.clip(np.rint(g.known(rounding.input[0]) / step) + offset, *integer_range(g, rounding))
     else:
         whole = g.known(node.input[0])
     return g.constant((whole.astype(np.float32) - zero) * scale, g.element(node.output[0]))
 
 
-def _scale_and_zero(g: Builder, node: NodeProto) -> tuple[float, int]:
+@rewrite("round-in-float", "QuantizeLinear")
+def round_in_float(g: Builder, node: NodeProto) -> str:
+    """QuantizeLinear as Div, Round and Cast."""
+    require(g.element(node.input[0]) == "float")
+    scale, zero = scale_and_zero(g, node)
+    whole = g.op("Add", g.op("Round", g.op("Div", node.input[0], scale)), zero)
+    return g.cast(g.op("Clip", whole, *integer_range(g, node)), g.element(node.output[0]))
+
+
+def integer_range(g: Builder, quantize: NodeProto) -> tuple[int, int]:
+    element = g.element(quantize.output[0])
+    require(element in SMALL)
+    limits = np.iinfo(numpy_type(element))
+    return limits.min, limits.max
+
+
+def scale_and_zero(g: Builder, node: NodeProto) -> tuple[float, int]:
+    """Those of a QuantizeLinear or DequantizeLinear that has one of each."""
     scale, zero = (g.known(name) if name else np.array(0) for name in padded_inputs(node, 3)[1:])
     require(scale.size == 1 and scale.dtype == np.float32)
     return scale.item(), zero.item()
