@@ -80,6 +80,24 @@ def test_webgpu_values_stay_on_the_device_across_runs_and_threads(tmp_path, insi
     assert again == [fork_result(fork_result(X)).tolist()] * 40
 
 
+def test_recycled_buffers_never_overwrite_a_value_in_use(tmp_path, inside):
+    folder = write_chain(
+        tmp_path,
+        "(float[3] x) => (float[3] y, float[3] b)",
+        ("webgpu", "(float[3] x) => (float[3] a, float[3] w) <float[3] w = {1, 1, 1}> { a = Add(x, w) }"),
+        ("webgpu", "(float[3] a) => (float[3] i) { i = Identity(a) }"),
+        ("webgpu", "(float[3] x) => (float[3] b) { b = Neg(x) }"),
+        ("webgpu", "(float[3] i, float[3] b, float[3] w) => (float[3] c) { d = Mul(i, b) c = Sub(d, w) }"),
+        ("webgpu", "(float[3] c) => (float[3] y) { y = Neg(c) }"),
+    )
+    script = """
+        pipeline = Pipeline(folder)
+        kept = [pipeline.run(["b"], {"x": x * n}, keep_on_device=True)[0] for n in (1, 2, 3)]
+        result = [pipeline.run(["y"], {"x": b})[0].tolist() for b in kept * 2]
+    """
+    assert inside("webgpu", folder, script) == [((1 - X * n) * -X * n + 1).tolist() for n in (1, 2, 3)] * 2
+
+
 @pytest.mark.parametrize("python", ["None", "{'cuda': sys.executable}"], ids=["here", "worker"])
 def test_each_tensor_crosses_once(tmp_path, inside, python):
     script = f"""

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -57,7 +57,18 @@ class Engine(Protocol):
 
     def download(self, value: Value) -> Value: ...
 
+    def recycle(self, value: Value) -> None:
+        """Takes back a device value that `run` made, and that nobody holds any more."""
+
     def close(self) -> None: ...
+
+
+class _Session(NamedTuple):
+    session: Any
+    bound: bool
+    """Whether it runs through an IOBinding."""
+    kinds: Mapping[str, object] = {}
+    """The type and shape of each output that may be computed into a recycled value."""
 
 
 class LocalEngine:
@@ -66,9 +77,10 @@ class LocalEngine:
         # DirectML and WebGPU call their device 0, whichever adapter it is.
         device_id = options.get("device_id", "0") if provider.key == "cuda" else "0"
         self._device = (provider.memory, int(device_id) if device_id.isdecimal() else 0)
-        self._sessions: dict[int, tuple[Any, bool]] = {}
+        self._sessions: dict[int, _Session] = {}
+        self._spares: dict[object, list[Value]] = {}
         self._handles = itertools.count()
-        self._movers: dict[int, Any] = {}
+        self._movers: dict[int, _Session] = {}
 
     def load(self, path: Path, stage: Stage) -> Loaded:
         version = import_onnxruntime(self.provider).__version__
@@ -95,7 +107,9 @@ class LocalEngine:
         bound = has_memory or any(map(is_opaque, outputs.values()))
         bound = bound and all(map(is_bindable, (*inputs.values(), *outputs.values())))
         handle = next(self._handles)
-        self._sessions[handle] = session, bound
+        # WebGPU's allocator is slow to hand out a buffer. Those of DirectML and CUDA are pools already.
+        kinds = _fixed_outputs(session) if self.provider.key == "webgpu" else {}
+        self._sessions[handle] = _Session(session, bound, kinds)
         return Loaded(
             handle=handle,
             device_inputs=[name for name, kind in inputs.items() if has_memory and is_bindable(kind)],
@@ -105,11 +119,11 @@ class LocalEngine:
     def run(
         self, handle: int, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None
     ) -> list[Value]:
-        session, bound = self._sessions[handle]
+        stage = self._sessions[handle]
         try:
-            if bound:
-                return self._run_bound(session, feeds, outputs, run_options)
-            results: list[Value] = session.run(list(outputs), feeds, run_options)
+            if stage.bound:
+                return self._run_bound(stage, feeds, outputs, run_options)
+            results: list[Value] = stage.session.run(list(outputs), feeds, run_options)
         except Exception as error:
             raise _classify(error) from error
         return results
@@ -118,7 +132,7 @@ class LocalEngine:
         self, handle: int, feeds: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]
     ) -> bool:
         """Computes straight into the given arrays. False if that failed, as it does when a shape is wrong."""
-        session, _ = self._sessions[handle]
+        session = self._sessions[handle].session
         try:
             binding = session.io_binding()
             for name, array in feeds.items():
@@ -137,11 +151,15 @@ class LocalEngine:
     def download(self, value: Value) -> Value:
         return self._move(value, to_device=False)
 
+    def recycle(self, value: Value) -> None:
+        if value.kind:
+            self._spares.setdefault(value.kind, []).append(value)
+
     def unload(self, handle: int) -> None:
         del self._sessions[handle]
 
     def close(self) -> None:
-        self._sessions, self._movers = {}, {}
+        self._spares, self._sessions, self._movers = {}, {}, {}
 
     def _check_provider_starts(self, provider_options: Mapping[str, str]) -> None:
         """A provider that fails even on an empty model lacks its device; the stage is not to blame."""
@@ -153,21 +171,36 @@ class LocalEngine:
             ) from None
 
     def _run_bound(
-        self, session: Any, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None
+        self,
+        stage: _Session,
+        feeds: Mapping[str, Value],
+        outputs: Mapping[str, bool],
+        run_options: Any = None,
     ) -> list[Value]:
+        session, _, kinds = stage
         binding = session.io_binding()  # A fresh one holds no tensor past this run, and no thread shares it.
         for name, value in feeds.items():
             if isinstance(value, np.ndarray):
                 binding.bind_cpu_input(name, value)
             else:
                 binding.bind_ortvalue_input(name, value)
+        reused = {}
         for name, on_device in outputs.items():
-            binding.bind_output(name, *self._device) if on_device else binding.bind_output(name)
+            if not on_device:
+                binding.bind_output(name)
+            elif spares := self._spares.get(kinds.get(name)):
+                reused[name] = spares.pop()
+                binding.bind_ortvalue_output(name, reused[name])
+            else:
+                binding.bind_output(name, *self._device)
         session.run_with_iobinding(binding, run_options)
+        if len(reused) == len(outputs):
+            return list(reused.values())
         results = []
-        for value, on_device in zip(binding.get_outputs(), outputs.values(), strict=True):
+        for value, (name, on_device) in zip(binding.get_outputs(), outputs.items(), strict=True):
             value.owner = session  # Device memory must not outlive the session that allocated it.
-            results.append(value if on_device else from_host_ort_value(value))
+            value.kind = kinds.get(name)
+            results.append(reused.get(name, value) if on_device else from_host_ort_value(value))
         return results
 
     def _move(self, value: Value, *, to_device: bool) -> Value:
@@ -179,10 +212,21 @@ class LocalEngine:
             if element not in self._movers:
                 options = session_options(SessionSettings(threads=1))
                 mover = open_session(_empty_model(element), self.provider.key, self._options, options)
-                self._movers.setdefault(element, mover)
+                self._movers.setdefault(element, _Session(mover, True))
             return self._run_bound(self._movers[element], {"x": value}, {"x": to_device})[0]
         except Exception as error:
             raise _classify(error) from error
+
+
+def _fixed_outputs(session: Any) -> dict[str, object]:
+    """Only fixed inputs make an output's declared shape certain. One that is an input shares its buffer."""
+    inputs = {arg.name: arg for arg in session.get_inputs() + session.get_overridable_initializers()}
+
+    def is_fixed(arg: Any) -> bool:
+        return bool(arg.shape) and all(isinstance(size, int) for size in arg.shape)  # No rank reads as [].
+
+    outputs = session.get_outputs() if all(map(is_fixed, inputs.values())) else ()
+    return {arg.name: (arg.type, *arg.shape) for arg in outputs if is_fixed(arg) and arg.name not in inputs}
 
 
 def _classify(error: Exception) -> PartitionError:

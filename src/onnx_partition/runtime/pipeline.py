@@ -226,6 +226,8 @@ def _execute(schedule: Schedule, values: list[Value], run_options: Any) -> list[
                 move = step.engine.upload if step.to_device else step.engine.download
                 values[step.result] = move(values[step.source])
             for slot in step.frees:
+                if slot in schedule.makers:
+                    schedule.makers[slot].recycle(values[slot])
                 values[slot] = None
         return [values[slot] for slot in schedule.outputs]
     except PartitionError as error:

@@ -65,6 +65,8 @@ class Schedule:
         self.steps: list[RunStep | CopyStep] = []
         self.missing: list[str] = []
         self.size = 0
+        self.makers: dict[int, Engine] = {}
+        """For each slot that a stage fills in device memory, its engine."""
         self._slots: dict[str, dict[Place, int]] = defaultdict(dict)
         self._kept = kept
         for tensor, place in feeds.items():
@@ -97,6 +99,8 @@ class Schedule:
                 place = None  # Nothing reads it there, so the session's own fetch is the one copy.
             outputs[port.name] = place is not None
             results.append(self._new_slot(port.tensor, place))
+            if place:
+                self.makers[results[-1]] = place
         self.steps.append(RunStep(stage.label, stage.engine, stage.loaded.handle, inputs, outputs, results))
 
     def _slot_at(self, tensor: str, place: Place) -> int:

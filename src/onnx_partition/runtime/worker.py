@@ -84,6 +84,9 @@ class WorkerEngine:
     def download(self, value: Value) -> Value:
         return self._exchange({"do": "download"}, [value])[0]
 
+    def recycle(self, value: Value) -> None:
+        """The worker frees it, once this side has dropped it."""
+
     def close(self) -> None:
         self._child.close()  # First, since it ends a call that holds the lock.
         with self._lock:
