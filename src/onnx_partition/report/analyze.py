@@ -50,10 +50,10 @@ def analysis_lines(
     notes = [line for note in remarks.values() for line in diagnostic("note", note.code, note.message)]
     notes += _notes(analysis)
 
-    def report(in_full: int, copies: int) -> list[Line]:
+    def report(in_full: int, copies: int, briefs: int = _MOST_BRIEFS) -> list[Line]:
         cut = in_full < len(causes) or copies < len(analysis.copies)
         closing = notes + wrap("--all lists everything", style="dim") * cut
-        told = [*map(_in_full, causes[:in_full]), _in_brief(causes[in_full:])]
+        told = [*map(_in_full, causes[:in_full]), _in_brief(causes[in_full:], briefs)]
         return _join(*opening, _copies(analysis, copies), *told, closing)
 
     # The causes get the room first, and the list of copies what is left.
@@ -63,7 +63,12 @@ def analysis_lines(
     copies = _MOST_COPIES
     while copies > _FEWEST_COPIES and len(report(in_full, copies)) > SCREEN:
         copies -= 1
-    return report(in_full, copies)
+    # A last resort, when even one cause and the fewest copies overflow.
+    attempts = [(copies, _MOST_BRIEFS), (2, _MOST_BRIEFS), *((1, n) for n in range(_MOST_BRIEFS, 1, -1))]
+    for copies, briefs in attempts:
+        if len(lines := report(in_full, copies, briefs)) <= SCREEN:
+            break
+    return lines
 
 
 def _join(*blocks: list[Line]) -> list[Line]:
@@ -110,11 +115,11 @@ def _in_full(finding: Finding, *, everything: bool = False) -> list[Line]:
     return diagnostic(finding.severity, finding.code, finding.message, *details)
 
 
-def _in_brief(found: Sequence[Finding]) -> list[Line]:
+def _in_brief(found: Sequence[Finding], most: int) -> list[Line]:
     """A row each for the causes that found no room."""
     if not found:
         return []
-    shown = found if len(found) <= _MOST_BRIEFS else found[: _MOST_BRIEFS - 1]
+    shown = found if len(found) <= most else found[: most - 1]
     rows = [["more causes", "nodes", "copies"]]
     rows += [
         [
