@@ -92,6 +92,30 @@ def test_a_tensor_with_many_readers_is_one_crossing(tmp_path):
     assert [copy.tensor for copy in quick_split(text, tmp_path, placement="ort").plan.crossings] == ["d"]
 
 
+def test_a_small_value_is_computed_on_both_sides_to_save_its_crossing(tmp_path):
+    text = "(float[2,2] k) => (float d, float[2,2] y) { m = Neg(k) d = Det(m) y = MatMul(m, k) }"
+    result = quick_split(text, tmp_path, objective="copies")
+    assert sorted(layout(result)) == ["cpu: Neg Det", "dml: Neg MatMul"]
+    assert not result.plan.crossings
+    assert_same_results(parse(text), tmp_path, {"k": random_floats(2, 2)})
+
+
+def test_a_tensor_read_in_both_memories_is_fed_under_two_names(tmp_path):
+    text = "(float[8] x, float m) => (float[8] y) { a = Neg(x) c = Clip(a, m) y = Add(c, m) }"
+    (stage,) = quick_split(text, tmp_path, placement="ort").plan.stages
+    assert sorted(port.memory for port in stage.inputs if port.tensor == "m") == ["device", "host"]
+    assert_same_results(parse(text), tmp_path, {"x": random_floats(8), "m": random_floats(1).reshape(())})
+
+
+def test_a_fusion_into_an_operator_that_the_provider_lacks_is_stopped(tmp_path):
+    text = """(float[8] x) => (float[8] y) <float r = {1.4142135}, float one = {1}, float half = {0.5}> {
+        a = Div(x, r) e = Erf(a) p = Add(e, one) m = Mul(x, p) g = Mul(m, half) y = Neg(g) }"""
+    result = quick_split(parse(text, opset=20), tmp_path, pins={"*": "dml"})
+    assert [node.op_type for node in result.plan.analysis.nodes] == ["Gelu", "Neg"]
+    assert layout(result) == ["dml: Div Erf Add Mul Mul Neg"]
+    assert "Gelu" not in [node.op_type for node in analyze(tmp_path / "stage0_dml.onnx").nodes]
+
+
 def test_pins_by_name_pattern_and_operator_and_the_last_wins(tmp_path):
     pins = {"MatMul": "dml", "sec*": "CPUExecutionProvider"}
     stages = layout(quick_split(HEAVY_ENDS, tmp_path, pins=pins))

@@ -55,6 +55,8 @@ class Pipeline:
             raise InputError('`python` maps a provider to an interpreter, as in {"openvino": PATH}')
         if timeout is not None and not 0 < timeout * 10 < threading.TIMEOUT_MAX:
             raise InputError(f"the timeout must be a number of seconds above 0, not {timeout}")
+        if type(threads) is not int or threads < 0:
+            raise InputError(f"`threads` must be a whole number from 0, not {threads!r}")
         self._folder = Path(folder).absolute()
         self._manifest = manifest = read_manifest(folder)
         check_files(folder, manifest, hashes=check_hashes)
