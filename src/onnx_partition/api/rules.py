@@ -56,7 +56,8 @@ def _support(operator: str, target: Target) -> dict[str, Any]:
     domain, _, op_type = operator.rpartition(":")
     name = op_type if provider.compiles else operator
     kernels = provider.table.kernels.get(operator, ())
-    taken, missing = [], []
+    taken: list[int] = []
+    missing: list[int] = []
     for opset in range(1, provider.max_opsets.get(domain, 0) + 1):
         if signature := target.signatures(domain, op_type, opset):
             has_kernel = any(kernel.first <= signature.since <= kernel.last for kernel in kernels)

@@ -26,8 +26,15 @@ def node_document(fate: Fate, report: dict[str, Any]) -> dict[str, Any]:
 def node_lines(fate: Fate, analysis: Analysis) -> list[Line]:
     subject = f"{fate.name} ({fate.op_type})"
     if fate.index is None:
-        how = "computes its result once, as the session opens" if fate.is_folded else "folds it, or fuses it away"
-        return [*wrap(f"{subject} runs nowhere.", style="bold"), *wrap(f"ONNX Runtime's optimiser {how}.", "  ")]
+        how = (
+            "computes its result once, as the session opens"
+            if fate.is_folded
+            else "folds it, or fuses it away"
+        )
+        return [
+            *wrap(f"{subject} runs nowhere.", style="bold"),
+            *wrap(f"ONNX Runtime's optimiser {how}.", "  "),
+        ]
     node, target = analysis.nodes[fate.index], analysis.target
     provider = next(each for each in target.providers if each.name == node.provider)
     where = "the CPU" if provider.is_cpu else provider_title(provider)
@@ -54,7 +61,9 @@ def _why(node: PlacedNode, analysis: Analysis) -> str:
     if preferred.compiles:
         text = f"Why: {preferred.title} supports the operator with these types and shapes."
     else:
-        text = f"Why: {preferred.title} has a kernel for {node.op_type} version {node.version} with these types."
+        text = (
+            f"Why: {preferred.title} has a kernel for {node.op_type} version {node.version} with these types."
+        )
     if node.group is not None and (others := len(analysis.groups[node.group].nodes) - 1):
         text += f" It is {'compiled' if preferred.compiles else 'fused'} with {plural(others, 'other node')}."
     return text
@@ -64,7 +73,10 @@ def _tensor_rows(index: int, analysis: Analysis) -> list[list[str]]:
     node = analysis.nodes[index]
     copies = {copy.tensor: copy for copy in analysis.copies if index in (copy.producer, *copy.readers)}
     rows = []
-    for verb, names, pinned in (("reads", node.inputs, node.pinned_inputs), ("makes", node.outputs, node.pinned_outputs)):
+    for verb, names, pinned in (
+        ("reads", node.inputs, node.pinned_inputs),
+        ("makes", node.outputs, node.pinned_outputs),
+    ):
         for slot, name in [(slot, name) for slot, name in enumerate(names) if name][:_MOST_TENSORS]:
             remark = "constant" if name in analysis.constants else ""
             if not remark and node.provider != CPU and slot in pinned:

@@ -46,12 +46,8 @@ def dequantize(g: Builder, node: NodeProto) -> str | list[str]:
     if node.op_type == "DequantizeLinear":
         if (rounded := g.producer(node.input[0], "QuantizeLinear")) is None:
             raise InapplicableError
-        require(
-            all(
-                np.array_equal(*map(g.known, pair))
-                for pair in zip(node.input[1:], rounded.input[1:], strict=False)
-            )
-        )
+        pairs = zip(node.input[1:], rounded.input[1:], strict=False)
+        require(all(np.array_equal(g.known(ours), g.known(theirs)) for ours, theirs in pairs))
         return _clipped(g, rounded)
     if node.op_type in _INTEGER:
         return g.cast(
