@@ -65,6 +65,8 @@ def _options(ort: Any, request: Message) -> Any:
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_prepacking", "1")
+    if skip := request.get("skip"):
+        options.add_session_config_entry("optimization.disable_specified_optimizers", ";".join(skip))
     return options
 
 
