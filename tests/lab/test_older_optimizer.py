@@ -13,7 +13,6 @@ CONSTANTS = """
     int64[2] square = {4,4}, int64[2] wide = {2,8}
 """
 FUSED_ONLY_BY_THE_NEWEST = [
-    (11, "a = ConvTranspose(x, w) y = BatchNormalization(a, s, s, s, s)"),
     (16, "a = Greater(x, s) b = Not(a) y = Where(b, x, k)"),
     (19, "a = Reshape(x, square) b = Reshape(a, wide) y = Neg(b)"),
     (21, "a = Pad(x, pads) y = Conv(a, w)"),

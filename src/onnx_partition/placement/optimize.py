@@ -14,12 +14,12 @@ from onnx_partition.model.repair import repair, sort_nodes
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.walk import all_graphs, all_nodes, opsets
 from onnx_partition.model.weights import SMALL_BYTES, is_deferred
-from onnx_partition.placement import older_optimizer
 from onnx_partition.placement.cpu_traces import TraceRemover
 from onnx_partition.placement.custom_operators import put_back, take_out
 from onnx_partition.placement.graph_types import typed_graph
 from onnx_partition.placement.inline_early import expand_early
 from onnx_partition.placement.names import name_after_source, name_nodes
+from onnx_partition.placement.older_optimizer import passes_to_skip
 from onnx_partition.placement.stand_ins import hide_weights
 from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.target import Target
@@ -109,17 +109,14 @@ def _optimized(proto: ModelProto, target: Target, version: str) -> tuple[ModelPr
     given.CopyFrom(proto)
     custom = take_out(given, target)
     zero_bytes = hide_weights(given, _ZEROS, fold=basic)
-    too_new = older_optimizer.is_too_new(version, target.release)
-    skip = older_optimizer.passes_to_skip(given) if too_new else ()
-    exposed = older_optimizer.expose_transposed_convs(given.graph) if too_new else set()
     graphs = list(all_graphs(given.graph))
     for graph in graphs:
         _ask_for_types(graph)
     compiles_well = len(graphs) == 1 or release_number(version) >= _COMPILES_NESTED
     methods = ("compile", "session") if compiles_well else ("session", "compile")
+    skip = passes_to_skip(proto, version, target.release)
     method, data = _run_optimizer(target.python, given.SerializeToString(), zero_bytes, methods, basic, skip)
     result = _read_result(data, proto)
-    older_optimizer.withdraw_outputs(result.graph, exposed)
     if custom:
         put_back(result.graph, custom, proto.graph)
     remover = TraceRemover(proto.graph, opsets(proto), cancelled_casts=method == "session")
