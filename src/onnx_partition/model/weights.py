@@ -128,3 +128,13 @@ def _attribute_tensors(attributes: Iterable[AttributeProto], graphs: list[Any]) 
 
 def _sparse_parts(tensors: Iterable[SparseTensorProto]) -> Iterator[TensorProto]:
     return (part for tensor in tensors for part in (tensor.values, tensor.indices))
+
+
+def elements_at_hand(tensor: TensorProto | None) -> list[Any] | None:
+    """A tensor's elements, flattened; None if they were left in the file, or cannot be read."""
+    if tensor is None or is_deferred(tensor):
+        return None
+    try:
+        return list(tensor_array(tensor).ravel().tolist())
+    except InputError:
+        return None

@@ -5,12 +5,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
-from onnx_partition.errors import InputError
 from onnx_partition.model import symbolic
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 from onnx_partition.model.walk import attribute
-from onnx_partition.model.weights import is_deferred, tensor_array
+from onnx_partition.model.weights import elements_at_hand
 
 Insight = Callable[[], symbolic.Facts]
 
@@ -126,13 +125,7 @@ class Facts:
 
     def value(self, slot: int) -> list[Any] | None:
         """A small constant input's elements, flattened."""
-        tensor = self._node.graph.constant(self.name(slot))
-        if tensor is None or is_deferred(tensor):
-            return None
-        try:
-            return list(tensor_array(tensor).ravel().tolist())
-        except InputError:
-            return None
+        return elements_at_hand(self._node.graph.constant(self.name(slot)))
 
     def itemized(self, slot: int) -> bool:
         """Whether a constant input is stored as a list of integers, and not as raw bytes."""

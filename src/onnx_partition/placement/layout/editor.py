@@ -6,11 +6,10 @@ from typing import Any
 
 from onnx import AttributeProto, TensorProto, helper
 
-from onnx_partition.errors import InputError
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import attribute
-from onnx_partition.model.weights import is_deferred, tensor_array
+from onnx_partition.model.weights import elements_at_hand
 from onnx_partition.placement.layout.perms import Perm
 from onnx_partition.placement.layout.state import Layout, Shape
 from onnx_partition.placement.names import Names
@@ -69,13 +68,7 @@ class Editor:
 
     def values(self, name: str) -> list[Any] | None:
         """A small constant's elements."""
-        tensor = self.graph.constant(name)
-        if tensor is None or is_deferred(tensor):
-            return None
-        try:
-            return list(tensor_array(tensor).ravel().tolist())
-        except InputError:
-            return None
+        return elements_at_hand(self.graph.constant(name))
 
     def axes(self, node: Node, slot: int = 1) -> list[int] | None:
         """From the attribute or the constant input, whichever this version has."""
