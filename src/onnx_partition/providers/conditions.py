@@ -114,9 +114,6 @@ class Facts:
     def out_shape(self, slot: int = 0) -> tuple[Dim, ...] | None:
         return self._typed(self._node.outputs, slot).shape
 
-    def out_rank(self, slot: int = 0) -> int | None:
-        return self._typed(self._node.outputs, slot).rank
-
     def out_size(self, slot: int = 0) -> int | None:
         return self._typed(self._node.outputs, slot).elements
 
