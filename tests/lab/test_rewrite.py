@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from onnx_partition import rewrite
+from onnx_partition import analyze, rewrite
 from tests.report.models import case
 from tests.rewrites.drawing import parse
 from tools.benchmarks.rewrite_corpus import real_error
@@ -47,6 +47,35 @@ def test_the_provider_computes_what_the_cpu_did(tmp_path, target):
     onnx.save(model, original)
     assert rewritten(original, target, output).changes
     assert float(real_error(original, output, target)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "attributes"),
+    [
+        ("1,6,5,5", "4,6,3,3", ""),
+        ("1,129,8", "8,129,3", "<pads = [1, 1]>"),
+        ("1,9,5,5", "4,9,1,1", "<strides = [2, 2]>"),
+        ("1,9,5,5", "4,9,1,1", "<pads = [1, 1, 1, 1]>"),
+        ("1,9,3,3", "4,9,3,3", '<auto_pad = "SAME_UPPER">'),
+        ("1,9,5,5", "4,9,1,1", ""),
+        ("1,9,3,3", "4,9,3,3", ""),
+        ("1,9,5,5", "6,9,3,3", ""),
+        ("1,3,5,5", "4,3,3,3", ""),
+        ("1,12,5,5", "4,12,3,3", ""),
+        ("1,12,5,5", "8,6,3,3", "<group = 2>"),
+        ("1,6,4,4,4", "4,6,3,3,3", ""),
+    ],
+)
+def test_wrong_numbers_from_a_conv_on_webgpu_are_foreseen_and_cured(tmp_path, image, kernel, attributes):
+    original, output = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    onnx.save(
+        parse(f"(float[{image}] x, float[{kernel}] w) => (y) {{ y = Conv {attributes} (x, w) }}"), original
+    )
+    foreseen = "conv-channels" in [hazard.code for hazard in analyze(original, "webgpu").hazards]
+    assert foreseen == (float(real_error(original, original, "webgpu").removesuffix(" by part")) > 1e-2)
+    if foreseen:
+        rewritten(original, "webgpu", output)
+        assert float(real_error(original, output, "webgpu")) < 1e-4
 
 
 LOOP = """b (int64 i, bool go, float[2] s) => (bool on, float[2] t)

@@ -57,6 +57,15 @@ def test_split_and_analyze_give_one_verdict(tmp_path, text, verdict, providers):
     assert plan.bound.seconds <= plan.estimate.seconds <= plan.advice.cpu.seconds
 
 
+def test_a_hazard_in_a_branch_keeps_both_verdicts_on_the_cpu(tmp_path):
+    text = """(float[1,6,512,512] x, float[64,6,3,3] w, bool c) => (float[1,64,510,510] y) { y = If <
+        then_branch = t () => (float[1,64,510,510] p) { a = Conv(x, w) p = Exp(a) },
+        else_branch = e () => (float[1,64,510,510] q) { b = Conv(x, w) q = Sin(b) }> (c) }"""
+    result = quick_split(text, tmp_path, "webgpu")
+    assert layout(result) == ["cpu: If"]
+    assert result.plan.advice.verdict == advise(analyze(parse(text), "webgpu")).verdict == "cpu"
+
+
 def test_options_that_spoil_a_gain_are_said_to(tmp_path):
     advice = quick_split(MANY_ISLANDS, tmp_path, placement="ort").plan.advice
     assert advice.verdict == "split"

@@ -723,6 +723,13 @@ def vector_product(d):
     return d.node("MatMul", d.floats(*d.shape(smallest=1), 3), d.floats(3))
 
 
+@case("pad-channels")
+def pad_channels(d):
+    channels, axes = d.one(6, 9, 15), d.number(1, 2)
+    inputs = d.floats(2, channels, *[5] * axes), d.floats(4, channels, *[3] * axes), d.one(None, d.floats(4))
+    return d.node("Conv", *inputs, opset=d.one(11, 18), pads=d.numbers(2 * axes, 0, 1))
+
+
 @case("separate-bias")
 def separate_bias(d):
     weights, scales = const(d.integers(0, 255, 3, 1, 8), np.uint8), const(d.floats(3))

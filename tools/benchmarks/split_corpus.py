@@ -61,10 +61,14 @@ def trial(model: Path, folder: Path, args: argparse.Namespace) -> tuple[list[obj
         return [model.stem, "failed"], [str(error)]
     seconds, plan = time.perf_counter() - start, result.plan
     faults = stage_faults(folder)
-    if args.mode in ("ort", "copies") and (lost := heavy_nodes_lost(model, folder, args.target)):
+    # A node with a hazard must leave the device, and takes the If or Loop around it along.
+    keeps_heavy = args.mode in ("ort", "copies") and not plan.analysis.errors
+    if keeps_heavy and (lost := heavy_nodes_lost(model, folder, args.target)):
         faults.append(f"{len(lost)} heavy nodes left the device, such as {lost[0]}")
     real = f"{len(faults)} faults" if faults else "pure"
-    real += f"; {real_error(model, folder, args.target)}" if args.run else ""
+    if args.run:
+        real += f"; {(outcome := real_error(model, folder, args.target))}"
+        faults += [outcome] * (not outcome.startswith("error "))
     if args.mode == "time":
         verdict = advise(analyze(model, args.target, python=python)).verdict
         faults += [f"analyze's verdict is {verdict}"] * (verdict != plan.advice.verdict)

@@ -131,14 +131,19 @@ def split_pays(analysis: Analysis, yardsticks: Yardsticks) -> bool:
     # Where the optimiser makes a node that the provider lacks, a split keeps it from doing so.
     abilities = [(replace(ability, refusal="") if node.added else ability,) for ability, node in seen]
     fatal = {hazard.tensor for hazard in analysis.errors}
-    kept_off = {step.node: (HOST,) for step in steps if fatal.intersection(step.outputs)}
+    kept_off = {
+        node: (HOST,)
+        for node, positions in pieces.items()
+        if any(fatal.intersection(analysis.nodes[position].outputs) for position in positions)
+    }
     problem = build_problem(Workload(steps, outputs, abilities, analysis.nominal_bytes), machine, kept_off)
     fastest = (min(option.cost for option in task.options if option) for task in problem.tasks)
     if sum(fastest) + min(problem.stage_costs) >= cost:
         return False
     search = Search(problem, [problem.nearest(own_placement(steps, pieces, analysis, machine))])
     for solution in search.candidates():
-        if solution.cost < cost:
+        # Rounding alone may make the CPU seem to beat itself.
+        if solution.cost < cost and set(solution.placement) != {HOST}:
             return True
         if search.bound is not None and search.bound >= cost:
             break

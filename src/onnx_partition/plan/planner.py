@@ -90,7 +90,8 @@ class Planner:
         if failure := next((hazard for stage in stages for hazard in stage.hazards), None):
             cost, notes = None, (_failure_note(failure), *notes)
         estimate = None if cost is None else self.machine.estimate(cost)
-        advice = self.yardsticks.advice("this plan" if cost and cost < self.yardsticks.to_beat else None)
+        wins = cost and cost < self.yardsticks.to_beat and not all(stage.provider.is_cpu for stage in stages)
+        advice = self.yardsticks.advice("this plan" if wins else None)
         return Plan(self.survey.model, self.survey.analysis, stages, copies, estimate, advice, notes=notes)
 
     def _kept_off(self, lessons: Lessons) -> Iterator[str]:

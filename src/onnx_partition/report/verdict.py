@@ -10,6 +10,9 @@ from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title
 from onnx_partition.rewrites.catalogue import REWRITES
 
+_SILENT = "nothing"
+"""How a hazard's message begins when ONNX Runtime reports no error."""
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
@@ -23,6 +26,9 @@ class Verdict:
 def verdict(analysis: Analysis) -> Verdict:
     preferred = analysis.target.preferred
     title = provider_title(preferred, release=False)
+    if analysis.errors and all(hazard.message.startswith(_SILENT) for hazard in analysis.errors):
+        nodes = plural(len(analysis.errors), "node")
+        return Verdict("error", "Wrong results", f"The model runs, but {nodes} will give wrong numbers.")
     if analysis.errors:
         when = "load" if any(hazard.when == "load" for hazard in analysis.errors) else "run"
         return Verdict("error", f"Fails to {when}", _failure(analysis, when))
@@ -97,7 +103,11 @@ def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
 
 def _rewrite_advice(cures: list[str], causes: int) -> str:
     lossy = [name for name in dict.fromkeys(cures) if REWRITES[name].lossy]
-    command = "partition rewrite" + "".join(f" --allow {name}" for name in lossy)
+    flags = " ".join(f"--allow {name}" for name in lossy)
+    if lossy and (exact := sum(name not in lossy for name in cures)):
+        more = f"`{flags}` may cure more, but changes the results"
+        return f"Try `partition rewrite`: it may cure {exact} of the {causes} causes. {more}."
+    command = f"partition rewrite {flags}".strip()
     which = f"{len(cures)} of the {causes} causes"
     if len(cures) == causes:
         which = "this" if causes == 1 else "all of this"

@@ -33,7 +33,7 @@ def worst_part(original: onnx.ModelProto, rewritten: onnx.ModelProto) -> float:
     given = {name: expected[name] for name in sorted(cuts) if expected[name].dtype.kind == "f"}
     outputs = [value.name for value in rewritten.graph.output]
     renamed = instrument.cut_open(rewritten, given)
-    for value in rewritten.graph.input[-len(given) :]:
+    for value in rewritten.graph.input[len(rewritten.graph.input) - len(given) :]:
         value.type.tensor_type.shape.SetInParent()
         for _ in given[value.name].shape:
             value.type.tensor_type.shape.dim.add()

@@ -11,6 +11,9 @@ from onnx_partition.runtime.sessions import open_session
 from onnx_partition.verify.compare import relative_error
 
 CLOSE = 1e-3
+WRONG = 1e-2
+# An output that is all but zero has a large relative error from rounding alone.
+NEGLIGIBLE = 1e-6
 
 
 def worst_stage(folder: Path, tensors: dict) -> float:
@@ -31,5 +34,11 @@ with Pipeline(folder) as pipeline:
 error = max(map(relative_error, wanted, found))
 pairs = [(a, b) for a, b in zip(wanted, found, strict=True) if a.shape == b.shape]
 absolute = max((np.abs(np.subtract(a, b, dtype=float)).max() for a, b in pairs), default=np.inf)
-details = "" if error <= CLOSE else f" (absolute {absolute:.1e}), by stage {worst_stage(folder, feeds):.1e}"
-print(f"error {error:.1e}{details}")
+if error <= CLOSE:
+    print(f"error {error:.1e}")
+else:
+    by_stage = worst_stage(folder, feeds)
+    summary = f"error {error:.1e} (absolute {absolute:.1e}), by stage {by_stage:.1e}"
+    if not (by_stage <= WRONG or absolute <= NEGLIGIBLE):
+        sys.exit(f"mismatch: {summary}")
+    print(summary)

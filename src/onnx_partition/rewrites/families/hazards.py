@@ -103,6 +103,16 @@ def own_constant(g: Builder, node: NodeProto) -> list[str]:
     return g.again(node, [name if value is None else g.constant(value) for name, value in pairs])
 
 
+@rewrite("pad-channels", "Conv", ("conv-channels",))
+def pad_channels(g: Builder, node: NodeProto) -> list[str]:
+    """Pads the input channels of a Conv and of its kernel with zeros, to a multiple of 4."""
+    x, kernel, *bias = node.input
+    rank, missing = g.rank(kernel), -g.size(kernel, 1) % 4
+    require(missing and attribute(node, "group", 1) == 1)
+    pads = [missing * (index == rank + 1) for index in range(2 * rank)]
+    return g.again(node, [g.op("Pad", x, pads), g.op("Pad", kernel, pads), *bias])
+
+
 _ELEMENTWISE = """
     Abs Acos Asin Atan Cos Cosh Elu Erf GreaterOrEqual HardSigmoid LeakyRelu Less LessOrEqual Log Mod Not Or
     Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sum Tan Tanh Xor
