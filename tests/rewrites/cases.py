@@ -726,8 +726,9 @@ def vector_product(d):
 @case("pad-channels")
 def pad_channels(d):
     channels, axes = d.one(6, 9, 15), d.number(1, 2)
-    inputs = d.floats(2, channels, *[5] * axes), d.floats(4, channels, *[3] * axes), d.one(None, d.floats(4))
-    return d.node("Conv", *inputs, opset=d.one(11, 18), pads=d.numbers(2 * axes, 0, 1))
+    kernel = const(d.floats(4, channels, *[3] * axes))
+    inputs = d.floats(2, channels, *[5] * axes), kernel, d.one(None, d.floats(4))
+    return d.node("Conv", *inputs, opset=d.one(10, 18), pads=d.numbers(2 * axes, 0, 1))
 
 
 @case("separate-bias")
