@@ -23,8 +23,9 @@ CURED_EVERYWHERE = (
 )
 
 
-def rewritten(model, target, output=None):
-    return rewrite(model, output, target, check=False, python=optimizer_python(lab_target(target).release))
+def rewritten(model, target, output=None, **options):
+    python = optimizer_python(lab_target(target).release)
+    return rewrite(model, output, target, check=False, python=python, **options)
 
 
 @pytest.mark.parametrize("name", CURED_EVERYWHERE)
@@ -111,6 +112,6 @@ FAILING = {
 def test_a_model_that_fails_to_load_is_cured(observe, provider, cure):
     model = parse(FAILING[provider, cure], opset=19)
     assert observe(model, provider).error
-    result = rewritten(model, provider)
+    result = rewritten(model, provider, skip=["opset"])  # A lower opset would cure some of them first.
     assert cure in [change.rewrite for change in result.changes]
     assert observe(result.to_proto(), provider).error is None
