@@ -79,7 +79,16 @@ def test_a_fault_of_our_own_is_placed_and_is_no_failed_check(monkeypatch, capsys
     )
 
 
+@pytest.fixture
+def foreground():
+    """A shell's background job inherits Ctrl-C as ignored, and the tests may be one."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no signal that a process may clean up after")
+@pytest.mark.usefixtures("foreground")
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM"])
 def test_an_interruption_while_writing_leaves_nothing(monkeypatch, capsys, tmp_path, ending):
     monkeypatch.setattr(
