@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx_partition.live.setups_child import FATAL_ONLY, log_to
+from onnx_partition.runtime.messages import error_text
 from onnx_partition.runtime.providers import CPU, PROVIDERS
 from onnx_partition.runtime.sessions import import_onnxruntime, open_session, session_options
 
@@ -34,7 +35,7 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
             return _runtime(bytes.fromhex(request["model"]))
         return _try(request["provider"], request["options"], bytes.fromhex(request["model"]), request["run"])
     except Exception as error:  # In full: the parent looks for known causes in it.
-        return {"failure": str(error) or type(error).__name__, "kind": type(error).__name__}
+        return {"failure": error_text(error) or type(error).__name__, "kind": type(error).__name__}
 
 
 def _interpreter() -> dict[str, Any]:
@@ -113,7 +114,7 @@ def _try(provider: str, provider_options: dict[str, str], model: bytes, run: boo
         else:
             session = _open_unknown(ort, provider, model, options)
     except Exception as error:
-        if "fallback to CPU EP has been explicitly disabled" not in str(error):
+        if "fallback to CPU EP has been explicitly disabled" not in error_text(error):
             raise
         raise RuntimeError("ONNX Runtime gave the nodes to the CPU") from None
     finally:

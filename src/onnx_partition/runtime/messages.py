@@ -1,6 +1,7 @@
-"""Rids ONNX Runtime's messages of status codes, source files and C++ signatures."""
+"""Gets ONNX Runtime's messages out of its exceptions, whole or without codes, files and C++ signatures."""
 
 import re
+import sys
 
 from onnx_partition.runtime.text import one_line
 
@@ -18,8 +19,20 @@ _NOISE = re.compile(
     r"|(?:Exception from|Check '[^']*' failed at) \S+:\d+: "
     r"|\S+!\w{8,16}: \(caller: \w+\) \w+\(\d+\) tid\(\w+\) "
 )
+_SYSTEM_ENCODING = "mbcs" if sys.platform == "win32" else "utf-8"
+
+
+def error_text(error: object) -> str:
+    """The whole message. Use it in place of `str` on whatever ONNX Runtime raises.
+
+    DirectML's errors end in Windows' own words, in the system's code page. Where those are not ASCII,
+    Python raises a UnicodeDecodeError in the error's place, which holds the message as bytes.
+    """
+    if isinstance(error, UnicodeDecodeError):
+        return error.object.decode(_SYSTEM_ENCODING, "replace")
+    return str(error)
 
 
 def plain_message(error: object, limit: int = 600) -> str:
-    spaced = one_line(str(error).replace(" failed:", " failed: "), 8000)
+    spaced = one_line(error_text(error).replace(" failed:", " failed: "), 8000)
     return one_line(_NOISE.sub("", spaced), limit)

@@ -11,6 +11,7 @@ from typing import Any
 
 from onnx_partition.errors import MachineError
 from onnx_partition.runtime.manifest import SessionSettings
+from onnx_partition.runtime.messages import error_text
 from onnx_partition.runtime.providers import CPU, PROVIDERS, KnownProvider, find_provider
 from onnx_partition.runtime.text import StrPath
 
@@ -130,8 +131,10 @@ def _plugin_devices(ort: Any, provider: KnownProvider) -> list[Any]:
         try:
             ort.register_execution_provider_library(provider.key, library)
         except Exception as error:
-            if "already registered" not in str(error):
-                raise ProviderUnavailable(f"the {provider.title} plugin fails to load: {error}") from None
+            if "already registered" not in error_text(error):
+                raise ProviderUnavailable(
+                    f"the {provider.title} plugin fails to load: {error_text(error)}"
+                ) from None
         if not listed():
             raise ProviderUnavailable(f"the {provider.title} plugin finds no device; install the driver")
         return listed()
