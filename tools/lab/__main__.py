@@ -10,20 +10,38 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from tools.lab import corpus, record, rules, sweep
 from tools.lab.comparison import Verdict, summary
+from tools.lab.compute import compare_with_cpu
 from tools.lab.install import install
 from tools.lab.interpreters import full_environment, python_command, run_python
 from tools.lab.score import Judge
-from tools.lab.targets import DEVICE_TARGETS, HOME, REPOSITORY, VERSIONS, LabError, lab_target
+from tools.lab.targets import (
+    DEVICE_TARGETS,
+    HOME,
+    LAVAPIPE_TARGETS,
+    REPOSITORY,
+    TARGETS,
+    VERSIONS,
+    DeviceUnavailable,
+    LabError,
+    lab_target,
+)
 
 Arguments = argparse.Namespace
 
 
 def setup(args: Arguments) -> None:
     """Install targets now, and not on first use."""
-    for key in args.targets or (*DEVICE_TARGETS, "cpu"):
-        install(lab_target(key, args.ort))
+    for key in args.targets or (*DEVICE_TARGETS, "cpu", *LAVAPIPE_TARGETS):
+        try:
+            install(lab_target(key, args.ort))
+        except DeviceUnavailable as error:
+            if args.targets:
+                raise
+            print(f"lab: going on without {key}. {error}", file=sys.stderr)
 
 
 def models(args: Arguments) -> None:
@@ -70,6 +88,24 @@ def score(args: Arguments) -> bool:
             missed |= result.verdict.is_miss
         print(summary(judge.target.name, verdicts), flush=True)
     return missed
+
+
+def run(args: Arguments) -> None:
+    """Run models on a provider that computes, and compare the results with the same release's CPU."""
+    target = lab_target(args.target, args.ort)
+    feeds = dict(np.load(args.inputs)) if args.inputs else None
+    config = dict(entry.split("=", 1) for entry in args.config)
+    for model in args.models:
+        found = compare_with_cpu(
+            model,
+            target,
+            feeds,
+            dims=dict(args.dim),
+            against=args.against,
+            optimization=args.level,
+            config=config,
+        )
+        print(json.dumps({"model": str(model), **found}), flush=True)
 
 
 def run_sweep(args: Arguments) -> bool:
@@ -139,7 +175,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m tools.lab", description=__doc__)
     verbs = parser.add_subparsers(required=True)
     actions = {
-        "setup": setup, "models": models, "probe": probe, "score": score, "sweep": run_sweep,
+        "setup": setup, "models": models, "probe": probe, "score": score, "run": run, "sweep": run_sweep,
         "rules": regenerate_rules, "record": record_answers, "python": python, "env": env,
     }  # fmt: skip
     for name, action in actions.items():
@@ -152,17 +188,21 @@ def _parser() -> argparse.ArgumentParser:
     asking = "probe score sweep"
     option("setup rules record", "targets", nargs="*", metavar="TARGET", help="default: all")
     option("models", "names", nargs="*", metavar="NAME", help="default: all")
-    option("probe score", "models", nargs="+", type=Path, metavar="MODEL")
+    option("probe score run", "models", nargs="+", type=Path, metavar="MODEL")
     option("sweep", "kind", choices=sweep.SAMPLES)
-    option("python env", "target", choices=VERSIONS)
+    option("python env", "target", choices=TARGETS)
     option("python", "arguments", nargs=argparse.REMAINDER)
     option(asking, "--target", default=",".join(DEVICE_TARGETS), help="one or several; default: %(default)s")
-    option(f"{asking} setup python env", "--ort", metavar="RELEASE", help="default: the target's newest")
-    option(asking, "--level", choices=["disable", "basic", "extended", "all"], default="all")
-    option(asking, "--dim", type=_dim, action="append", default=[], metavar="NAME=N")
+    option(f"{asking} run setup python env", "--ort", metavar="RELEASE", help="default: the target's newest")
+    option(f"{asking} run", "--level", choices=["disable", "basic", "extended", "all"], default="all")
+    option(f"{asking} run", "--dim", type=_dim, action="append", default=[], metavar="NAME=N")
     option(asking, "--without", choices=["float64", "float16"], action="append", default=[], help="on dml")
     option(asking, "--layout", choices=["nhwc", "nchw"], help="on webgpu")
     option(asking, "-v", "--verbose", action="store_true")
+    option("run", "--target", required=True, choices=[name for name in TARGETS if name != "cuda"])
+    option("run", "--inputs", type=Path, help="a .npz file; default: normal floats, and integers of 1")
+    option("run", "--against", type=Path, metavar="MODEL", help="what the CPU runs, such as an original")
+    option("run", "--config", action="append", default=[], metavar="KEY=VALUE", help="for the session")
     option("probe", "--json", action="store_true", help="one JSON object a line")
     option(
         "score sweep", "--optimizer", choices=["own", "newest"], default="own", help="the product's runtime"

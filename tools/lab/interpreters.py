@@ -19,7 +19,7 @@ _MAIN = "import sys; from onnx_partition.cli.main import main; sys.argv[0] = 'pa
 
 def python_command(target: LabTarget) -> list[str]:
     install(target)
-    return ["wine", str(target.interpreter)] if target.key == "dml" else [str(target.interpreter)]
+    return [target.wine, str(target.interpreter)] if target.key == "dml" else [str(target.interpreter)]
 
 
 def full_environment(target: LabTarget, *, product: bool = False) -> dict[str, str]:
@@ -87,7 +87,7 @@ def start_wine(target: LabTarget) -> None:
     """Starts Wine's services first, or they would inherit a caller's pipes and hold them open."""
     if target.key == "dml":
         null = subprocess.DEVNULL
-        command = ["wine", "cmd", "/c", "exit"]
+        command = [target.wine, "cmd", "/c", "exit"]
         subprocess.run(command, env=full_environment(target), stdin=null, stdout=null, stderr=null)
 
 

@@ -51,7 +51,8 @@ def observe(
     request = {"level": optimization, "dims": dict(dims or {}), "config": config, "cpu_only": cpu_only}
     settings = tuple((_CAPABILITIES[name], "0") for name in sorted(without))
     count_fused = count_fused and target.key == "dml"
-    key = json.dumps([digest.hexdigest()[:32], target.key, target.version, request, settings, count_fused])
+    device = target.name if target.lavapipe else target.key
+    key = json.dumps([digest.hexdigest()[:32], device, target.version, request, settings, count_fused])
 
     def ask() -> dict[str, Any]:
         provider = "cpu" if cpu_only else target.key

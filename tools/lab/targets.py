@@ -1,7 +1,7 @@
 """The providers and releases that the lab can run, and where each is installed."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx_partition.runtime.providers import PROVIDERS
@@ -19,10 +19,19 @@ VERSIONS = {
 }
 """Newest first."""
 DEVICE_TARGETS = ("dml", "openvino", "cuda", "webgpu")
+LAVAPIPE_TARGETS = {"dml-compute": "dml", "webgpu-f16": "webgpu"}
+"""The same providers on Mesa's software Vulkan, where DirectML computes and WebGPU has float16."""
+TARGETS = (*VERSIONS, *LAVAPIPE_TARGETS)
+LAVAPIPE = HOME / "lavapipe"
+VKD3D = HOME / "vkd3d"
 
 
 class LabError(Exception):
     """The lab itself failed, which says nothing about the model or the product."""
+
+
+class DeviceUnavailable(LabError):
+    """The vkd3d that Debian sid has today cannot be fetched, or does not work."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,19 @@ class LabTarget:
 
     key: str
     version: str
+    lavapipe: bool = False
+
+    @property
+    def plain(self) -> "LabTarget":
+        """The target whose interpreter it shares."""
+        return replace(self, lavapipe=False)
+
+    @property
+    def computing(self) -> "LabTarget":
+        """The same provider and release on the fastest device that gives real numbers."""
+        if self.key == "cuda":
+            raise LabError("the lab has no CUDA device that computes")
+        return replace(self, lavapipe=self.key in LAVAPIPE_TARGETS.values())
 
     @property
     def release(self) -> str:
@@ -47,23 +69,31 @@ class LabTarget:
 
     @property
     def name(self) -> str:
+        name = self.key
+        if self.lavapipe:
+            name = next(name for name, key in LAVAPIPE_TARGETS.items() if key == self.key)
         if self.version != VERSIONS[self.key][0]:
-            return f"{self.key}-{self.release}"
-        return "base" if self.key == "cpu" else self.key
+            return f"{name}-{self.release}"
+        return "base" if self.key == "cpu" else name
 
     @property
     def lacks(self) -> tuple[str, ...]:
         """What its adapter lacks that a GPU mostly has. SwiftShader has no shader-f16."""
-        return ("float16",) if self.key == "webgpu" else ()
+        return ("float16",) if self.key == "webgpu" and not self.lavapipe else ()
 
     @property
     def folder(self) -> Path:
-        return HOME / self.name
+        return HOME / self.plain.name
 
     @property
     def interpreter(self) -> Path:
         """It needs `environment`; on DirectML it is a Windows program."""
         return self.folder / ("py/python.exe" if self.key == "dml" else "bin/python")
+
+    @property
+    def wine(self) -> str:
+        """The program that starts a Windows program."""
+        return str(VKD3D / "usr/lib/wine/wine64") if self.lavapipe else "wine"
 
     @property
     def environment(self) -> dict[str, str]:
@@ -82,7 +112,17 @@ class LabTarget:
                 "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d;d3d12,dxgi,dxcore=n",
             },
         }
-        return {"ORT_DISABLE_TELEMETRY": "1", **by_provider.get(self.key, {})}
+        variables = {"ORT_DISABLE_TELEMETRY": "1", **by_provider.get(self.key, {})}
+        if self.lavapipe:
+            variables["VK_ICD_FILENAMES"] = str(LAVAPIPE / "share/vulkan/icd.d/lvp_icd.x86_64.json")
+            variables["MESA_SHADER_CACHE_DIR"] = str(HOME / "shaders")
+            variables["XDG_RUNTIME_DIR"] = os.environ.get("XDG_RUNTIME_DIR", str(HOME))
+        if self.lavapipe and self.key == "dml":
+            variables["WINEPREFIX"] = str(VKD3D / "prefix")
+            variables["WINELOADER"] = self.wine
+            for name in ("VKD3D_DEBUG", "VKD3D_SHADER_DEBUG"):
+                variables[name] = os.environ.get(name, "none")
+        return variables
 
     def path(self, path: str | os.PathLike[str]) -> str:
         """A file of this machine, as its interpreter spells it."""
@@ -95,11 +135,13 @@ def release_of(version: str) -> str:
 
 
 def lab_target(key: "str | LabTarget", release: str | None = None) -> LabTarget:
-    """The target for a provider's key, in its newest release unless one is named."""
+    """The target of this name, in its newest release unless one is named."""
     if isinstance(key, LabTarget):
         return key
+    if key in LAVAPIPE_TARGETS:
+        return lab_target(LAVAPIPE_TARGETS[key], release).computing
     if key not in VERSIONS:
-        raise LabError(f"no target {key!r}; the lab has {', '.join(VERSIONS)}")
+        raise LabError(f"no target {key!r}; the lab has {', '.join(TARGETS)}")
     for version in VERSIONS[key]:
         if release in (None, version, release_of(version)):
             return LabTarget(key, version)

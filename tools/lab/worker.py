@@ -45,6 +45,10 @@ class Worker:
                 if fresh:
                     raise
 
+    def restart(self) -> None:
+        """The next request gets a new process."""
+        self._stop()
+
     def close(self) -> None:
         self._stop()
         shutil.rmtree(self.folder, ignore_errors=True)

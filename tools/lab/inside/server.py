@@ -43,6 +43,13 @@ def inquire(request: dict[str, Any]) -> dict[str, Any]:
     return handle(request)
 
 
+def run(**request: Any) -> dict[str, Any]:
+    from run_model import run_feed_sets, still_computes
+
+    failed = run_feed_sets(**request)
+    return {"spoiled": failed and not still_computes(_keeps_device_open[0])}
+
+
 def main(target: str) -> None:
     # Native code prints as it pleases, so the replies move to a descriptor of their own.
     replies = os.fdopen(os.dup(1), "wb")
@@ -51,6 +58,7 @@ def main(target: str) -> None:
     actions = {
         "start": functools.partial(start, target),
         "inquire": inquire,
+        "run": run,
         "kernels": list_kernels,
         "runtime": _PROBE["describe_runtime"],
     }
