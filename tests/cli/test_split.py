@@ -1,10 +1,11 @@
 import json
 
+import onnx
 import pytest
 
 from onnx_partition.cli.main import main
 from onnx_partition.cli.split import parse_pins
-from tests.plan.splitting import MODELS
+from tests.plan.splitting import MODELS, parse
 
 ISLAND = str(MODELS / "cpu_island.onnxtxt")
 
@@ -55,3 +56,22 @@ def test_a_refusal_is_one_line_and_writes_nothing(tmp_path, capsys, arguments, s
 
 def test_a_repeated_pin_moves_to_the_end():
     assert list(parse_pins(["a=b=cpu", "*=dml", "a=b=dml"]).items()) == [("*", "dml"), ("a=b", "dml")]
+
+
+@pytest.mark.parametrize("rewrite", [[], ["--rewrite"]])
+def test_the_report_says_which_sizes_were_fixed(tmp_path, capsys, rewrite):
+    model = tmp_path / "m.onnx"
+    text = """(float[N,1,4,4] x, float[1,1,1,1] w, float[?] b) => (float[N,1,4,4] y)
+        { c = Conv(x, w) y = Add(c, b) }"""
+    onnx.save(parse(text, 22), model)
+    command = ["split", str(model), "-o", str(tmp_path / "p"), "--no-check", "--force", *rewrite]
+    assert main([*command, "--dim", "N=2", "--shape", "b=4", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert bool(report["rewritten"]) == bool(rewrite)
+    assert report["notes"][0].startswith(
+        "--dim and --shape fixed 'x' from [N,1,4,4] to [2,1,4,4], 'b' from [?] to [4]"
+    )
+    assert main([*command, "--dim", "N=2"]) == 0
+    assert "note: --dim fixed 'x' from" in capsys.readouterr().out
+    assert main([*command, "--shape", "w=1,1,1,1"]) == 0
+    assert "--shape fixed" not in capsys.readouterr().out

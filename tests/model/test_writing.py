@@ -1,5 +1,6 @@
 import errno
 import itertools
+import os
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -13,6 +14,7 @@ from onnx_partition.model import writing
 from onnx_partition.model.files import read_model
 from onnx_partition.model.weights import Extent
 from onnx_partition.model.writing import check_model, check_output_path, save_model
+from onnx_partition.runtime.staging import staged_file
 from tests.model.running import save_external, session, weighted
 
 
@@ -96,6 +98,38 @@ def test_a_kill_at_any_step_leaves_a_model_with_its_own_weights(tmp_path, extern
     save_model(external, out)
     earlier, new = result(weighted(700)), result(weighted())
     assert [result(state) for state in states] == [earlier, new, new, new]
+
+
+def test_spare_data_is_cleared_once_no_model_uses_it(tmp_path, external, out, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    save_model(external, out)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(writing, "link_or_copy", interrupt)
+        save_model(external, out)
+    (spare,) = out.parent.glob("*.spare-*")
+    copy = shutil.copy(out, out.with_name("copy.onnx"))
+    save_model(external, out)
+    assert result(copy) == result(weighted())
+    copy.unlink()
+    (backup := out.with_name(f"{out.name}.20250101.data")).touch()
+    with staged_file(out) as live_draft:
+        live_draft.touch()
+        save_model(external, out)
+        assert spare.exists()
+    save_model(external, out)
+    assert sorted(out.parent.iterdir()) == [out, backup, out.with_suffix(".onnx.data")]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs modes")
+def test_replaced_files_keep_their_modes(external, out):
+    for file, mode in zip(save_model(external, out), (0o640, 0o400), strict=True):
+        file.chmod(mode)
+        os.utime(file, (0, 0))
+    files = [file.stat() for file in save_model(external, out)]
+    assert [status.st_mode & 0o777 for status in files] == [0o640, 0o400]
+    assert all(status.st_mtime for status in files)
 
 
 def test_the_input_and_its_weights_are_never_overwritten(tmp_path, external):

@@ -1,9 +1,6 @@
 """The files that a split writes: complete, typed, equal to the original, and safe to replace."""
 
-import errno
 import json
-import os
-import signal
 import subprocess
 import sys
 
@@ -13,8 +10,8 @@ import onnxruntime as ort
 import pytest
 from onnx import helper, numpy_helper
 
-from onnx_partition import CheckError, InputError, MachineError, Pipeline, split
-from onnx_partition.plan import extraction, writing
+from onnx_partition import CheckError, InputError, Pipeline, split
+from onnx_partition.plan import extraction
 from tests.plan.splitting import ISLAND, assert_same_results, layout, parse, quick_split, random_floats
 
 X = random_floats(4, 3, 3)
@@ -203,43 +200,3 @@ def test_a_wrong_stage_is_caught_and_nothing_is_written(tmp_path, monkeypatch):
     with pytest.raises(CheckError, match=r"nothing was written: 'a' is off"):
         split(parse(ISLAND), tmp_path / "out", placement="ort")
     assert not list(tmp_path.iterdir())
-
-
-def test_force_replaces_the_split_and_keeps_the_users_files(tmp_path):
-    quick_split(ISLAND, tmp_path, placement="ort")
-    (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="--force"):
-        quick_split(ISLAND, tmp_path)
-    quick_split(ISLAND, tmp_path, force=True)
-    assert sorted(contents(tmp_path)) == ["notes.txt", "pipeline.json", "stage0_cpu.onnx"]
-
-
-def test_a_folder_that_holds_the_input_is_refused(tmp_path):
-    onnx.save(parse(ISLAND), tmp_path / "stage0_cpu.onnx")
-    with pytest.raises(InputError, match="holds the input"):
-        quick_split(tmp_path / "stage0_cpu.onnx", tmp_path, force=True)
-
-
-def test_a_full_disk_leaves_the_earlier_split_whole(tmp_path, monkeypatch):
-    def fail(*_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    quick_split(ISLAND, folder := tmp_path / "out")
-    earlier = contents(folder)
-    monkeypatch.setattr(writing, "write_manifest", fail)
-    with pytest.raises(MachineError, match="No space"):
-        quick_split(ISLAND, folder, placement="ort", force=True)
-    assert contents(folder) == earlier
-    assert list(tmp_path.iterdir()) == [folder]
-
-
-@pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
-def test_a_kill_leaves_the_earlier_split_whole(tmp_path):
-    onnx.save(parse(ISLAND), tmp_path / "m.onnx")
-    quick_split(ISLAND, folder := tmp_path / "out")
-    earlier = contents(folder)
-    code = """import os, onnx_partition
-onnx_partition.split('m.onnx', 'out', placement='ort', check=False, force=True,
-    progress=lambda phase: phase.startswith('Checking') and os.kill(os.getpid(), 9))"""
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL
-    assert contents(folder) == earlier

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from onnx_partition.api.files import files_read
 from onnx_partition.api.rewrite import rewrite
 from onnx_partition.api.split import split
 from onnx_partition.errors import CheckError, InputError, MachineError
@@ -21,6 +22,7 @@ from onnx_partition.plan.profiles import Profile, save_profile
 from onnx_partition.providers.target import Target, make_target
 from onnx_partition.runtime.feeds import read_feeds
 from onnx_partition.runtime.manifest_file import read_manifest
+from onnx_partition.runtime.outputs import check_outputs
 from onnx_partition.runtime.staging import staged_file
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value
@@ -159,8 +161,7 @@ def calibrate(
     check_timing_options(seconds, None)
     if output.suffix.lower() != ".toml":
         raise InputError(f"--calibrate wants a file name that ends in .toml, not '{output}'")
-    if output.exists() and not force:
-        raise InputError(f"{output} already exists; use --force to replace it")
+    check_outputs([output], files_read(workers=workers, **options), force)
     with staged_file(output) as draft:  # A path that cannot be written fails now, not after the measuring.
         progress("Starting the provider")
         options, runtime = installed_options(options, workers)

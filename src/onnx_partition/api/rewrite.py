@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from onnx_partition.api.files import files_read
 from onnx_partition.errors import InputError
 from onnx_partition.model.files import ModelSource, read_model
 from onnx_partition.model.writing import check_output_path, save_model
@@ -50,15 +51,20 @@ def rewrite(
         raise InputError("inputs and a tolerance are for the check, which is turned off")
     optimizer.start(target.python)
     original = read_model(model)
+    read = files_read(inputs=inputs, **target_options)
     if output is not None:
-        check_output_path(original, Path(output), force)
+        check_output_path(original, output, force, read)
 
     improved = improve(original, target, rewrites, report)
     check_validity(improved)
     report("Checking the results")
     outcome = check_rewrites(improved, inputs, tolerance) if check else Check("not checked", "as asked")
     report("Writing")
-    files = () if output is None else tuple(save_model(improved.model, Path(output)))
+    files: tuple[Path, ...] = ()
+    if output is not None:
+        # The result may need a data file where the original did not, and time has passed.
+        check_output_path(improved.model, output, force, read)
+        files = save_model(improved.model, output)
     after = replace(improved.after, model=files[0].name) if files else improved.after
     after = name_cures(after, among=REWRITES.keys() - {each.name for each in rewrites})
     return RewriteResult(name_cures(improved.before), after, improved.changes, outcome, files, improved.model)

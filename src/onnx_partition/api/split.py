@@ -6,19 +6,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from onnx_partition.api.files import files_read
 from onnx_partition.api.measure import Trial, keep_fastest
 from onnx_partition.errors import CheckError, InputError
 from onnx_partition.live.installed import installed_options
+from onnx_partition.model.dims import describe_fixed
 from onnx_partition.model.files import Model, ModelSource, read_model
 from onnx_partition.plan.candidates import candidates, planned
 from onnx_partition.plan.document import Document, plan_document, side_document
+from onnx_partition.plan.folder import check_output_folder, check_stage_names, staged_split
 from onnx_partition.plan.machine import Machine
 from onnx_partition.plan.pins import pinned_providers
 from onnx_partition.plan.plan import Demands, Plan
 from onnx_partition.plan.planner import Planner
 from onnx_partition.plan.single_file import check_switch
 from onnx_partition.plan.survey import Survey
-from onnx_partition.plan.writing import check_output_folder, keep_other_files, write_plan
+from onnx_partition.plan.writing import stage_files, write_plan
 from onnx_partition.providers.target import Target, make_target
 from onnx_partition.rewrites.catalogue import select
 from onnx_partition.rewrites.checking import check_rewrites, check_validity
@@ -26,7 +29,6 @@ from onnx_partition.rewrites.improve import improve
 from onnx_partition.rewrites.result import Change
 from onnx_partition.runtime import optimizer
 from onnx_partition.runtime.feeds import Inputs
-from onnx_partition.runtime.staging import staged_folder
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
@@ -107,7 +109,7 @@ def split(
     measure: time several plans and the unsplit model on this machine, and keep the fastest.
     workers: for a provider, the interpreter that runs its stages while they are timed.
     check: run the stages against the original on the CPU first, on `inputs` or on generated ones.
-    force: replace an earlier split in `output`.
+    force: replace an earlier split in `output`. Other files there stay.
     progress: called with a few words as each phase starts.
     The other options are those of `analyze`. A mismatch or an unmet demand raises CheckError, and
     leaves `output` as it was.
@@ -129,7 +131,8 @@ def split(
         raise InputError("--inputs and --tolerance are for the check, which is turned off")
     optimizer.start(target.python)
     original = read_model(model)
-    check_output_folder(original, output, force)
+    read = files_read(inputs=inputs, device=device, workers=workers, **target_options)
+    check_output_folder(original, output, force, read)
 
     with contextlib.ExitStack() as stack:
 
@@ -157,7 +160,7 @@ def split(
             planner, checker = prepare(improved.model, improved.target)
 
         trials: tuple[Trial, ...] = ()
-        draft = stack.enter_context(staged_folder(output))
+        draft = stack.enter_context(staged_split(output, force))
         if measure and checker:
             rivals = candidates(given, planner, demands)
             plan, trials = keep_fastest(rivals, draft, checker.feeds(), workers or {}, tolerance, report)
@@ -165,10 +168,13 @@ def split(
                 rewritten, checker = None, given_checker
         else:
             plan = planned(planner, demands)
+            check_stage_names(output, stage_files(plan))
             report("Writing the stages")
             write_plan(plan, draft)
         if rewrite and not rewritten and not measure:
             plan = replace(plan, notes=("no rewrite helps this model", *plan.notes))
+        if fixed := describe_fixed(original.proto, target.dims, target.shapes):
+            plan = replace(plan, notes=(f"{fixed}; the stages take no other size", *plan.notes))
         report("Checking the stages")
         result = checker.check_pipeline(draft) if check and checker else _UNCHECKED
         if result.status == "differs":
@@ -176,7 +182,6 @@ def split(
                 f"the stages differ from the original, so nothing was written: {result.reason}; "
                 "try real --inputs, or a --tolerance"
             )
-        keep_other_files(output, draft)
     return SplitResult(Path(output), plan, result, rewritten, trials)
 
 

@@ -16,6 +16,7 @@ from onnx_partition.cli.options import (
     JsonOption,
     ModelArgument,
     TargetOptions,
+    protect_files,
     target_options,
 )
 from onnx_partition.errors import InputError
@@ -82,7 +83,7 @@ def analyze(
     optimizer.start(target.get("python"))  # Its imports run beside ours.
 
     from onnx_partition.model.files import read_model
-    from onnx_partition.model.writing import check_output_path, save_model
+    from onnx_partition.model.writing import check_output_path, output_files, save_model, source_files
     from onnx_partition.placement.simulate import simulate
     from onnx_partition.plan.advice import advise
     from onnx_partition.providers.target import make_target
@@ -98,7 +99,12 @@ def analyze(
     chosen, reality = make_target(**target), None
     with console.progress(f"Analyzing {model.name}") as progress:
         source = read_model(model)
-        for path in filter(None, (annotate, reproducer)):
+        models = [path for path in (annotate, reproducer) if path]
+        outputs = [file for path in models for file in output_files(source, path)]
+        protect_files(
+            [*outputs, html], sources=source_files(source), device=device, baseline=baseline, **target
+        )
+        for path in models:
             check_output_path(source, path, force)
         if live:
             from onnx_partition.api.live import analyze_live

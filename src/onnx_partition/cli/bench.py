@@ -12,6 +12,7 @@ from onnx_partition.cli.options import (
     TargetOptions,
     ToleranceOption,
     parse_pythons,
+    protect_files,
     target_options,
 )
 from onnx_partition.errors import InputError, MachineError
@@ -65,6 +66,7 @@ def bench(
     if calibrate:
         if paths or inputs:
             raise InputError("--calibrate times models of its own, so it takes no model and no --inputs")
+        protect_files([calibrate], workers=workers, **target)
         with console.progress("Calibrating") as progress:
             profile = api.calibrate(
                 calibrate, seconds=seconds, force=force, workers=workers, progress=progress, **target

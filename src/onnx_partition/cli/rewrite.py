@@ -17,6 +17,7 @@ from onnx_partition.cli.options import (
     SkipOption,
     TargetOptions,
     ToleranceOption,
+    protect_files,
     target_options,
 )
 
@@ -50,13 +51,23 @@ def rewrite(
     html: HtmlOption = None,
 ) -> None:
     """Rewrite a model so that its copies and hazards go away."""
+    from onnx_partition.runtime import optimizer
+
+    optimizer.start(target.get("python"))  # Its imports run beside ours.
+
     from onnx_partition.api.rewrite import rewrite as rewrite_model
+    from onnx_partition.model.files import read_model
+    from onnx_partition.model.writing import output_files, source_files
     from onnx_partition.report import console
     from onnx_partition.report.rewrite import rewrite_lines
 
     with console.progress("Reading the model") as progress:
+        source = read_model(model)
+        protect_files(
+            [*output_files(source, output), html], sources=source_files(source), inputs=inputs, **target
+        )
         result = rewrite_model(
-            model, output, only=only or (), skip=skip or (), allow=allow or (), check=not no_check,
+            source, output, only=only or (), skip=skip or (), allow=allow or (), check=not no_check,
             inputs=inputs, tolerance=tolerance, force=force, progress=progress, **target,
         )  # fmt: skip
     console.show_json(result.to_dict()) if as_json else console.show(rewrite_lines(result))

@@ -12,6 +12,7 @@ from onnx_partition.cli.options import (
     JsonOption,
     TargetOptions,
     parse_pythons,
+    protect_files,
     target_options,
 )
 from onnx_partition.errors import InputError
@@ -49,8 +50,9 @@ def run(
     manifest, (bare, pythons) = read_manifest(folder), parse_pythons(python or ())
     if bare is not None:
         raise InputError(f"--python wants a provider and a path, as in openvino=PATH, not '{bare}'")
-    if output:
-        _check_output(output, inputs, force)
+    if output and output.suffix.lower() != ".npz":
+        raise InputError(f"the output {output} must be named FILE.npz")
+    protect_files([output], force=force, pipeline=folder, inputs=inputs, workers=pythons)
     candidates: Iterable[dict[str, Any]]
     if inputs and target:
         raise InputError("--dim and --shape size generated inputs, so they cannot go with --inputs")
@@ -71,12 +73,3 @@ def run(
     if moved := sum(stage["provider"] != stage["planned"] for stage in document["stages"]):
         console.warn(f"{console.plural(moved, 'stage')} ran on the CPU, for want of the planned provider")
     console.show_json(document) if as_json else console.show(run_lines(document, output))
-
-
-def _check_output(output: Path, inputs: Path | None, force: bool) -> None:
-    if output.suffix.lower() != ".npz":
-        raise InputError(f"the output {output} must be named FILE.npz")
-    if output.exists() and inputs and inputs.exists() and output.samefile(inputs):
-        raise InputError(f"writing {output} would overwrite the inputs; choose another output")
-    if output.exists() and not force:
-        raise InputError(f"{output} already exists; use --force to replace it")

@@ -13,11 +13,16 @@ _TABLES = ("dim", "shape")
 KEYS = ("providers", *_SINGLE, *_PATHS, *_LISTS, *_TABLES)
 
 
-def project_defaults() -> dict[str, Any]:
-    """Each setting under its flag (`--max-copies`), spelled as it would be on the command line."""
+def settings_file() -> Path | None:
+    """The nearest pyproject.toml."""
     here = Path.cwd()
     candidates = (folder / "pyproject.toml" for folder in (here, *here.parents))
-    path = next((candidate for candidate in candidates if candidate.is_file()), None)
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
+
+
+def project_defaults() -> dict[str, Any]:
+    """Each setting under its flag (`--max-copies`), spelled as it would be on the command line."""
+    path = settings_file()
     if path is None:
         return {}
 

@@ -20,6 +20,7 @@ from onnx_partition.cli.options import (
     TargetOptions,
     ToleranceOption,
     parse_pythons,
+    protect_files,
     target_options,
 )
 from onnx_partition.errors import InputError
@@ -81,12 +82,21 @@ def split(
     optimizer.start(own_python)  # Its imports run beside ours.
 
     from onnx_partition.api.split import split as split_model
+    from onnx_partition.model.files import read_model
+    from onnx_partition.model.writing import source_files
+    from onnx_partition.plan.folder import check_apart
     from onnx_partition.report import console
     from onnx_partition.report.split import split_lines
 
     with console.progress("Reading the model") as progress:
+        source = read_model(model)
+        protect_files(
+            [html], sources=source_files(source), inputs=inputs, device=device, workers=workers, **target
+        )
+        if html:
+            check_apart(html, output)
         result = split_model(
-            model, output, placement=placement.lower(), objective=objective.lower(),
+            source, output, placement=placement.lower(), objective=objective.lower(),
             pins=parse_pins(pin or ()), max_stages=max_stages, device=device, single_file=single_file,
             rewrite=rewrite, only=only or (), skip=skip or (), allow=allow or (), measure=measure,
             workers=workers, check=not no_check, inputs=inputs, tolerance=tolerance, force=force,

@@ -64,6 +64,18 @@ def fix_dims(
     return fixed
 
 
+def describe_fixed(proto: ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]) -> str:
+    """What `fix_dims` changes, as in `--dim fixed 'x' from [N,3] to [2,3]`; empty if it changes nothing."""
+    changes = []
+    for free, fixed in zip(proto.graph.input, fix_dims(proto, dims, shapes).graph.input, strict=True):
+        before, after = (ValueType.from_proto(value.type).shape for value in (free, fixed))
+        if after is not None and before != after:
+            was = "any shape" if before is None else _written(before)
+            changes.append(f"{free.name!r} from {was} to {_written(after)}")
+    flags = [flag for flag, sizes in (("--dim", dims), ("--shape", shapes)) if sizes]
+    return f"{' and '.join(flags)} fixed {', '.join(changes)}" if changes else ""
+
+
 def _sizes_from_shapes(
     proto: ModelProto, dims: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, int]:

@@ -1,10 +1,11 @@
 """Writes a model, streaming its deferred weights. A failure or a kill leaves the earlier output whole."""
 
 import contextlib
+import glob
 import io
+import mmap
 import os
-import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import onnx
@@ -24,7 +25,9 @@ from onnx_partition.model.weights import (
     is_deferred,
     point_at,
 )
-from onnx_partition.runtime.staging import staged_file, write_error
+from onnx_partition.runtime.drafts import has_draft
+from onnx_partition.runtime.outputs import check_outputs
+from onnx_partition.runtime.staging import copy_access, link_or_copy, staged_file
 from onnx_partition.runtime.text import StrPath, one_line
 
 # Protobuf's limit, less room for the headers that grow with the weights.
@@ -38,26 +41,27 @@ def data_path(path: StrPath) -> Path:
     return Path(f"{os.path.realpath(path)}.data")
 
 
-def check_output_path(model: Model, path: StrPath, force: bool = False) -> None:
-    """Refuses an output that would destroy the model or its weights, or any file without `force`."""
+def output_files(model: Model, path: StrPath) -> list[Path]:
+    """The files that saving the model to `path` would write."""
+    return [Path(path), data_path(path)] if _needs_data_file(model) else [Path(path)]
+
+
+def source_files(model: Model) -> dict[Path, str]:
+    """The files that the model was read from, each with what it is to the user."""
+    weights = dict.fromkeys(model.data_files, "the input's weights")
+    return weights | {model.path: "the input"} if model.path else weights
+
+
+def check_output_path(
+    model: Model, path: StrPath, force: bool = False, read: Mapping[Path, str] | None = None
+) -> None:
+    """Refuses an output that would replace the model's files or those `read`, or any without `force`."""
     path = Path(path)
-    try:
-        if path.is_dir():
-            raise InputError(f"the output {path} is a folder; name a file, such as {path / 'model.onnx'}")
-        if path.suffix.lower() in TEXT_SUFFIXES:
-            raise InputError(f"the output {path} is named like a text file, but will be binary; use .onnx")
-        target = path if path.exists() else Path(os.path.realpath(path))  # As in `missing/../model.onnx`.
-        written = [target, data_path(path)] if _needs_data_file(model) else [target]
-        existing = [file for file in written if file.exists()]
-        for file in existing:
-            if model.path and _same_file(file, model.path):
-                raise InputError(f"writing {file} would overwrite the input; choose another output")
-            if any(_same_file(file, data) for data in model.data_files):
-                raise InputError(f"writing {file} would overwrite the input's weights; choose another output")
-    except OSError as error:
-        raise write_error(path, error) from None
-    if existing and not force:
-        raise InputError(f"{existing[0]} already exists; use --force to replace it")
+    if os.access(path, os.F_OK) and path.is_dir():
+        raise InputError(f"the output {path} is a folder; name a file, such as {path / 'model.onnx'}")
+    if path.suffix.lower() in TEXT_SUFFIXES:
+        raise InputError(f"the output {path} is named like a text file, but will be binary; use .onnx")
+    check_outputs(output_files(model, path), {**(read or {}), **source_files(model)}, force)
 
 
 def save_model(model: Model, path: StrPath) -> tuple[Path, ...]:
@@ -66,12 +70,17 @@ def save_model(model: Model, path: StrPath) -> tuple[Path, ...]:
     Weights are inline if the source's were and the result fits in protobuf's 2 GB.
     """
     check_output_path(model, path, force=True)
+    real = Path(os.path.realpath(path))
     if _needs_data_file(model):
-        _save_with_data(model.proto, Path(os.path.realpath(path)))
-        return Path(path), data_path(path) if Path(path).is_symlink() else Path(f"{path}.data")
-    with staged_file(path) as draft:
-        _write(draft, _inline_pieces(model.proto))
-    return (Path(path),)
+        _save_with_data(model.proto, real)
+        files = [Path(path), data_path(path) if Path(path).is_symlink() else Path(f"{path}.data")]
+    else:
+        with staged_file(path) as draft:
+            _write(draft, _inline_pieces(model.proto))
+        files = [Path(path)]
+    with contextlib.suppress(OSError):
+        _clear_spare_data(real)
+    return tuple(files)
 
 
 def check_model(proto: ModelProto) -> None:
@@ -85,10 +94,6 @@ def check_model(proto: ModelProto) -> None:
         onnx.checker.check_model(skeleton)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         raise CheckError(f"the model fails onnx.checker: {one_line(error)}") from None
-
-
-def _same_file(first: Path, second: Path) -> bool:
-    return second.exists() and first.samefile(second)
 
 
 def _copy(proto: ModelProto) -> ModelProto:
@@ -157,7 +162,7 @@ def _save_with_data(proto: ModelProto, path: Path) -> None:
         return
     # Two files cannot be replaced in one step. So the new model first uses its data under a spare name,
     # and at every moment the model at `path` has its own weights.
-    spare = path.with_name(f"{path.name}.{os.urandom(4).hex()}.data")
+    spare = path.with_name(f"{path.name}.spare-{os.urandom(4).hex()}.data")
     with staged_file(path) as final_draft:
         earlier = path.stat()
         try:
@@ -169,14 +174,27 @@ def _save_with_data(proto: ModelProto, path: Path) -> None:
             if os.path.samestat(earlier, path.stat()):
                 spare.unlink(missing_ok=True)
             raise
+        copy_access(data, spare)
         with staged_file(data) as data_draft:
-            _link_or_copy(spare, data_draft)
+            link_or_copy(spare, data_draft)
     with contextlib.suppress(OSError):
         spare.unlink()
 
 
-def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        target.hardlink_to(source)
-    except OSError:
-        shutil.copyfile(source, target)
+def _clear_spare_data(path: Path) -> None:
+    """Removes the spare data files that killed runs left for `path`, unless a model still uses them."""
+    spares = list(path.parent.glob(f"{glob.escape(path.name)}.spare-{'[0-9a-f]' * 8}.data"))
+    if not spares or has_draft(path):
+        return
+    # The model that such a run wrote may have been renamed or copied since.
+    others = [file for file in path.parent.iterdir() if file.is_file() and file.suffix != ".data"]
+    for spare in spares:
+        if not any(_mentions(file, spare.name) for file in others):
+            spare.unlink()
+
+
+def _mentions(path: Path, name: str) -> bool:
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(name.encode()) >= 0

@@ -1,54 +1,13 @@
 """Writes a plan as a folder: a model for each stage, and pipeline.json."""
 
-import os
-import re
-import shutil
 from pathlib import Path
 
-from onnx_partition.errors import InputError
-from onnx_partition.model.files import Model
 from onnx_partition.model.writing import save_model
 from onnx_partition.plan.plan import Plan, PlannedStage
 from onnx_partition.providers.provider import Provider
 from onnx_partition.runtime.manifest import SessionSettings, Stage
-from onnx_partition.runtime.manifest_file import FILE_NAME, write_manifest
+from onnx_partition.runtime.manifest_file import write_manifest
 from onnx_partition.runtime.signature import manifest_for
-from onnx_partition.runtime.staging import write_error
-from onnx_partition.runtime.text import StrPath
-
-_OWN_FILE = re.compile(rf"{re.escape(FILE_NAME)}|stage\d+_\w+\.onnx(\.data)?")
-
-
-def check_output_folder(model: Model, folder: StrPath, force: bool) -> None:
-    """Refuses a folder that holds anything, unless `force` is given, and one that replacing would damage."""
-    real = Path(os.path.realpath(folder))
-    try:
-        if real.exists() and not real.is_dir():
-            raise InputError(f"the output {folder} is a file; name a folder")
-        held = [path for path in (model.path, *model.data_files) if path]
-        places = [place for path in held for place in (path.parent.resolve() / path.name, path.resolve())]
-        if any(place.is_relative_to(real) for place in places):
-            raise InputError(f"the folder {folder} holds the input, and would be replaced; choose another")
-        if Path.cwd().is_relative_to(real):
-            raise InputError(
-                f"the output {folder} holds the current folder, and would be replaced; name a new one"
-            )
-        names = sorted(path.name for path in real.iterdir()) if real.exists() else []
-    except OSError as error:
-        raise write_error(folder, error) from None
-    if names and not force:
-        raise InputError(f"{folder} already exists; use --force to replace it")
-    if inner := [name for name in names if (real / name).is_dir() or (real / name).is_symlink()]:
-        raise InputError(
-            f"{folder} holds {inner[0]!r}, which no split wrote; move it, or choose another folder"
-        )
-
-
-def keep_other_files(folder: StrPath, draft: Path) -> None:
-    """Carries over the files that no split wrote, so that `--force` costs the user nothing else."""
-    for path in Path(folder).iterdir() if Path(folder).is_dir() else ():
-        if not _OWN_FILE.fullmatch(path.name):
-            shutil.copy2(path, draft / path.name)
 
 
 def stage_files(plan: Plan) -> list[str]:

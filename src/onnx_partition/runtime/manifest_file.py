@@ -73,7 +73,7 @@ def check_files(folder: StrPath, manifest: Manifest, *, hashes: bool = True) -> 
         try:
             if not path.is_file():
                 raise InputError(f"{path}: is missing, but {FILE_NAME} lists it")
-            if hashes and expected and _hash(path) != expected.lower():
+            if hashes and expected and file_hash(path) != expected.lower():
                 raise InputError(
                     f"{path}: has changed since it was split (wrong hash); split the model again"
                 )
@@ -81,7 +81,7 @@ def check_files(folder: StrPath, manifest: Manifest, *, hashes: bool = True) -> 
             raise InputError(f"{path}: {error.strerror}") from None
 
 
-def _hash(path: Path) -> str:
+def file_hash(path: Path) -> str:
     import hashlib
 
     with path.open("rb") as file:
@@ -101,8 +101,8 @@ def _stage_document(folder: Path, stage: Stage) -> dict[str, Any]:
             "threads": settings.threads,
             "config": dict(settings.config),
         },
-        "sha256": _hash(folder / stage.file),
-        "data": {name: _hash(folder / name) for name in stage.data_files},
+        "sha256": file_hash(folder / stage.file),
+        "data": {name: file_hash(folder / name) for name in stage.data_files},
     }
 
 

@@ -5,10 +5,11 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
+from onnx_partition.runtime.drafts import drafting, earlier_path
 from onnx_partition.runtime.text import StrPath
 
 _BAD_PATH = {
@@ -19,38 +20,71 @@ _BAD_PATH = {
 
 @contextlib.contextmanager
 def staged_file(path: StrPath) -> Iterator[Path]:
-    """Yields a path to write, which replaces `path` when the block succeeds. Parent folders are made."""
+    """Yields a path to write, which replaces `path` when the block succeeds.
+
+    Parent folders are made, and a file that is replaced passes on its mode.
+    """
     with _staging(path) as (target, draft):
         if target.exists() and not target.is_file():
             raise InputError(f"cannot write {path}: it is a {'folder' if target.is_dir() else 'device'}")
         yield draft
         _flush(draft)
+        copy_access(target, draft)
         draft.replace(target)
 
 
 @contextlib.contextmanager
-def staged_folder(path: StrPath) -> Iterator[Path]:
+def staged_folder(path: StrPath, kept: Callable[[Path], Iterable[str]] = lambda _: ()) -> Iterator[Path]:
     """Yields an empty folder, which replaces `path` and all in it when the block succeeds.
 
-    Whether an existing folder may be replaced is for the caller to decide beforehand.
+    `kept` is then given the full draft, and names the files of the earlier folder that stay. The folder and
+    the files that are replaced pass on their modes.
     """
     with _staging(path) as (target, draft):
         if target.exists() and not target.is_dir():
             raise InputError(f"cannot write the folder {path}: it is a file")
         draft.mkdir()
+        copy_access(target, draft)
         yield draft
         for file in draft.rglob("*"):
             if file.is_file():
                 _flush(file)
+                copy_access(target / file.relative_to(draft), file)
         if not target.exists():
             draft.rename(target)
-        elif not _exchange(draft, target):
-            _replace_in_two_steps(draft, target)
+            return
+        for name in kept(draft):
+            link_or_copy(target / name, draft / name)
+        if not _exchange(draft, target):
+            target.rename(earlier_path(draft, target))  # It is put back if the next step is never made.
+            draft.rename(target)
 
 
 def write_text(path: StrPath, text: str) -> None:
     with staged_file(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """A link costs no room, and is the very file, with its owner and for whoever has it open."""
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def copy_access(source: Path, target: Path) -> None:
+    """Gives `target` the mode, owner and access lists of `source`, if there is one and as far as we may."""
+    if not source.exists():
+        return
+    if sys.platform != "win32":
+        status = source.stat()
+        with contextlib.suppress(OSError):
+            os.chown(target, -1, status.st_gid)
+            os.chown(target, status.st_uid, -1)
+    with contextlib.suppress(OSError):  # Some file systems have no modes.
+        shutil.copystat(source, target)
+        os.utime(target)
 
 
 def write_error(path: StrPath, error: OSError) -> PartitionError:
@@ -61,20 +95,17 @@ def write_error(path: StrPath, error: OSError) -> PartitionError:
 
 @contextlib.contextmanager
 def _staging(path: StrPath) -> Iterator[tuple[Path, Path]]:
-    """The real target, and a draft's name beside it: a rename is atomic only within one file system."""
+    """The real target, and a path for its draft."""
     target = Path(os.path.realpath(path))
-    draft = target.parent / f".partial-{os.urandom(4).hex()}-{target.name[-40:]}"
     made: list[Path] = []
     try:
         made = [folder for folder in target.parents if not folder.exists()]
         target.parent.mkdir(parents=True, exist_ok=True)
-        yield target, draft
+        with drafting(target) as draft:
+            yield target, draft
     except OSError as error:
         raise write_error(path, error) from None
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            draft.unlink()
         for folder in made:
             with contextlib.suppress(OSError):  # It stays if it holds the result.
                 folder.rmdir()
@@ -96,18 +127,3 @@ def _exchange(first: Path, second: Path) -> bool:
     if hasattr(libc, "renameat2"):
         return bool(libc.renameat2(here, bytes(first), here, bytes(second), swap) == 0)
     return hasattr(libc, "renamex_np") and libc.renamex_np(bytes(first), bytes(second), swap) == 0
-
-
-def _replace_in_two_steps(draft: Path, target: Path) -> None:
-    """A kill between the steps leaves the earlier folder whole, under a name that says so."""
-    earlier = target.with_name(f"{target.name}.earlier-{os.urandom(4).hex()}")
-    try:
-        target.rename(earlier)
-        draft.rename(target)
-    except BaseException:
-        if not target.exists():
-            earlier.rename(target)
-        raise
-    finally:
-        if target.exists():
-            shutil.rmtree(earlier, ignore_errors=True)
