@@ -104,6 +104,13 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
         yield from _attribute_tensors(_attributes(graph.node), graphs)
 
 
+def stored_bytes(model: ModelProto) -> int:
+    """The size of the model's files, to within a few bytes for each deferred weight."""
+    deferred = [tensor for tensor in all_tensors(model) if is_deferred(tensor)]
+    references = sum(entry.ByteSize() for tensor in deferred for entry in tensor.external_data)
+    return model.ByteSize() - references + sum(extent.length for extent in set(map(extent_of, deferred)))
+
+
 def _attributes(nodes: Iterable[NodeProto]) -> Iterator[AttributeProto]:
     return (attribute for node in nodes for attribute in node.attribute)
 

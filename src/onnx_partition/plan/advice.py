@@ -10,8 +10,9 @@ from onnx_partition.plan.costs import Workload, build_problem
 from onnx_partition.plan.machine import Estimate, Machine
 from onnx_partition.plan.problem import HOST
 from onnx_partition.plan.search import Search
-from onnx_partition.plan.steps import Pieces, Step, optimised_steps, running_nodes
-from onnx_partition.plan.work import SIZE_READERS, work_of
+from onnx_partition.plan.session_cost import SessionCost
+from onnx_partition.plan.steps import Pieces, Step, optimised_steps
+from onnx_partition.plan.work import SIZE_READERS
 from onnx_partition.runtime.text import StrPath
 
 Verdict = Literal["keep", "split", "cpu"]
@@ -44,24 +45,8 @@ class Yardsticks:
 
     @classmethod
     def of(cls, analysis: Analysis, machine: Machine) -> "Yardsticks":
-        numbers = {provider.name: index for index, provider in enumerate(machine.providers)}
-        cpu = default = floor = 0
-        for _, node in running_nodes(analysis):
-            work = (work_of(node, analysis),)
-            costs = [machine.work_cost(work, index) for index in numbers.values()]
-            cpu, default, floor = (
-                cpu + costs[HOST],
-                default + costs[numbers.get(node.provider, HOST)],
-                floor + min(costs),
-            )
-        # A compiled cluster is a call of its own, like a stage.
-        compiling = {provider.name for provider in machine.providers if provider.compiles}
-        calls = max(1, sum(group.provider in compiling for group in analysis.groups))
-        default += machine.copies_cost(analysis.copies) + calls * max(machine.stage_costs)
-        stage = machine.stage_costs[HOST]
-        return cls(
-            machine, cpu + stage, None if analysis.errors else default, floor + min(machine.stage_costs)
-        )
+        cost = SessionCost.of(analysis, machine)
+        return cls(machine, cost.cpu_only, None if analysis.errors else cost.total, cost.floor)
 
     @property
     def can_judge(self) -> bool:

@@ -99,6 +99,18 @@ def offers(
     return dict(offered)
 
 
+def offers_everywhere(graph: Graph, rewrite: NodeRewrite) -> dict[str, list[NodeRewrite]]:
+    """Offers a rewrite as if every node were blamed, for every cause that it answers."""
+    found = [
+        Charge(rewrite.codes[0], operator_key(node.domain, node.op_type), name)
+        for name, node in graph.nodes.items()
+    ]
+    # A rewrite that locates its sites may be for an operator that only the optimiser makes.
+    if rewrite.locate and not any(rewrite.is_for(charge.operator) for charge in found):
+        found = [charge._replace(operator=rewrite.operators[0]) for charge in found]
+    return offers(graph, found, [rewrite])
+
+
 def _sites(graph: Graph, found: list[Charge], rewrite: NodeRewrite) -> set[str]:
     def fits(node: NodeProto) -> bool:
         return rewrite.is_for(operator_key(node.domain, node.op_type))

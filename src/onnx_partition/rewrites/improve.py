@@ -6,16 +6,23 @@ from dataclasses import dataclass, replace
 
 from onnx import ModelProto
 
+from onnx_partition.errors import CheckError
 from onnx_partition.model.dims import fix_dims, free_dims
 from onnx_partition.model.files import Model
 from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.target import Target
+from onnx_partition.rewrites.branches import without_decided_ifs, without_failing_branches
 from onnx_partition.rewrites.catalogue import REWRITES, select
+from onnx_partition.rewrites.editing import prepared
+from onnx_partition.rewrites.families.control import inline_if
+from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.result import Change
 from onnx_partition.rewrites.rule import Edit, Rewrite
-from onnx_partition.rewrites.search import Search, Step
+from onnx_partition.rewrites.search import Search, is_invalid
+from onnx_partition.rewrites.state import Step
+from onnx_partition.runtime.messages import plain_message
 
 FIX_DIMS = "fix-dims"
 
@@ -38,6 +45,12 @@ class Improved:
         return self.steps[-1].analysis if self.steps else self.before
 
     @property
+    def sized(self) -> Analysis:
+        """That of the original at the sizes given, so that its arithmetic compares with the result's."""
+        is_sized = self.steps and FIX_DIMS in self.steps[0].edits[0].notes
+        return self.steps[0].analysis if is_sized else self.before
+
+    @property
     def changes(self) -> tuple[Change, ...]:
         return tuple(
             _change(name, edit, step) for step in self.steps for edit in step.edits for name in edit.rewrites
@@ -49,18 +62,38 @@ def improve(
     target: Target,
     rewrites: Sequence[Rewrite] | None = None,
     progress: Callable[[str], None] = lambda _: None,
+    everywhere: bool = False,
 ) -> Improved:
-    """Does not check the results; `checking.check_rewrites` does. By default, uses all that lose nothing."""
+    """Does not check the results; `checking.check_rewrites` does. By default, uses all that lose nothing.
+
+    `everywhere` applies the rewrites wherever they fit, in place of searching for those that help.
+    """
+    rewrites = select() if rewrites is None else rewrites
     fixing = _fixed(model.proto, target)
     target = replace(target, dims={}, shapes={})
     before = simulate(model, target)
-    steps = []
-    if fixing:
-        fixed = model.with_proto(fixing.proto)
-        steps.append(Step(fixed, simulate(fixed, target), (fixing,)))
-    search = Search(target, select() if rewrites is None else rewrites, progress)
-    steps += search.run(steps[0].model, steps[0].analysis) if steps else search.run(model, before)
+    steps = [_sized_step(model, before, fixing, inline_if in rewrites)] if fixing else []
+    search = Search(target, rewrites, progress)
+    run = search.run_everywhere if everywhere else search.run
+    steps += run(steps[0].model, steps[0].analysis) if steps else run(model, before)
     return Improved(model, before, tuple(steps), target)
+
+
+def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) -> Step:
+    """The model with its sizes fixed, and without the branches that those sizes rule out."""
+    graph = Graph(prepared(fixing.proto), before.optimizer or before.target.release)
+    edits = [fixing, *(without_decided_ifs(graph) if may_inline and not is_invalid(before) else ())]
+    analysis = simulate(model.with_proto(edits[-1].proto), before.target)
+    if may_inline and is_invalid(analysis) and not is_invalid(before):
+        edits += without_failing_branches(graph.with_proto(prepared(edits[-1].proto)))
+        analysis = simulate(model.with_proto(edits[-1].proto), before.target)
+    if is_invalid(analysis) and not is_invalid(before):
+        cause = plain_message(next(each.message for each in analysis.errors if each.code == "invalid-model"))
+        has_ifs = any(node.op_type == "If" for node in graph.nodes.values())
+        way_out = "the rewrite inline-if may be needed" if has_ifs and not may_inline else "check the sizes"
+        sizes = fixing.notes[FIX_DIMS]
+        raise CheckError(f"with {sizes} the model does not load, so nothing was written: {cause}; {way_out}")
+    return Step(model.with_proto(edits[-1].proto), analysis, tuple(edits))
 
 
 def _fixed(proto: ModelProto, target: Target) -> Edit | None:

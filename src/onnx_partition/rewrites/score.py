@@ -1,20 +1,29 @@
-"""Whether one placement is better than another."""
+"""Whether one model is better for a target than another, and worth what it costs."""
 
 from collections import Counter
 from dataclasses import dataclass
 
 from onnx_partition.placement.analysis import CPU, Analysis
+from onnx_partition.placement.document import fallback_nodes
+from onnx_partition.plan.machine import Machine
+from onnx_partition.plan.session_cost import SessionCost
 
 _FLOPS_NOISE = 1e-4
 """A share of the model's arithmetic below which a change, such as a few more shape nodes, does not count."""
 _SMALL_BYTES = 64_000
 """A copy below this size costs its latency, whatever it holds."""
+_PRICE_NOISE, _SMALL_PRICE = 0.02, 20_000
+"""A share of the price, and nanoseconds, that the estimate cannot resolve."""
+_PRICE_OF_A_BYTE = 0.01
+"""Nanoseconds a run: a file that loads at 1 GB/s must repay its growth within 100 runs."""
 
 
 @dataclass(frozen=True)
 class Score:
     errors: Counter[str]
     warnings: Counter[str]
+    risks: int
+    """The warnings of a failure or a wrong result, as opposed to those of a loss of speed."""
     crossings: int
     crossing_bytes: int
     cpu_flops: float
@@ -22,15 +31,18 @@ class Score:
     clusters: int
     partitions: int
     cpu_nodes: int
+    fallback_nodes: int
     optimized: bool
 
     @classmethod
     def of(cls, analysis: Analysis) -> "Score":
         on_cpu = [node for node in analysis.nodes if node.provider == CPU]
         harmless = {index for index, fallback in enumerate(analysis.fallbacks) if fallback.harmless}
+        warnings = [hazard for hazard in analysis.hazards if hazard.severity == "warning"]
         return cls(
             errors=Counter(hazard.code for hazard in analysis.errors),
-            warnings=Counter(hazard.code for hazard in analysis.hazards if hazard.severity == "warning"),
+            warnings=Counter(hazard.code for hazard in warnings),
+            risks=sum(hazard.when != "speed" for hazard in warnings),
             crossings=len(analysis.crossings),
             crossing_bytes=sum(copy.nominal_bytes for copy in analysis.crossings),
             cpu_flops=sum(node.flops for node in on_cpu if node.fallback not in harmless),
@@ -38,6 +50,7 @@ class Score:
             clusters=len(analysis.groups) if analysis.target.preferred.compiles else 0,
             partitions=len(analysis.partitions),
             cpu_nodes=len(on_cpu),
+            fallback_nodes=len(fallback_nodes(analysis)),
             optimized=analysis.optimizer is not None,
         )
 
@@ -55,6 +68,27 @@ class Score:
             return False
         return self._ranking(more_on_cpu) < other._ranking(0)
 
+    def is_safer_than(self, other: "Score") -> bool:
+        return self.errors.total() < other.errors.total() or self.risks < other.risks
+
+    def gains_on(self, other: "Score") -> bool:
+        """Whether a user would call it an improvement. Less shape arithmetic, which did no harm, is none."""
+        return self._harms() < other._harms() or (
+            self._harms() == other._harms() and self.cpu_flops < other.cpu_flops - _FLOPS_NOISE * other.flops
+        )
+
+    def loses_to(self, other: "Score") -> bool:
+        return self._harms() > other._harms()
+
+    def _harms(self) -> tuple[int, ...]:
+        return (
+            self.errors.total(),
+            self.crossings,
+            self.warnings.total(),
+            self.clusters,
+            self.fallback_nodes,
+        )
+
     def _ranking(self, more_on_cpu: float) -> tuple[float, ...]:
         return (
             self.crossings,
@@ -64,3 +98,17 @@ class Score:
             self.partitions,
             self.cpu_nodes,
         )
+
+
+def price(analysis: Analysis, file_bytes: int, machine: Machine) -> float:
+    """The planner's estimate of a run in nanoseconds, with a charge for the file's size.
+
+    A provider's own work counts at the fast end of the estimate's range, since providers fuse the small
+    nodes that rewrites make. So only growth that cannot pay is held against a rewrite.
+    """
+    cost = SessionCost.of(analysis, machine)
+    return cost.total - cost.on_devices * (1 - 1 / machine.spread) + file_bytes * _PRICE_OF_A_BYTE
+
+
+def is_dearer(new: float, old: float) -> bool:
+    return new > old * (1 + _PRICE_NOISE) + _SMALL_PRICE

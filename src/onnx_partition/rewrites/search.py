@@ -1,13 +1,13 @@
 """Picks the rewrites that help a target: propose, simulate, and keep only what is better.
 
 Each rewrite is tried on all the nodes that it is offered for, at the cost of one simulation. If that does not
-help, the rewrites that its result calls for are added. When no rewrite helps alone, all are tried together.
-The search ends only after a whole round has kept nothing, which is why a second run changes nothing.
+help, the rewrites that its result calls for are added. When no rewrite helps alone, all are tried together,
+and last their sites are tried apart. The search ends only after all that has kept nothing, which is why a
+second run changes nothing.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import cycle
 
 from onnx import NodeProto
@@ -16,14 +16,18 @@ from onnx_partition.errors import InputError
 from onnx_partition.model.files import Model
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
+from onnx_partition.plan.machine import Machine
 from onnx_partition.providers.target import Target
-from onnx_partition.rewrites.blame import Charge, charges, hazard_codes, offers
+from onnx_partition.rewrites.blame import Charge, hazard_codes, offers, offers_everywhere
+from onnx_partition.rewrites.branches import without_decided_ifs
 from onnx_partition.rewrites.editing import Editor, prepared
+from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.families.opset import moved_to, opset
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import identity
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, Edit, ModelRewrite, NodeRewrite, Rewrite
-from onnx_partition.rewrites.score import Score
+from onnx_partition.rewrites.state import State, Step
+from onnx_partition.rewrites.subsets import Sites, likely_subsets, other_subsets
 
 _MOST_FOLLOW_UPS = 3
 _MOST_STEPS = 64
@@ -32,66 +36,65 @@ _NEWER_OPSETS = (13, 18)
 Offers = Mapping[str, Sequence[NodeRewrite]]
 
 
-class State:
-    """A model, and the edits that led to it from the last state that was kept."""
-
-    def __init__(self, model: Model, analysis: Analysis, edits: Sequence[Edit] = ()) -> None:
-        self.model, self.analysis, self.edits = model, analysis, tuple(edits)
-        self.graph = Graph(model.proto, analysis.optimizer or analysis.target.release)
-        self.score = Score.of(analysis)
-
-    @cached_property
-    def charges(self) -> set[Charge]:
-        return charges(self.graph, self.analysis)
-
-
-Move = Callable[[State], State | None]
-
-
-@dataclass(frozen=True)
-class Step:
-    """Edits that were kept together, and the model after them."""
-
-    model: Model
-    analysis: Analysis
-    edits: tuple[Edit, ...]
-
-
 class Search:
     def __init__(self, target: Target, rewrites: Sequence[Rewrite], progress: Callable[[str], None]) -> None:
         self._target, self._rewrites, self._progress = target, rewrites, progress
         self._by_node = [rewrite for rewrite in rewrites if isinstance(rewrite, NodeRewrite)]
+        self._machine = Machine.of(target)
+        self._untried: list[Offers] = []
+        """Parts of the edits that did not help the current state as a whole."""
 
     def run(self, model: Model, analysis: Analysis) -> list[Step]:
+        """The steps that help; none if together they gain nothing that a user would notice."""
         codes = {fallback.code for fallback in analysis.fallbacks if not fallback.harmless}
         codes.update(code for hazard in analysis.hazards for code in hazard_codes(hazard))
-        # Rewrites rely on valid nodes, and their result could not be checked against such a model.
-        if "invalid-model" in codes or all(codes.isdisjoint(rewrite.codes) for rewrite in self._rewrites):
+        if is_invalid(analysis) or all(codes.isdisjoint(rewrite.codes) for rewrite in self._rewrites):
             return []
-        state = self._first_state(model, analysis)
-        moves: list[Move] = [*(partial(self._alone, rewrite) for rewrite in self._rewrites), self._together]
+        first = state = self._first_state(model, analysis)
         steps: list[Step] = []
-        failures = 0
-        for move in cycle(moves):
-            if failures == len(moves) or len(steps) == _MOST_STEPS or not state.charges:
+        moves: list[Callable[[State], State | None]] = [
+            *(partial(self._alone, rewrite) for rewrite in self._rewrites),
+            self._together,
+        ]
+        order = cycle(moves)
+        while state.charges and len(steps) < _MOST_STEPS:
+            self._untried = []
+            trials = (next(order)(state) for _ in moves)
+            better = next(filter(None, trials), None) or self._apart(state)
+            if better is None:
                 break
-            failures += 1
-            if better := move(state):
-                steps.append(Step(better.model, better.analysis, better.edits))
-                state, failures = better, 0
+            steps.append(better.step)
+            state = better
+        return steps if state.score.gains_on(first.score) else []
+
+    def run_everywhere(self, model: Model, analysis: Analysis) -> list[Step]:
+        """Applies each rewrite once, wherever it fits, whether or not that helps."""
+        if is_invalid(analysis):
+            return []
+        state, steps = self._first_state(model, analysis), []
+        for rewrite in self._rewrites:
+            if isinstance(rewrite, ModelRewrite):
+                edit = next(iter(rewrite.propose(state.graph, state.analysis)), None)
+                edits = [edit] if edit else []
+            else:
+                assert isinstance(rewrite, NodeRewrite)
+                edits = self._edited(state.graph, offers_everywhere(state.graph, rewrite))
+            trial = self._simulated(state, edits)
+            if trial and trial.score.optimized >= state.score.optimized and not is_invalid(trial.analysis):
+                steps.append(trial.step)
+                state = trial
         return steps
 
     def _first_state(self, model: Model, analysis: Analysis) -> State:
         ready = model.with_proto(prepared(model.proto))
         renamed_or_moved = ready.proto.graph.node != model.proto.graph.node
-        return State(ready, simulate(ready, self._target) if renamed_or_moved else analysis)
+        return State(ready, simulate(ready, self._target) if renamed_or_moved else analysis, self._machine)
 
     def _alone(self, rewrite: Rewrite, state: State) -> State | None:
         if isinstance(rewrite, NodeRewrite):
             return self._on_nodes(state, offers(state.graph, state.charges, [rewrite]))
         for edit in self._proposals(rewrite, state, state.charges):
-            trial = self._simulated(state, [edit])
-            if better := trial and self._followed_up(state, trial):
+            if better := self._followed_up(state, self._simulated(state, [edit])):
                 return better
         return None
 
@@ -101,34 +104,44 @@ class Search:
         local = [rewrite for rewrite in self._by_node if not (rewrite.everywhere or rewrite.locate)]
         return self._on_nodes(state, offers(state.graph, refused, local), least_rewrites=2)
 
+    def _apart(self, state: State) -> State | None:
+        for offered in self._untried:
+            trial = self._simulated(state, self._edited(state.graph, offered))
+            if better := self._followed_up(state, trial):
+                return better
+        return None
+
     def _on_nodes(self, state: State, offered: Offers, least_rewrites: int = 1) -> State | None:
         edits = self._edited(state.graph, offered)
         if not edits or len({site.rewrite for site in edits[-1].sites.values()}) < least_rewrites:
             return None
-        trial = self._simulated(state, edits)
-        if trial is None:
-            return None
+        edit, trial = edits[-1], self._simulated(state, edits)
         best = self._followed_up(state, trial)
-        # Where only some replacements were taken by the provider, the others may be useless or harmful.
-        refused = {charge.node for charge in (best or trial).charges if charge.code in REFUSED + TYPE_REFUSED}
-        taken = {
-            name: offered[name] for name, site in edits[-1].sites.items() if refused.isdisjoint(site.nodes)
-        }
-        if 0 < len(taken) < len(edits[-1].sites) and not any(
-            each.everywhere for each in next(iter(taken.values()))
-        ):
-            fewer = self._simulated(state, self._edited(state.graph, taken))
-            if fewer and fewer.score.beats(state.score) and not (best and best.score.beats(fewer.score)):
+        if len(edit.sites) == 1 or any(each.everywhere for each in next(iter(offered.values()))):
+            return best
+
+        def among(sites: Sites) -> Offers:
+            return {name: offered[name] for name in sites}
+
+        # The move to a newer opset may have replaced the nodes, which the state's graph then lacks.
+        if not edit.sites.keys() <= state.graph.nodes.keys():
+            return best
+        likely = likely_subsets(state, best or trial, edit) if trial else []
+        for sites in likely[:1]:
+            fewer = self._simulated(state, self._edited(state.graph, among(sites)))
+            if fewer and fewer.beats(state) and not (best and best.beats(fewer)):
                 return fewer
+        if best is None:
+            self._untried += map(among, dict.fromkeys([*likely, *other_subsets(state.graph, edit)]))
         return best
 
     def _followed_up(self, start: State, trial: State | None) -> State | None:
         """The trial if it is better, perhaps after the rewrites that it newly calls for."""
         for _ in range(_MOST_FOLLOW_UPS):
-            if trial is None or trial.score.beats(start.score):
+            if trial is None or trial.beats(start):
                 return trial
             trial = self._follow_up(start, trial)
-        return trial if trial and trial.score.beats(start.score) else None
+        return trial if trial and trial.beats(start) else None
 
     def _follow_up(self, start: State, trial: State) -> State | None:
         # Of an edit to the whole model, a node that is the same operator as before is not new.
@@ -170,11 +183,18 @@ class Search:
         if not edits:
             return None
         self._progress(f"Trying {', '.join(dict.fromkeys(name for edit in edits for name in edit.rewrites))}")
+        if inline_if in self._rewrites:
+            edits = [*edits, *without_decided_ifs(state.graph.with_proto(edits[-1].proto))]
         model = state.model.with_proto(edits[-1].proto)
         try:
-            return State(model, simulate(model, self._target), [*earlier, *edits])
+            return State(model, simulate(model, self._target), self._machine, [*earlier, *edits])
         except InputError:
             return None
+
+
+def is_invalid(analysis: Analysis) -> bool:
+    """Rewrites rely on valid nodes, and their result could not be checked against such a model."""
+    return any(hazard.code == "invalid-model" for hazard in analysis.errors)
 
 
 def _operators(graph: Graph) -> set[tuple[str, str]]:

@@ -8,11 +8,11 @@ import onnx.inliner
 from onnx import GraphProto, NodeProto
 
 from onnx_partition.model.arithmetic import node_flops
-from onnx_partition.model.walk import all_graphs, attribute, defined_names
+from onnx_partition.model.walk import all_graphs, all_nodes, attribute, defined_names
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import prepared, rename
 from onnx_partition.rewrites.elements import FLOATS
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import RANDOM, Graph
 from onnx_partition.rewrites.nodes import padded_inputs, require
 from onnx_partition.rewrites.rule import ANY, Edit, model_rewrite, rewrite
 
@@ -28,7 +28,7 @@ _CANNOT_FAIL = """
 """
 
 
-def _inline(g: Builder, graph: GraphProto, inputs: Sequence[str] = ()) -> list[str]:
+def inlined(g: Builder, graph: GraphProto, inputs: Sequence[str] = ()) -> list[str]:
     """Adds a copy of a nested graph's nodes under new names, and returns its results."""
     require(not graph.sparse_initializer)
     copy = deepcopy(graph)
@@ -47,7 +47,7 @@ def _inline(g: Builder, graph: GraphProto, inputs: Sequence[str] = ()) -> list[s
 @rewrite("inline-if", "If", ANY, everywhere=True, about=None)
 def inline_if(g: Builder, node: NodeProto) -> list[str]:
     """Replaces an If whose condition is known by the branch that it takes."""
-    return _inline(g, attribute(node, "then_branch" if g.known(node.input[0]).item() else "else_branch"))
+    return inlined(g, attribute(node, "then_branch" if g.known(node.input[0]).item() else "else_branch"))
 
 
 @rewrite("if-as-select", "If", ANY, about=None)
@@ -57,13 +57,20 @@ def if_as_select(g: Builder, node: NodeProto) -> list[str]:
     inner = [inner for branch in branches for inner in branch.node]
     require(all(step.op_type in _CANNOT_FAIL.split() and not step.domain for step in inner))
     types = {name: g.type(name) for step in inner for name in (*step.input, *step.output) if name}
-    require(all(found.elements is not None for found in types.values()))
+    require(all(found.elements is not None and found.name != "string" for found in types.values()))
     require(all(step.op_type != "Div" or types[step.output[0]].name in FLOATS for step in inner))
     require(sum(node_flops(step, types) for step in inner) <= _MOST_SPARE_FLOPS)
-    pairs = list(zip(*(_inline(g, branch) for branch in branches), strict=True))
+    pairs = list(zip(*(inlined(g, branch) for branch in branches), strict=True))
     require(all(g.sizes(a) == g.sizes(b) for a, b in pairs))
     condition = node.input[0] if g.type(node.input[0]).rank == 0 else g.reshape(node.input[0])
     return [g.op("Where", condition, a, b) for a, b in pairs]
+
+
+def _require_unrollable(body: GraphProto, count: int) -> None:
+    nodes = list(all_nodes(body))
+    require(0 < count * max(len(nodes), 1) <= _MOST_UNROLLED_NODES)
+    # Copies of a random node would share its seed, and so draw the same numbers in every step.
+    require(not any(node.op_type in RANDOM and attribute(node, "seed") is not None for node in nodes))
 
 
 @rewrite("unroll-loop", "Loop", ANY)
@@ -71,7 +78,7 @@ def unroll_loop(g: Builder, node: NodeProto) -> list[str]:
     """Writes out a short Loop whose number of iterations is known."""
     trips, condition = padded_inputs(node, 2)
     body, count = attribute(node, "body"), int(g.known(trips).item())
-    require(0 < count * max(len(body.node), 1) <= _MOST_UNROLLED_NODES)
+    _require_unrollable(body, count)
     goes_on = body.output[0].name
     while passed_on := g.producer(goes_on, "Identity"):
         goes_on = passed_on.input[0]
@@ -84,7 +91,7 @@ def unroll_loop(g: Builder, node: NodeProto) -> list[str]:
             g.constant([value] if g.type(formal.name).rank == 1 else value, element)
             for formal, value, element in given
         ]
-        results = _inline(g, body, [*counters, *carried])[1:]
+        results = inlined(g, body, [*counters, *carried])[1:]
         carried = results[: len(carried)]
         scanned.append(results[len(carried) :])
     return carried + [g.stack(parts, 0) for parts in zip(*scanned, strict=True)]
@@ -105,14 +112,14 @@ def unroll_scan(g: Builder, node: NodeProto) -> list[str]:
 
     reads, writes = ways("input", sources), ways("output", targets)
     count = g.size(sources[0], reads[0][0])
-    require(0 < count * max(len(body.node), 1) <= _MOST_UNROLLED_NODES)
+    _require_unrollable(body, count)
     steps = []
     for index in range(count):
         items = [
             g.op("Gather", name, count - 1 - index if backwards else index, axis=axis)
             for name, (axis, backwards) in zip(sources, reads, strict=True)
         ]
-        results = _inline(g, body, [*carried, *items])
+        results = inlined(g, body, [*carried, *items])
         carried = results[:states]
         steps.append(results[states:])
     columns = zip(zip(*steps, strict=True), writes, strict=True)

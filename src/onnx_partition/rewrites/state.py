@@ -1,0 +1,52 @@
+"""A model on its way through the search, with what the simulator says of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnx_partition.model.files import Model
+from onnx_partition.model.weights import stored_bytes
+from onnx_partition.placement.analysis import Analysis
+from onnx_partition.plan.machine import Machine
+from onnx_partition.rewrites.blame import Charge, charges
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.rule import Edit
+from onnx_partition.rewrites.score import Score, is_dearer, price
+
+
+@dataclass(frozen=True)
+class Step:
+    """Edits that were kept together, and the model after them."""
+
+    model: Model
+    analysis: Analysis
+    edits: tuple[Edit, ...]
+
+
+class State:
+    """A model, and the edits that led to it from the last state that was kept."""
+
+    def __init__(
+        self, model: Model, analysis: Analysis, machine: Machine, edits: Sequence[Edit] = ()
+    ) -> None:
+        self.model, self.analysis, self.machine, self.edits = model, analysis, machine, tuple(edits)
+        self.graph = Graph(model.proto, analysis.optimizer or analysis.target.release)
+        self.score = Score.of(analysis)
+
+    @cached_property
+    def charges(self) -> set[Charge]:
+        return charges(self.graph, self.analysis)
+
+    @cached_property
+    def price(self) -> float:
+        return price(self.analysis, stored_bytes(self.model.proto), self.machine)
+
+    @property
+    def step(self) -> Step:
+        return Step(self.model, self.analysis, self.edits)
+
+    def beats(self, other: "State") -> bool:
+        """It is placed better, and has not grown by more than that saves. Safety is worth any price."""
+        if not self.score.beats(other.score):
+            return False
+        return self.score.is_safer_than(other.score) or not is_dearer(self.price, other.price)
