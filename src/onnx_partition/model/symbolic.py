@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from onnx_partition.model.inference.engine import infer
-from onnx_partition.model.inference.expressions import Expression, written
-from onnx_partition.model.inference.facts import LETTERS, NOTHING, Fact
+from onnx_partition.model.inference.engine import infer_with
+from onnx_partition.model.inference.expressions import Expression, may_wrap, written
+from onnx_partition.model.inference.facts import LETTERS, NOTHING, Fact, Unknowns
 from onnx_partition.model.types import ValueType
 
 
@@ -19,8 +19,8 @@ class Facts:
     calls of `infer_facts` cannot be compared.
     """
 
-    def __init__(self, facts: dict[str, Fact]) -> None:
-        self._facts = facts
+    def __init__(self, facts: dict[str, Fact], unknowns: Unknowns) -> None:
+        self._facts, self._unknowns = facts, unknowns
 
     @cached_property
     def types(self) -> dict[str, ValueType]:
@@ -45,11 +45,28 @@ class Facts:
         shape = self._facts.get(first, NOTHING).shape
         return shape is not None and shape == self._facts.get(second, NOTHING).shape
 
+    def has_size(self, name: str, axis: int) -> bool:
+        """Whether an axis is never empty."""
+        shape = self._facts.get(name, NOTHING).shape
+        return shape is not None and self._unknowns.is_positive(shape[axis])
 
-def infer_facts(proto: ModelProto) -> Facts:
-    """Covers all graphs. Trusts the inputs' declared shapes, but no shape in `value_info`.
+    def is_positive(self, name: str) -> bool:
+        """Whether every element of a small integer tensor is at least 1."""
+        values = self._facts.get(name, NOTHING).values
+        return values is not None and all(map(self._unknowns.is_positive, values))
 
-    It assumes that input dimensions with one name have one size, that the run succeeds, and that a computed
-    entry in a Reshape's target is not the 0 that means "copy".
+    def is_moderate(self, name: str) -> bool:
+        """Whether the elements that vary come from sizes, and so stay far from their type's limits."""
+        values = self._facts.get(name, NOTHING).values
+        return values is not None and not any(map(may_wrap, values))
+
+
+def infer_facts(proto: ModelProto, strict: bool = True) -> Facts:
+    """Covers all graphs. Trusts the inputs' fixed sizes, but no shape in `value_info`.
+
+    It assumes only that the run succeeds, and that sizes fit in 32 bits. Unless `strict`, it also assumes
+    what a compiler does: that input dimensions with one name have one size, and that a computed entry in a
+    Reshape's target is not the 0 that means "copy".
     """
-    return Facts(infer(proto, as_declared=False))
+    unknowns = Unknowns(guessing=False, strict=strict)
+    return Facts(infer_with(proto, unknowns), unknowns)

@@ -15,6 +15,7 @@ from onnx.defs import OpSchema
 
 from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.walk import attribute
+from onnx_partition.rewrites import pooling
 from onnx_partition.rewrites.nodes import (
     InapplicableError,
     OpsetTooOldError,
@@ -32,6 +33,9 @@ Adapter = Callable[["Builder", NodeProto], list[str] | None]
 OLDEST = 11
 """Earlier opsets have no negative axes or indices, so only nodes that need none are lowered to them."""
 
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
+_FIRST_WITH_ZERO_BESIDE_INFERRED = "1.26"
+"""From this release Reshape with `allowzero` accepts a 0 beside a -1, which ONNX forbids."""
 _REDUCTIONS = """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
     ReduceSum ReduceSumSquare"""
 
@@ -41,6 +45,8 @@ def adapt(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
     before = find_schema("", node.op_type, source)
     if before is None or source == g.opset:
         return None
+    if node.op_type in _POOLS and (results := pooling.adapted(g, node, source)):
+        return results
     changes = _CHANGES.get(node.op_type, [])
     steps = [up for version, up, _ in changes if source < version <= g.opset]
     steps += [down for version, _, down in reversed(changes) if g.opset < version <= source]
@@ -118,7 +124,7 @@ def _raise_softmax(g: "Builder", node: NodeProto) -> list[str] | None:
         set_attribute(node, "axis", -1)
         return None
     rows = g.op(node.op_type, g.op("Flatten", x, axis=axis), axis=-1)
-    return [g.op("Reshape", rows, g.op("Shape", x))]
+    return [g.reshape(rows, *g.dims(x))]
 
 
 def _lower_softmax(g: "Builder", node: NodeProto) -> list[str] | None:
@@ -173,9 +179,17 @@ def _lower_shape(g: "Builder", node: NodeProto) -> list[str] | None:
     return [g.slice(g.op("Shape", node.input[0]), 0, start, *([] if end is None else [end]))]
 
 
-def _lower_reshape(g: "Builder", node: NodeProto) -> None:
-    if attribute(node, "allowzero") and has_no_zero(g, node.input[1]):
+def _lower_reshape(g: "Builder", node: NodeProto) -> list[str] | None:
+    if not attribute(node, "allowzero"):
+        return None
+    x, shape = node.input
+    value = g.value(shape)
+    if value is not None and 0 in value and -1 not in value:
+        return [g.reshape(x, *value.tolist())]
+    never_zero = g.graph.facts.is_positive(shape) if value is None else 0 not in value
+    if never_zero or (has_no_zero(g, shape) and not g.graph.has_release(_FIRST_WITH_ZERO_BESIDE_INFERRED)):
         set_attribute(node, "allowzero", None)
+    return None
 
 
 def has_no_zero(g: "Builder", shape: str) -> bool:
@@ -290,6 +304,12 @@ def _inference_only(g: "Builder", node: NodeProto) -> None:
     set_attribute(node, "spatial", None)
 
 
+def _raise_dropout(g: "Builder", node: NodeProto) -> None:
+    """Before 12, ONNX Runtime's mask for inference is all false; from then on, all true."""
+    require(not any(map(g.graph.is_used, node.output[1:])))
+    _moved(0, ("ratio", 1, "float"))[1](g, node)
+
+
 def _lower_dropout(g: "Builder", node: NodeProto) -> list[str]:
     require(not g.setting(node, "training_mode", 2) and not any(map(g.graph.is_used, node.output[1:])))
     return [node.input[0]]
@@ -365,7 +385,7 @@ _CHANGES: dict[str, list[tuple[int, Adapter, Adapter]]] = {
     "Clip": [_moved(11, ("min", 1, ""), ("max", 2, ""))],
     "Constant": [(12, _unchanged, _lower_constant)],
     "DFT": [(20, _raise_dft, _lower_dft)],
-    "Dropout": [(12, _moved(0, ("ratio", 1, "float"))[1], _lower_dropout)],
+    "Dropout": [(12, _raise_dropout, _lower_dropout)],
     "GatherND": [(29, _unchanged, _lower_gather_nd)],
     "Gemm": [(11, _unchanged, _lower_gemm), (29, _unchanged, _matrices_only)],
     "GridSample": [

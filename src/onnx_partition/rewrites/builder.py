@@ -18,7 +18,7 @@ from onnx_partition.model.types import ELEMENT_NAMES, Dim, ValueType
 from onnx_partition.model.walk import all_graphs, attribute
 from onnx_partition.model.weights import SMALL_BYTES, is_deferred
 from onnx_partition.rewrites import adapters
-from onnx_partition.rewrites.elements import ELEMENT_NUMBERS, holds, numpy_type
+from onnx_partition.rewrites.elements import ELEMENT_NUMBERS, HALVES, holds, numpy_type
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import (
     InapplicableError,
@@ -31,6 +31,7 @@ from onnx_partition.rewrites.nodes import (
 
 DIALECT = 21
 LAST = 2**63 - 1
+_FIRST_ALLOWZERO = 14
 
 Array = np.ndarray[Any, Any]
 Operand = str | None | float | Sequence[float] | Array
@@ -50,6 +51,8 @@ class Builder:
         self._stem = ""
         self._types: dict[str, ValueType] = {}
         self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
+        self._measured: dict[str, tuple[str, int]] = {}
+        """For each result of `dim`, the tensor and the axis."""
         self._counts: dict[str, int] = {}
         self._taken = _names(graph.proto.graph)
 
@@ -150,6 +153,8 @@ class Builder:
 
     def ops(self, outputs: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[str]:
         """Adds a standard node with several outputs. Attributes that are None are left out."""
+        if op_type.startswith("Reduce") and len(inputs) > 1 and isinstance(inputs[1], list):
+            inputs = (inputs[0], self._from_front(str(inputs[0]), inputs[1]))
         node = NodeProto(op_type=op_type, name=self.fresh(op_type), input=self._operands(op_type, inputs))
         node.output.extend(self._unique(f"{node.name}_output_{slot}") for slot in range(outputs))
         node.attribute.extend(
@@ -223,9 +228,13 @@ class Builder:
 
     def cast(self, name: str, element: str) -> str:
         """Casts, looking through earlier casts that lost nothing."""
-        if self.element(name) != element:
+        if element not in (self.element(name), "string"):
             name = self.narrowest(name)
         return name if self.element(name) == element else self.op("Cast", name, to=ELEMENT_NUMBERS[element])
+
+    def widened(self, name: str) -> str:
+        """A 16-bit float in float32, in which the CPU's kernels compute it. Any other tensor as it is."""
+        return self.cast(name, "float") if name and self.type(name).name in HALVES else name
 
     def slice(
         self, name: str, axis: int, start: Operand | int, end: Operand | int = LAST, step: int = 1
@@ -242,13 +251,36 @@ class Builder:
         try:
             return self.size(name, axis)
         except InapplicableError:
-            return self.op("Gather", self.op("Shape", name), [axis])
+            size = self.op("Gather", self.op("Shape", name), [axis])
+            self._measured[size] = name, axis
+            return size
+
+    def dims(self, name: str) -> list[int | str]:
+        return [self.dim(name, axis) for axis in range(self.rank(name))]
+
+    def same_size(self, first: str, first_axis: int, second: str, second_axis: int) -> bool:
+        """Whether two axes have one size in every run."""
+        if (first, first_axis) == (second, second_axis):
+            return True
+        shapes = self.type(first).shape, self.type(second).shape
+        if not shapes[0] or not shapes[1] or first_axis >= len(shapes[0]) or second_axis >= len(shapes[1]):
+            return False
+        return shapes[0][first_axis] is not None and shapes[0][first_axis] == shapes[1][second_axis]
 
     def join(self, *dims: int | str) -> str:
         """A shape tensor made of numbers and 1-D tensors."""
         if all(isinstance(dim, int) for dim in dims):
             return self.constant(list(dims), "int64")
         return self.op("Concat", *([dim] if isinstance(dim, int) else dim for dim in dims), axis=0)
+
+    def sum(self, dims: Iterable[int | str]) -> int | str:
+        result: int | str = 0
+        for dim in dims:
+            if isinstance(result, int) and isinstance(dim, int):
+                result += dim
+            elif dim != 0:
+                result = dim if result == 0 else self.op("Add", result, dim)
+        return result
 
     def product(self, dims: Iterable[int | str]) -> int | str:
         result: int | str = 1
@@ -260,13 +292,52 @@ class Builder:
         return result
 
     def reshape(self, name: str, *dims: int | str) -> str:
-        """Reshapes to dimensions as `dim` gives them. Zero means zero, wherever the opset can say so."""
-        fixed = [dim for dim in dims if isinstance(dim, int)]
-        may_be_empty = 0 in fixed or (len(fixed) < len(dims) and -1 not in fixed and self.opset >= 14)
-        result = self.op("Reshape", name, self.join(*dims), allowzero=1 if may_be_empty else None)
-        sizes = tuple(dim if isinstance(dim, int) and dim >= 0 else None for dim in dims)
-        self.declare(result, ValueType(self.type(name).name, sizes))
+        """Reshapes to dimensions as `dim` gives them, any of which may be 0. A -1 needs fixed neighbours."""
+        doubtful = [axis for axis, dim in enumerate(dims) if self._may_be_zero(dim)]
+        moved = [axis for axis in doubtful if not self._is_size_of(dims[axis], name, axis)]
+        if not moved:
+            stated = (0 if axis in doubtful else dim for axis, dim in enumerate(dims))
+            result = self.op("Reshape", name, self.join(*stated))
+        elif len(doubtful) == 1:
+            require(-1 not in dims)
+            stated = (-1 if axis in doubtful else dim for axis, dim in enumerate(dims))
+            result = self.op("Reshape", name, self.join(*stated))
+        else:
+            result = self.reshape_to(name, self.join(*dims))
+        self.declare(result, ValueType(self.type(name).name, tuple(map(self._size_in, dims))))
         return result
+
+    def reshape_to(self, name: str, shape: str) -> str:
+        """Reshapes to a computed shape with no -1, in which 0 means 0."""
+        if self.opset >= _FIRST_ALLOWZERO:
+            return self.op("Reshape", name, shape, allowzero=1)
+        # Here a 0 copies the input's size, so an empty input first gets a 0 wherever the shape has one.
+        ones = self.op("Cast", self.op("Cast", shape, to=TensorProto.BOOL), to=TensorProto.INT64)
+        return self.op("Reshape", self.op("Expand", self.op("Reshape", name, [-1]), ones), shape)
+
+    def _may_be_zero(self, dim: int | str) -> bool:
+        if isinstance(dim, int):
+            return dim == 0
+        return dim not in self._measured or not self.graph.facts.has_size(*self._measured[dim])
+
+    def _is_size_of(self, dim: int | str, name: str, axis: int) -> bool:
+        return (
+            isinstance(dim, str)
+            and dim in self._measured
+            and self.same_size(*self._measured[dim], name, axis)
+        )
+
+    def _size_in(self, dim: int | str) -> Dim:
+        if isinstance(dim, int):
+            return dim if dim >= 0 else None
+        name, axis = self._measured.get(dim, ("", 0))
+        shape = self.type(name).shape
+        return shape[axis] if shape else None
+
+    def _from_front(self, name: str, axes: list[Any]) -> list[int]:
+        """ONNX Runtime ignores a reduction's negative axes when its input is empty."""
+        rank = self.type(name).rank
+        return [axis % rank for axis in axes] if rank else axes
 
     def _operands(self, op_type: str, inputs: Sequence[Operand]) -> list[str]:
         formals = [formal.type_str for formal in onnx.defs.get_schema(op_type, DIALECT).inputs]
@@ -304,6 +375,11 @@ class Builder:
         for name, proto in inferred.items():
             if name not in self.graph.producers:  # Of the model's own tensors, the facts know more.
                 self._types[name] = ValueType.from_proto(proto)
+
+
+def saturates(cast: NodeProto) -> bool:
+    """Whether a Cast to an 8-bit float has the default rounding, as those that `Builder.cast` makes do."""
+    return bool(attribute(cast, "saturate", 1)) and attribute(cast, "round_mode", "up") == "up"
 
 
 def target_of(cast: NodeProto) -> str:

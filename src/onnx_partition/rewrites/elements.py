@@ -8,7 +8,8 @@ from onnx import helper
 from onnx_partition.model.types import ELEMENT_NAMES
 
 ELEMENT_NUMBERS = {name: number for number, name in ELEMENT_NAMES.items()}
-FLOATS = ("float16", "bfloat16", "float", "double")
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float", "double")
 
 _NEXT_WIDER = {
     "bool": ("uint8", "int8"),

@@ -7,6 +7,7 @@ from onnx import ModelProto, NodeProto
 
 from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.model.walk import all_graphs, all_nodes, opsets
+from onnx_partition.providers.folders import release_number
 from onnx_partition.rewrites.nodes import identity
 
 RANDOM = frozenset(
@@ -28,6 +29,10 @@ class Graph:
 
     def with_proto(self, proto: ModelProto) -> "Graph":
         return Graph(proto, self.release)
+
+    def has_release(self, first: str) -> bool:
+        """Whether the release is this one or a later one."""
+        return release_number(self.release) >= release_number(first)
 
     @cached_property
     def facts(self) -> Facts:

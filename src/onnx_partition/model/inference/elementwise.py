@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnx_partition.model.inference import expressions
-from onnx_partition.model.inference.expressions import DATA, Expression, Size, at_least, lower_bound, opaque
+from onnx_partition.model.inference.expressions import Expression, Size, at_least, lower_bound, opaque
 from onnx_partition.model.inference.facts import (
     FLOATS,
     INTEGERS,
@@ -119,9 +119,14 @@ def _compute(operation: str, type_name: str, *operands: Any) -> Any:
         if any(isinstance(operand, Expression) for operand in operands):
             return opaque(f"{operation}_{type_name}", operands)
         return _ON_FLOATS[operation](*map(np.dtype(FLOATS[type_name]).type, operands)).item()
-    result = _ON_INTEGERS[operation](*operands)
+    # Sums and products keep their identities when they wrap around; order and division do not.
+    is_settled = operation in ("Add", "Sub", "Mul", "Neg") or not any(map(expressions.may_wrap, operands))
+    result = _ON_INTEGERS[operation](*operands) if is_settled or type_name == "bool" else None
     if result is None or (type_name[0] == "u" and isinstance(result, Expression)):  # It may wrap around.
-        return opaque(f"{operation}_{type_name}", operands, 0 if operation in _TESTS else None)
+        is_size = operation in _TESTS or (
+            operation == "Max" and any(type(x) is int and x >= 0 for x in operands)
+        )
+        return opaque(f"{operation}_{type_name}", operands, 0 if is_size else None)
     return _wrap(result, type_name) if type(result) is int and type_name in _RANGES else result
 
 
@@ -220,10 +225,10 @@ def _cast(call: Call) -> Fact:
 def _convert(value: Any, source: str, target: str) -> Any:
     if isinstance(value, Expression):
         # A dimension is taken to fit in 32 bits; a number from the data may not.
-        fits = target == "int64" or (target == "int32" and DATA not in expressions.sources([value]))
-        if fits and source in ("int32", "int64"):
+        fits = not expressions.may_wrap(value)
+        if fits and {source, target} == {"int32", "int64"}:
             return value
-        if target == "bool" and source in INTEGERS and (lower_bound(value) or 0) > 0:
+        if fits and target == "bool" and source in INTEGERS and (lower_bound(value) or 0) > 0:
             return True
         return opaque(target, [value], 0 if "bool" in (source, target) else None)
     if target in FLOATS:

@@ -41,7 +41,12 @@ def infer(proto: ModelProto, *, as_declared: bool, guessing: bool = False) -> di
     `as_declared` takes inputs at their default values, and the file's word for the results of unknown
     operators. `guessing` puts a plausible number wherever a size is free or depends on data.
     """
-    engine = _Engine(proto, as_declared, Unknowns(guessing))
+    return infer_with(proto, Unknowns(guessing), as_declared=as_declared)
+
+
+def infer_with(proto: ModelProto, unknowns: Unknowns, *, as_declared: bool = False) -> dict[str, Fact]:
+    """As `infer`. What it learns about sizes is left in `unknowns`."""
+    engine = _Engine(proto, as_declared, unknowns)
     scope = _Scope(proto.graph, None, opsets(proto))
     with np.errstate(all="ignore"):
         engine.run(scope, engine.input_facts())
@@ -122,6 +127,8 @@ class _Engine:
             if value.name not in defaults
         }
         guesses = nominal_shapes(fed) if self.unknowns.guessing else {}
+        if self.unknowns.strict:
+            fed = _with_own_names(fed)
         for name, declared in fed.items():
             for axis, size in enumerate(declared.shape or ()):
                 if isinstance(size, str) and (self._as_declared or size.lower() not in _PLACEHOLDERS):
@@ -166,6 +173,7 @@ class _Engine:
         domain, op_type = plain_domain(node.domain), node.op_type
         key = operator_key(domain, op_type)
         call = Call(node, inputs, scope.opsets.get(domain, 1), self.unknowns)
+        self.unknowns.always_runs = scope.depth == 0
         if rule := RULES.get(key):
             try:
                 result = rule(call)
@@ -231,6 +239,20 @@ class _Engine:
             return fact._replace(type=type_name)
         like = next((given for given in inputs if given.shape is not None), Fact("float", (DATA_GUESS,)))
         return Fact(type_name or like.type or "float", like.shape)
+
+
+def _with_own_names(inputs: Mapping[str, ValueType]) -> dict[str, ValueType]:
+    """Only its first use keeps a dimension's name: ONNX Runtime does not hold the others to its size."""
+    used: set[str] = set()
+    found = {}
+    for name, declared in inputs.items():
+        shape = []
+        for size in declared.shape or ():
+            shape.append(None if size in used else size)
+            if isinstance(size, str):
+                used.add(size)
+        found[name] = ValueType(declared.name, None if declared.shape is None else tuple(shape))
+    return found
 
 
 def _bound(node: NodeProto, bindings: Mapping[str, AttributeProto]) -> NodeProto:

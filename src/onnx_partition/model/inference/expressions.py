@@ -15,12 +15,18 @@ DATA = "?"
 _LONGEST_TEXT = 80
 _MOST_TERMS = _HIGHEST_DEGREE = 12
 _LARGEST = 2**63
+_LARGEST_SAFE_FACTOR = 2**24
+_SIZES = ("broadcast", "joined", "pooled", "reshaped", "scale", "size", "slice")
+"""The operations whose result is the size of a tensor."""
 
 
 class Atom:
-    """`low` is a lower bound, if one is known. `sources` are the free dimensions that it depends on."""
+    """`low` is a lower bound, if one is known. `sources` are the free dimensions that it depends on.
 
-    __slots__ = ("low", "operands", "operation", "sources", "text")
+    It is `unbounded` if it comes from a number in the data, and has not served as a tensor's size.
+    """
+
+    __slots__ = ("low", "operands", "operation", "sources", "text", "unbounded")
 
     def __init__(
         self,
@@ -32,6 +38,9 @@ class Atom:
     ) -> None:
         self.text, self.low, self.sources = text, low, sources
         self.operation, self.operands = operation, operands
+        self.unbounded: bool = (
+            operation not in _SIZES and any(map(may_wrap, operands)) if operands else low is None
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Atom) and self.text == other.text
@@ -153,6 +162,29 @@ def lower_bound(size: Size) -> int | None:
                 return None
         total += factor * math.prod(atom.low or 0 for atom in atoms)
     return total
+
+
+def factors(size: Size) -> set[Size]:
+    """Sizes of which none is 0 exactly when this one is not, as far as its form shows."""
+    if isinstance(size, int) or len(size.terms) > 1:
+        return {size}
+    found: set[Size] = set()
+    for atom in next(iter(size.terms)):
+        if atom.operation in ("broadcast", "min") and at_least(Expression({(atom,): 1}), 0):
+            found.update(*map(factors, atom.operands))
+        else:
+            found.add(Expression({(atom,): 1}))
+    return found
+
+
+def may_wrap(value: Any) -> bool:
+    """Whether an expression can lie near the limits of its type. A dimension is taken not to."""
+    if not isinstance(value, Expression):
+        return False
+    return any(
+        abs(factor) > _LARGEST_SAFE_FACTOR or any(atom.unbounded for atom in atoms)
+        for atoms, factor in value.terms.items()
+    )
 
 
 def at_least(size: Size, bound: Size) -> bool:

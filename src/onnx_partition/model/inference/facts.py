@@ -10,7 +10,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from onnx_partition.errors import InputError
-from onnx_partition.model.inference.expressions import Size, broadcast, unknown
+from onnx_partition.model.inference.expressions import Expression, Size, at_least, broadcast, factors, unknown
 from onnx_partition.model.types import ELEMENT_NAMES
 from onnx_partition.model.walk import attribute
 from onnx_partition.model.weights import is_deferred, tensor_array
@@ -51,11 +51,39 @@ class UndecidedError(Exception):
 
 
 class Unknowns:
-    """Makes the sizes that the graph doesn't settle: new symbols or, when guessing, plausible numbers."""
+    """Makes the sizes that the graph doesn't settle: new symbols or, when guessing, plausible numbers.
 
-    def __init__(self, guessing: bool) -> None:
-        self.guessing = guessing
+    When `strict`, rules also allow for what ONNX Runtime does with sizes that the exporter did not foresee.
+    """
+
+    def __init__(self, guessing: bool, strict: bool = False) -> None:
+        self.guessing, self.strict = guessing, strict
+        self.always_runs = True
+        """Whether the node at hand runs in every run, which one in a nested graph need not."""
         self._numbers = count(1)
+        self._positive: set[Size] = set()
+
+    def learn_positive(self, *sizes: Size) -> None:
+        """Notes sizes without which the node at hand fails."""
+        if self.strict and self.always_runs:
+            self._positive.update(*map(factors, sizes))
+
+    def is_positive(self, size: Size) -> bool:
+        """Whether it is at least 1 in every run that succeeds."""
+        if at_least(size, 1):
+            return True
+        if isinstance(size, int):
+            return False
+        if size in self._positive:
+            return True
+        terms = [Expression({atoms: factor}) for atoms, factor in size.terms.items() if atoms]
+        return (
+            at_least(size, 0)
+            and size.terms.get((), 0) >= 0
+            and any(
+                all(part in self._positive or at_least(part, 1) for part in factors(term)) for term in terms
+            )
+        )
 
     def size(self, guess: Size = DATA_GUESS) -> Size:
         return guess if self.guessing else unknown(next(self._numbers), 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_partition.model.inference.expressions import Size, ceil_divide, minimum, opaque
+from onnx_partition.model.inference.expressions import Size, at_least, ceil_divide, maximum, minimum, opaque
 from onnx_partition.model.inference.facts import (
     Call,
     Fact,
@@ -96,7 +96,9 @@ def _convolved(call: Call, spatial: Shape, kernel: Sequence[Size]) -> list[Size]
 def _conv(call: Call) -> Fact:
     shape, weights = call.shape(0), call.shape(1)
     type_name = "int32" if call.node.op_type == "ConvInteger" else call.inputs[0].type
-    return Fact(type_name, (shape[0], weights[0], *_convolved(call, shape[2:], weights[2:])))
+    spatial = _convolved(call, shape[2:], weights[2:])
+    call.unknowns.learn_positive(*spatial)
+    return Fact(type_name, (shape[0], weights[0], *spatial))
 
 
 @rule("ms:NhwcConv")
@@ -148,8 +150,13 @@ def _pool(call: Call) -> list[Fact]:
         else:
             count = (size + (before + after - reach)) // stride + 1
             # ONNX Runtime rounds toward zero, so a window may overhang an input that is too small.
-            overhangs = isinstance(count, int) and count < 1
-            sizes.append(1 - (reach - size - before - after) // stride if overhangs else count)
+            if isinstance(count, int) and count < 1:
+                count = 1 - (reach - size - before - after) // stride
+            elif (
+                call.unknowns.strict and stride > 1 and not at_least(maximum(size, 1) + before + after, reach)
+            ):
+                count = opaque("pooled", (size + (before + after - reach), stride), 0)
+            sizes.append(count)
     shape = join_channels(batch, channels, sizes, last)
     return [call.like_input(shape), Fact("int64", shape)]
 

@@ -14,6 +14,7 @@ from onnx_partition.model.inference.expressions import (
     Size,
     at_least,
     ceil_divide,
+    factors,
     lower_bound,
     maximum,
     minimum,
@@ -127,15 +128,47 @@ def _reshape(call: Call) -> Fact:
             sizes[axis] = call.unknowns.size() if source.shape is None else source.shape[axis]
     if -1 in sizes:
         sizes = [size if size == -1 else _as_size(size) for size in sizes]
+    if call.unknowns.strict:
+        sizes = _sizes_in_effect(call, sizes)
     # A computed entry is taken at its word unless it could be any number, -1 included.
     open_axes = [axis for axis, size in enumerate(sizes) if size == -1 or lower_bound(size) is None]
-    if len(open_axes) == 1 and source.shape is not None:
+    if len(open_axes) == 1 and source.shape is not None and _others_divide(call, sizes, open_axes[0]):
         del sizes[open_axes[0]]
         sizes.insert(open_axes[0], _missing_factor(source.shape, sizes))
     else:
         for axis in open_axes:
             sizes[axis] = call.unknowns.size()
     return call.like_input(sizes, source.values)
+
+
+def _sizes_in_effect(call: Call, stated: list[Size]) -> list[Size]:
+    """A Reshape's target, allowing for a computed entry that turns out to be 0, and so copies, or -1."""
+    shape, unknowns = call.inputs[0].shape, call.unknowns
+    copies = not call.attribute("allowzero")
+    if copies and shape is not None:
+        unknowns.learn_positive(*(size for size in stated[len(shape) :] if at_least(size, 0)))
+    doubtful = [axis for axis, size in enumerate(stated) if size != -1 and not unknowns.is_positive(size)]
+    sizes = list(stated)
+    for axis in doubtful:
+        size = stated[axis]
+        if -1 not in stated and not at_least(size, 0) and not unknowns.is_positive(size + 1):
+            sizes[axis] = unknowns.integer()
+        elif copies and shape is None:
+            sizes[axis] = unknowns.size()
+        elif copies and shape is not None and axis < len(shape) and size != shape[axis]:
+            # Where the target holds the input's elements and has no other 0, only a 0 can be copied.
+            alone = len(doubtful) == 1 and product(stated) == product(shape)
+            if not alone and not factors(size) <= factors(shape[axis]):
+                sizes[axis] = opaque("reshaped", (size, shape[axis]), 0)
+    if copies and -1 in stated:
+        unknowns.learn_positive(*(size for size in sizes if size != -1))
+    return sizes
+
+
+def _others_divide(call: Call, sizes: Sequence[Size], axis: int) -> bool:
+    """Whether the number of elements settles the size of an axis, which it does not beside a 0."""
+    others = (size for other, size in enumerate(sizes) if other != axis)
+    return not call.unknowns.strict or sizes[axis] == -1 or all(map(call.unknowns.is_positive, others))
 
 
 def _missing_factor(shape: Shape, known: Sequence[Size]) -> Size:
@@ -227,7 +260,19 @@ def _concat(call: Call) -> Fact:
             part._replace(values=call.sizes(index, 1)) if followed_length("int64", part.shape) else part
             for index, part in enumerate(parts)
         ]
-    return concatenated(parts, call.attribute("axis"))
+    whole = concatenated(parts, call.attribute("axis"))
+    return _beside_empty_parts(call, whole) if call.unknowns.strict else whole
+
+
+def _beside_empty_parts(call: Call, whole: Fact) -> Fact:
+    """A free size that the parts need not share is that of whichever part is not empty."""
+    shapes = [call.shape(index) for index in range(len(call.inputs))]
+    full = next((shape for shape in shapes if all(map(call.unknowns.is_positive, shape))), None)
+    sizes = list(whole.shape or ())
+    for axis, size in enumerate(sizes):
+        if axis != call.axis() and not isinstance(size, int) and any(size != shape[axis] for shape in shapes):
+            sizes[axis] = full[axis] if full else opaque("joined", (axis, *chain(*shapes)), 0)
+    return whole._replace(shape=tuple(sizes))
 
 
 @rule("Split")

@@ -9,9 +9,12 @@ from onnx_partition.model.functions import expand_node
 from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.walk import attribute, subgraphs
-from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.builder import Builder, saturates
+from onnx_partition.rewrites.elements import FLOATS
+from onnx_partition.rewrites.families.elementwise import small_log1p
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
+from onnx_partition.rewrites.precision import in_float32
 from onnx_partition.rewrites.rule import microsoft, rewrite
 
 _FIRST_GELU = 20
@@ -25,7 +28,9 @@ def gelu(g: Builder, node: NodeProto) -> str:
     if bias := input_at(node, 1):
         x = g.op("Add", x, bias)
     if node.op_type == "FastGelu" or attribute(node, "approximate") == "tanh":
-        cubic = g.op("Add", x, g.op("Mul", g.op("Pow", x, g.constant(3, g.element(x))), 0.044715))
+        # The cube of 41 overflows float16, and the curve is flat long before.
+        near = g.op("Clip", x, -10, 10) if g.element(x) == "float16" else x
+        cubic = g.op("Add", near, g.op("Mul", g.op("Pow", near, g.constant(3, g.element(x))), 0.044715))
         curve = g.op("Tanh", g.op("Mul", cubic, math.sqrt(2 / math.pi)))
     elif g.opset < _FIRST_GELU:
         curve = g.op("Erf", g.op("Div", x, math.sqrt(2)))
@@ -63,11 +68,11 @@ def swish(g: Builder, node: NodeProto) -> str:
 
 
 @rewrite("softplus", "Softplus")
+@in_float32
 def softplus(g: Builder, node: NodeProto) -> str:
     """Softplus from Exp and Log, in the form that cannot overflow."""
     x = node.input[0]
-    tail = g.op("Log", g.op("Add", g.op("Exp", g.op("Neg", g.op("Abs", x))), 1))
-    return g.op("Add", g.op("Relu", x), tail)
+    return g.op("Add", g.op("Relu", x), small_log1p(g, g.op("Exp", g.op("Neg", g.op("Abs", x)))))
 
 
 def _axes_of_softmax(g: Builder, node: NodeProto) -> list[int]:
@@ -78,6 +83,7 @@ def _axes_of_softmax(g: Builder, node: NodeProto) -> list[int]:
 
 
 @rewrite("log-softmax", "LogSoftmax")
+@in_float32
 def log_softmax(g: Builder, node: NodeProto) -> str:
     """LogSoftmax from reductions."""
     x, axes = node.input[0], _axes_of_softmax(g, node)
@@ -105,6 +111,11 @@ _DEFINED_BY_BODIES = """
 @rewrite("function-body", _DEFINED_BY_BODIES)
 def function_body(g: Builder, node: NodeProto) -> list[str]:
     """An operator as the function body by which ONNX defines it."""
+    if node.op_type == "DynamicQuantizeLinear":
+        return _dynamic_quantization(g, node.input[0])
+    # The body would round Shrink's threshold and bias to the input's type.
+    require(node.op_type != "Shrink" or g.element(node.input[0]) in FLOATS)
+    require(node.op_type != "CastLike" or saturates(node))
     opset, body = _body(g, node)
     names = {name: name for name in node.input} | {"": ""}
     for inner in body:
@@ -121,6 +132,15 @@ def function_body(g: Builder, node: NodeProto) -> list[str]:
             results = g.emit(inner, opset)
         names.update(zip(outputs, results, strict=False))
     return [names.get(name, "") for name in node.output]
+
+
+def _dynamic_quantization(g: Builder, x: str) -> list[str]:
+    """Unlike ONNX's body, which divides by zero there, the kernel gives a tensor of zeros a scale of 1."""
+    low = g.op("Min", g.op("ReduceMin", x, keepdims=0), 0)
+    span = g.op("Sub", g.op("Max", g.op("ReduceMax", x, keepdims=0), 0), low)
+    scale = g.op("Where", g.op("Greater", span, 0), g.op("Div", span, 255), 1)
+    zero = g.cast(g.op("Round", g.op("Clip", g.op("Div", g.op("Neg", low), scale), 0, 255)), "uint8")
+    return [g.op("QuantizeLinear", x, scale, zero), scale, zero]
 
 
 def _body(g: Builder, node: NodeProto) -> tuple[int, list[NodeProto]]:

@@ -1,6 +1,7 @@
 """The operators of transformers: those that came with opset 23, and ONNX Runtime's own."""
 
 import math
+from functools import reduce
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -8,15 +9,17 @@ from onnx import NodeProto
 
 from onnx_partition.model.types import ELEMENT_NAMES
 from onnx_partition.model.walk import attribute
-from onnx_partition.providers.folders import release_number
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.elements import largest
+from onnx_partition.rewrites.elements import holds, largest
 from onnx_partition.rewrites.nodes import padded_inputs, require
 from onnx_partition.rewrites.rule import microsoft, rewrite
 
 _SWAP_HEADS = (0, 2, 1, 3)
-_FIRST_WITH_EMPTY_ROWS = release_number("1.28")
+_FIRST_CAPPED_BEFORE_MASK = "1.27"
+_FIRST_WITH_EMPTY_ROWS = "1.28"
 """From this release a query whose keys are all masked gives zeros; before, the mean of the values."""
+_FIRST_CAUSAL_ALONE = "1.28"
+"""From this release `is_causal` applies to a lone query that has no past; before, a lone query sees all."""
 
 
 @rewrite("attention", "Attention")
@@ -25,29 +28,34 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     query, key, value, mask, past_key, past_value, unpadded = padded_inputs(node, 7)
     windows = [attribute(node, f"{side}_window_size", -1) for side in ("left", "right")]
     require(not unpadded and windows == [-1, -1])
-    packed = g.rank(query) == 3
+    packed, element = g.rank(query) == 3, g.element(query)
     if packed:
         query = _split_heads(g, query, attribute(node, "q_num_heads"))
         key, value = (_split_heads(g, name, attribute(node, "kv_num_heads")) for name in (key, value))
+    bias = mask and _as_bias(g, mask, element)
+    if attribute(node, "is_causal"):
+        bias = _causal_bias(g, _last_seen(g, query, key, past_key), key, past_key, bias, element)
     if past_key:
         key, value = g.op("Concat", past_key, key, axis=2), g.op("Concat", past_value, value, axis=2)
     heads = g.size(query, 1)
 
     scores = product = _scores(g, node, query, _repeat_heads(g, key, heads))
-    if cap := attribute(node, "softcap"):
-        scores = g.op("Mul", g.op("Tanh", g.op("Div", scores, cap)), cap)
+    caps_first = g.graph.has_release(_FIRST_CAPPED_BEFORE_MASK)
+    scores = _capped(g, node, scores) if caps_first else scores
     if mask:
-        scores = _masked(g, scores, mask)
-    causal = _causal_mask(g, query, key, past_key) if attribute(node, "is_causal") else ""
-    if causal:
-        scores = _masked(g, scores, causal)
-    element = g.element(scores)
+        # In a row that is all masked, only rounding the sum hides the scores. The CPU would skip that
+        # rounding between two float16 nodes, but it keeps a Cast.
+        scores = g.cast(g.op("Add", g.widened(scores), g.widened(bias)), element)
+    elif bias:
+        scores = g.op("Add", scores, bias)
+    scores = scores if caps_first else _capped(g, node, scores)
     precision = ELEMENT_NAMES.get(attribute(node, "softmax_precision"), element)
+    precision = precision if holds(precision, element) else element
     weights = g.cast(g.op("Softmax", g.cast(scores, precision), axis=-1), element)
+    if mask and g.graph.has_release(_FIRST_WITH_EMPTY_ROWS):
+        allowed = g.cast(g.op("Greater", bias, -largest(element)), "float")
+        weights = g.op("Where", g.op("Greater", g.op("ReduceSum", allowed, [-1]), 0), weights, 0)
     result = g.op("MatMul", weights, _repeat_heads(g, value, heads))
-    if mask and release_number(g.graph.release) >= _FIRST_WITH_EMPTY_ROWS:
-        attends = _attends(g, mask, causal, element)
-        weights, result = (g.op("Where", attends, name, 0) for name in (weights, result))
     if packed:
         result = _join_heads(g, result, heads * g.size(value, 3))
     # The modes between these two have changed their meaning from one ONNX release to the next.
@@ -57,6 +65,11 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
 def _scores(g: Builder, node: NodeProto, query: str, key: str) -> str:
     scale = attribute(node, "scale") or 1 / math.sqrt(g.size(query, 3))
     return g.op("MatMul", g.op("Mul", query, scale), g.transpose(key, (0, 1, 3, 2)))
+
+
+def _capped(g: Builder, node: NodeProto, scores: str) -> str:
+    cap = attribute(node, "softcap", 0)
+    return g.op("Mul", g.op("Tanh", g.op("Div", scores, cap)), cap) if cap > 0 else scores
 
 
 def _split_heads(g: Builder, x: str, heads: int) -> str:
@@ -77,24 +90,47 @@ def _repeat_heads(g: Builder, x: str, heads: int) -> str:
     return x if own == heads else g.op("Gather", x, np.arange(heads) // (heads // own), axis=1)
 
 
-def _masked(g: Builder, scores: str, mask: str) -> str:
-    element = g.element(scores)
+def _as_bias(g: Builder, mask: str, element: str) -> str:
     if g.element(mask) != "bool":
-        return g.op("Add", scores, g.cast(mask, element))
-    return g.op("Where", mask, scores, -largest(element))
+        return g.cast(mask, element)
+    return g.op("Where", mask, g.constant(0, element), -largest(element))
 
 
-def _attends(g: Builder, mask: str, causal: str, element: str) -> str:
-    """For each query, whether the masks leave it any key."""
-    allowed = mask if g.element(mask) == "bool" else g.op("Greater", g.cast(mask, element), -largest(element))
-    allowed = g.op("And", allowed, causal) if causal else allowed
-    return g.op("Greater", g.op("ReduceMax", g.cast(allowed, "float"), [-1]), 0)
+def _causal_bias(g: Builder, last_seen: str, key: str, past_key: str, bias: str, element: str) -> str:
+    """`bias`, with the lowest number for the keys after each query's last. `key` is without the past."""
+    later = g.op("Less", g.op("Unsqueeze", last_seen, [1]), g.count(_key_count(g, key, past_key)))
+    return g.op("Where", later, -largest(element), bias or g.constant(0, element))
 
 
-def _causal_mask(g: Builder, query: str, key: str, past_key: str) -> str:
-    past = g.dim(past_key, 2) if past_key else 0
-    rows, columns = g.count(g.dim(query, 2), start=past), g.count(g.dim(key, 2))
-    return g.op("Not", g.op("Less", g.op("Unsqueeze", rows, [1]), columns))
+def _key_count(g: Builder, key: str, past_key: str) -> int | str:
+    return g.sum([g.dim(name, 2) for name in (past_key, key) if name])
+
+
+def _last_seen(g: Builder, query: str, key: str, past_key: str) -> str:
+    """For each query of the standard Attention, the position of the last key that it sees."""
+    length, past = g.dim(query, 2), g.dim(past_key, 2) if past_key else 0
+    masks_alone = g.graph.has_release(_FIRST_CAUSAL_ALONE)
+    if (
+        g.same_size(query, 2, key, 2)
+        or (isinstance(length, int) and length != 1)
+        or (masks_alone and past == 0)
+    ):
+        return g.count(length, start=past)
+    skipped = [g.dim(key, 2), 1 if length == 1 else g.cast(g.op("Equal", length, 1), "int64")]
+    if masks_alone and isinstance(past, str):
+        skipped.append(g.cast(g.op("Greater", past, 0), "int64"))
+    return g.count(length, start=g.sum([past, g.product(skipped)]))
+
+
+def _last_seen_when_fused(g: Builder, query: str, key: str, past_key: str) -> str:
+    """The same for Microsoft's operators, whose last query sees every key."""
+    length, past = g.dim(query, 2), g.dim(past_key, 2) if past_key else 0
+    if g.same_size(query, 2, key, 2):
+        return g.count(length, start=past)
+    last = g.count(1, start=_key_count(g, key, past_key))
+    return (
+        last if length in (0, 1) else g.op("Concat", g.count(g.sum([length, -1]), start=past), last, axis=0)
+    )
 
 
 @rewrite("fused-attention", microsoft("Attention MultiHeadAttention"))
@@ -109,32 +145,44 @@ def fused_attention(g: Builder, node: NodeProto) -> list[str]:
     else:
         *parts, bias, mask, added, past_key, past_value = padded_inputs(node, 8)
         require(not any(node.input[8:]) and all(part and g.rank(part) == 3 for part in parts))
+        # Where it gives no present state, the kernel ignores the past.
+        require(not past_key or (len(node.output) >= 3 and all(node.output[1:3])))
         widths = [g.size(part, 2) for part in parts]
     if bias:
         parts = [g.op("Add", *pair) for pair in zip(parts, _parts(g, bias, widths), strict=True)]
     query, key, value = (_split_heads(g, part, attribute(node, "num_heads")) for part in parts)
+    # Beside a padding penalty, float16 has no digits left for the scores.
+    penalties, filtered = "", g.constant(attribute(node, "mask_filter_value", -10000), "float")
+    if mask:
+        penalties = g.op("Where", _padding(g, mask, query, _key_count(g, key, past_key)), filtered, 0)
+    if attribute(node, "unidirectional"):
+        last_seen = _last_seen_when_fused(g, query, key, past_key)
+        penalties = _causal_bias(g, last_seen, key, past_key, penalties, "float")
+    if added:
+        penalties = g.op("Add", g.widened(added), penalties) if penalties else g.widened(added)
     if past_key:
         key, value = g.op("Concat", past_key, key, axis=2), g.op("Concat", past_value, value, axis=2)
-    scores = _scores(g, node, query, key)
-    if added:
-        scores = g.op("Add", scores, added)
-    if mask:
-        penalty = g.constant(attribute(node, "mask_filter_value", -10000), g.element(scores))
-        scores = g.op("Add", scores, g.op("Where", _padding(g, mask, query, key), penalty, 0))
-    if attribute(node, "unidirectional"):
-        scores = _masked(g, scores, _causal_mask(g, query, key, past_key))
-    return [_join_heads(g, g.op("MatMul", g.op("Softmax", scores, axis=-1), value), widths[2]), key, value]
+    scores = _scores(g, node, g.widened(query), g.widened(key))
+    weights = g.op("Softmax", g.op("Add", scores, penalties) if penalties else scores, axis=-1)
+    return [_join_heads(g, g.op("MatMul", g.cast(weights, g.element(value)), value), widths[2]), key, value]
 
 
 def _parts(g: Builder, name: str, widths: list[int]) -> list[str]:
     return [g.slice(name, g.rank(name) - 1, *ends) for ends in pairwise(accumulate(widths, initial=0))]
 
 
-def _padding(g: Builder, mask: str, query: str, key: str) -> str:
-    """Which keys are padding, by a mask of lengths, of keys, or of queries and keys."""
+def _padding(g: Builder, mask: str, query: str, keys: int | str) -> str:
+    """Which keys are padding, by a mask of ends and perhaps starts, of keys, or of queries and keys."""
     if g.rank(mask) == 1:
-        require(g.shape(mask)[0] == g.shape(query)[0] is not None)
-        return g.op("Not", g.op("Less", g.count(g.dim(key, 2)), g.op("Unsqueeze", mask, [1, 2, 3])))
+        positions = g.count(keys)
+        if g.same_size(mask, 0, query, 0):
+            return g.op("Not", g.op("Less", positions, g.op("Unsqueeze", mask, [1, 2, 3])))
+        batch, length = g.dim(query, 0), g.dim(mask, 0)
+        double = g.product([batch, 2])
+        has_starts = g.cast(g.op("Equal", g.join(length), g.join(double)), "int32")
+        starts = g.op("Mul", g.slice(g.op("Concat", mask, mask, axis=0), 0, batch, double), has_starts)
+        ends, starts = (g.op("Unsqueeze", name, [1, 2, 3]) for name in (g.slice(mask, 0, 0, batch), starts))
+        return g.op("Or", g.op("Not", g.op("Less", positions, ends)), g.op("Less", positions, starts))
     require(g.rank(mask) in (2, 3))
     return g.op("Less", g.op("Unsqueeze", mask, [1, 2] if g.rank(mask) == 2 else [1]), 1)
 
@@ -143,14 +191,13 @@ def _padding(g: Builder, mask: str, query: str, key: str) -> str:
 def embed_norm(g: Builder, node: NodeProto) -> list[str]:
     """EmbedLayerNormalization as three Gathers and a LayerNormalization."""
     ids, segments, words, places, kinds, scale, bias, mask, positions = padded_inputs(node, 9)
-    total = g.op(
-        "Add", g.op("Gather", words, ids), g.op("Gather", places, positions or g.count(g.dim(ids, 1)))
-    )
-    if segments:
-        total = g.op("Add", total, g.op("Gather", kinds, segments))
+    lookups = [(words, ids), (places, positions or g.count(g.dim(ids, 1))), (kinds, segments)]
+    rows = [g.widened(g.op("Gather", table, indices)) for table, indices in lookups if indices]
+    total = reduce(lambda a, b: g.op("Add", a, b), rows)
     lengths = mask and g.op("ReduceSum", g.cast(g.op("Equal", mask, 1), "int32"), [1], keepdims=0)
     epsilon = attribute(node, "epsilon", 1e-12)
-    return [g.op("LayerNormalization", total, scale, bias, epsilon=epsilon), lengths, total]
+    result = g.op("LayerNormalization", total, g.widened(scale), g.widened(bias), epsilon=epsilon)
+    return [g.cast(result, g.element(words)), lengths, g.cast(total, g.element(words))]
 
 
 @rewrite("rotary-embedding", "RotaryEmbedding com.microsoft:RotaryEmbedding")
@@ -171,6 +218,9 @@ def rotary_embedding(g: Builder, node: NodeProto) -> str:
     cos, sin = (g.op("Unsqueeze", name, [2 if packed else 1]) for name in (cos, sin))
     size = g.size(x, 3)
     turned = attribute(node, "rotary_embedding_dim") or size
+    require(
+        g.type(cos).shape is None or not isinstance(g.shape(cos)[-1], int) or 2 * g.size(cos, -1) == turned
+    )
     interleaved = attribute(node, "interleaved")
     if interleaved:
         a, b = g.slice(x, 3, 0, turned, 2), g.slice(x, 3, 1, turned, 2)

@@ -6,6 +6,7 @@ from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.families.normalization import rms_normalized
 from onnx_partition.rewrites.nodes import attributes, input_at, require
+from onnx_partition.rewrites.precision import in_float32
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, microsoft, rewrite
 
 
@@ -41,7 +42,7 @@ def unfuse_activation(g: Builder, node: NodeProto) -> str:
 @rewrite("unfuse-matmul", microsoft("FusedMatMul TransposeMatMul"))
 def unfuse_matmul(g: Builder, node: NodeProto) -> str:
     """FusedMatMul as Transpose, MatMul and Mul."""
-    operands = []
+    operands, alpha = [], attribute(node, "alpha", 1.0)
     for name, side in zip(node.input, "AB", strict=True):
         order = list(range(g.rank(name)))
         if attribute(node, f"transBatch{side}"):
@@ -49,11 +50,14 @@ def unfuse_matmul(g: Builder, node: NodeProto) -> str:
         if attribute(node, f"trans{side}"):
             order[-2:] = order[-2:][::-1]
         operands.append(g.transpose(name, order))
-    product, alpha = g.op("MatMul", *operands), attribute(node, "alpha", 1.0)
-    return product if alpha == 1 else g.op("Mul", product, alpha)
+    if alpha == 1:
+        return g.op("MatMul", *operands)
+    # The product may fit in float16 only once it is scaled.
+    return g.cast(g.op("Mul", g.op("MatMul", *map(g.widened, operands)), alpha), g.element(node.input[0]))
 
 
 @rewrite("skip-norm", microsoft("SkipLayerNormalization SkipSimplifiedLayerNormalization"))
+@in_float32
 def skip_norm(g: Builder, node: NodeProto) -> list[str]:
     """SkipLayerNormalization and its simplified form, as sums and a normalisation."""
     simplified, epsilon = "Simplified" in node.op_type, attribute(node, "epsilon", 1e-12)
@@ -78,9 +82,10 @@ def ml_arithmetic(g: Builder, node: NodeProto) -> str:
     if node.op_type == "Binarizer":
         return g.cast(g.op("Greater", x, attribute(node, "threshold", 0.0)), "float")
     if node.op_type == "Scaler":
+        # The kernel takes the second axis for the features, wherever they lie.
+        require(len(attribute(node, "scale", [1])) == 1 or g.rank(x) <= 2)
         return g.op("Mul", g.op("Sub", x, attribute(node, "offset", 0)), attribute(node, "scale", 1))
     require(attribute(node, "post_transform", "NONE") == "NONE" and g.rank(x) == 2)
-    weights = g.reshape(
-        g.constant(attribute(node, "coefficients"), "float"), attribute(node, "targets", 1), -1
-    )
-    return g.op("Gemm", x, weights, attribute(node, "intercepts"), transB=1)
+    targets, intercepts = attribute(node, "targets", 1), attribute(node, "intercepts", [])
+    weights = g.reshape(g.constant(attribute(node, "coefficients"), "float"), targets, -1)
+    return g.op("Gemm", x, weights, intercepts if len(intercepts) == targets else None, transB=1)

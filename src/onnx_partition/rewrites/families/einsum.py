@@ -16,12 +16,16 @@ def einsum(g: Builder, node: NodeProto) -> str:
     """Einsum as Transpose, MatMul and ReduceSum."""
     terms, output = _parse(g, node)
     require(all(len(set(labels)) == len(labels) for _, labels in terms))
+    # A partial result can overflow float16 where the whole does not.
+    labels = "".join(own for _, own in terms)
+    if len(terms) > 2 or (len(terms) == 2 and any(labels.count(c) == 1 and c not in output for c in labels)):
+        terms = [(g.widened(name), own) for name, own in terms]
     result = terms[0]
     for index, term in enumerate(terms[1:], 2):
         later = output + "".join(labels for _, labels in terms[index:])
         left = _summed(g, result, later + term[1])
         result = _contract(g, left, _summed(g, term, later + left[1]), later)
-    return _arranged(g, _summed(g, result, output), output)
+    return g.cast(_arranged(g, _summed(g, result, output), output), g.element(node.input[0]))
 
 
 def _parse(g: Builder, node: NodeProto) -> tuple[list[Term], str]:
@@ -35,6 +39,8 @@ def _parse(g: Builder, node: NodeProto) -> tuple[list[Term], str]:
         most = max(most, digits, key=len)
         terms.append((name, labels.replace("...", digits)))
     if not arrow:
+        # Releases differ on whether capitals come first.
+        require(operands in (operands.lower(), operands.upper()))
         output = "..." + "".join(sorted(c for c in operands if c.isalpha() and operands.count(c) == 1))
     return terms, output.replace("...", most)
 
@@ -62,9 +68,7 @@ def _contract(g: Builder, left: Term, right: Term, later: str) -> Term:
     labels = batch + rows + columns
     if not inner:
         return g.op("Mul", _arranged(g, left, labels), _arranged(g, right, labels)), labels
-    for label in inner:
-        sizes = {g.shape(name)[own.index(label)] for name, own in (left, right)}
-        require(1 not in sizes or len(sizes) == 1)
+    left, right = _stretched(g, left, right, inner), _stretched(g, right, left, inner)
     a, b = _arranged(g, left, batch + rows + inner), _arranged(g, right, batch + inner + columns)
     product = g.op("MatMul", _matrices(g, a, len(batch), len(rows)), _matrices(g, b, len(batch), len(inner)))
     if len(rows) == len(columns) == 1:
@@ -75,10 +79,26 @@ def _contract(g: Builder, left: Term, right: Term, later: str) -> Term:
     return g.reshape(product, *dims), labels
 
 
+def _stretched(g: Builder, term: Term, other: Term, inner: str) -> Term:
+    """Einsum broadcasts an axis that it sums over, and MatMul does not."""
+    name, labels = term
+    dims: list[int | str] = []
+    for axis, label in enumerate(labels):
+        size = g.shape(name)[axis]
+        may_stretch = label in inner and (size == 1 or not isinstance(size, int))
+        if may_stretch and not g.same_size(name, axis, other[0], other[1].index(label)):
+            dims.append(g.dim(other[0], other[1].index(label)))
+        else:
+            dims.append(1)
+    if all(dim == 1 for dim in dims):
+        return term
+    return g.op("Expand", name, g.join(*dims)), labels
+
+
 def _matrices(g: Builder, name: str, batch: int, rows: int) -> str:
     if rows == 1 and g.rank(name) == batch + 2:
         return name
-    dims = [g.dim(name, axis) for axis in range(g.rank(name))]
+    dims = g.dims(name)
     return g.reshape(
         name, *dims[:batch], g.product(dims[batch : batch + rows]), g.product(dims[batch + rows :])
     )

@@ -9,6 +9,7 @@ from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.elements import FLOATS, largest
 from onnx_partition.rewrites.nodes import padded_inputs, require
+from onnx_partition.rewrites.precision import in_float32
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, rewrite
 
 
@@ -33,8 +34,11 @@ def variadic(g: Builder, node: NodeProto) -> str:
     """Sum, Mean, Max and Min as operators of two inputs."""
     adds = node.op_type in ("Sum", "Mean")
     require(adds or len(node.input) != 2)
-    total = reduce(lambda a, b: g.op("Add" if adds else node.op_type, a, b), node.input)
-    return g.op("Div", total, len(node.input)) if node.op_type == "Mean" else total
+    if not adds or (node.op_type == "Sum" and len(node.input) <= 2):
+        return reduce(lambda a, b: g.op("Add" if adds else node.op_type, a, b), node.input)
+    total = reduce(lambda a, b: g.op("Add", a, b), map(g.widened, node.input))
+    result = g.op("Div", total, len(node.input)) if node.op_type == "Mean" else total
+    return g.cast(result, g.element(node.input[0]))
 
 
 @rewrite("logic", "Or Xor")
@@ -129,12 +133,14 @@ def negate(g: Builder, node: NodeProto) -> str:
 
 
 @rewrite("tan", "Tan")
+@in_float32
 def tan(g: Builder, node: NodeProto) -> str:
     """Tan as Sin over Cos."""
     return g.op("Div", g.op("Sin", node.input[0]), g.op("Cos", node.input[0]))
 
 
 @rewrite("hyperbolic", "Sinh Cosh")
+@in_float32
 def hyperbolic(g: Builder, node: NodeProto) -> str:
     """Sinh and Cosh from Exp and Tanh."""
     x = node.input[0]
@@ -146,6 +152,7 @@ def hyperbolic(g: Builder, node: NodeProto) -> str:
 
 
 @rewrite("near-zero", "Log1p Expm1")
+@in_float32
 def near_zero(g: Builder, node: NodeProto) -> str:
     """Log1p and Expm1 from Log, Exp and Tanh, as precise near zero as they are."""
     x = node.input[0]
@@ -157,13 +164,17 @@ def near_zero(g: Builder, node: NodeProto) -> str:
 
 
 def _log1p(g: Builder, x: str) -> str:
-    """Corrects the logarithm, to first order, for what the sum lost in rounding."""
+    return g.op("Where", g.op("Less", g.op("Abs", x), 1), small_log1p(g, x), g.op("Log", g.op("Add", x, 1)))
+
+
+def small_log1p(g: Builder, x: str) -> str:
+    """For finite x above -1. Corrects the logarithm, to first order, for what the sum lost."""
     total = g.op("Add", x, 1)
-    lost = g.op("Div", g.op("Sub", x, g.op("Sub", total, 1)), total)
-    return g.op("Add", g.op("Log", total), g.op("Where", g.op("Less", g.op("Abs", x), 1), lost, 0))
+    return g.op("Add", g.op("Log", total), g.op("Div", g.op("Sub", x, g.op("Sub", total, 1)), total))
 
 
 @rewrite("inverse-hyperbolic", "Asinh Acosh Atanh")
+@in_float32
 def inverse_hyperbolic(g: Builder, node: NodeProto) -> str:
     """Asinh, Acosh and Atanh from Log and Sqrt."""
     x = node.input[0]

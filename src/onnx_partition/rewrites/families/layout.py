@@ -8,7 +8,7 @@ from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.adapters import spread
-from onnx_partition.rewrites.builder import LAST, Builder
+from onnx_partition.rewrites.builder import LAST, Array, Builder
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, attributes, input_at, require
 from onnx_partition.rewrites.rule import HAZARD, REFUSED, TYPE_REFUSED, rewrite
@@ -108,7 +108,7 @@ def scatter_elements(g: Builder, node: NodeProto) -> str:
     """ScatterND as ScatterElements on the rows that it addresses."""
     data, indices, updates = node.input
     depth = g.size(indices, -1)
-    dims = [g.dim(data, axis) for axis in range(g.rank(data))]
+    dims = g.dims(data)
     rows, width = g.product(dims[:depth]), g.product(dims[depth:])
     count = g.product(g.dim(indices, axis) for axis in range(g.rank(indices) - 1))
     points = g.reshape(indices, count, depth)
@@ -149,8 +149,9 @@ def trilu(g: Builder, node: NodeProto) -> str:
 @rewrite("eye", "EyeLike")
 def eye(g: Builder, node: NodeProto) -> str:
     """EyeLike as a comparison of row and column numbers."""
-    x = node.input[0]
-    rows = g.op("Unsqueeze", g.count(g.dim(x, 0), start=attribute(node, "k", 0)), [1])
+    x, shift = node.input[0], attribute(node, "k", 0)
+    require(abs(shift) < 2**30)
+    rows = g.op("Unsqueeze", g.count(g.dim(x, 0), start=shift), [1])
     return g.cast(g.op("Equal", rows, g.count(g.dim(x, 1))), g.element(node.output[0]))
 
 
@@ -161,6 +162,10 @@ def compress(g: Builder, node: NodeProto) -> str:
     axis = attribute(node, "axis")
     if axis is None:
         x, axis = g.reshape(x, -1), 0
+    length, size = g.type(condition).elements, (g.type(x).shape or {axis: None})[axis]
+    fits = length is not None and isinstance(size, int) and length <= size
+    if not fits and not g.same_size(condition, 0, x, axis):  # The kernel ignores what is too much.
+        condition = g.slice(condition, 0, 0, g.dim(x, axis))
     return g.op("Gather", x, g.op("Squeeze", g.op("NonZero", condition), [0]), axis=axis)
 
 
@@ -175,17 +180,32 @@ def max_unpool(g: Builder, node: NodeProto) -> str:
 
 @rewrite("col2im", "Col2Im")
 def col2im(g: Builder, node: NodeProto) -> str:
-    """Col2Im as a ConvTranspose whose kernels each hold a single one."""
+    """Col2Im as a Gather and a sum along each axis."""
     x, image, block = node.input[0], g.known(node.input[1]), g.known(node.input[2])
     count, area = len(block), int(block.prod())
-    require(area <= 256)
     pads = np.reshape(attribute(node, "pads", [0] * 2 * count), (2, count))
     strides, dilations = (np.array(attribute(node, name, [1] * count)) for name in ("strides", "dilations"))
-    steps, left_over = np.divmod(image + pads.sum(0) - dilations * (block - 1) - 1, strides)
-    blocks = g.reshape(x, -1, area, *(steps + 1).tolist())
-    kernels = np.eye(area).reshape(area, 1, *block)
-    images = g.op("ConvTranspose", blocks, kernels, output_padding=left_over.tolist(), **attributes(node))
-    return g.reshape(images, -1, g.size(x, 1) // area, *image.tolist())
+    steps = (image + pads.sum(0) - dilations * (block - 1) - 1) // strides + 1
+    # Each axis of the result comes to hold every pair of a place in the block and a step, and then a zero.
+    pairs = [0, *(axis + 1 + side * count for axis in range(count) for side in (0, 1))]
+    result = g.transpose(g.reshape(g.widened(x), -1, *block.tolist(), *steps.tolist()), pairs)
+    result = g.op("Pad", g.reshape(result, -1, *(block * steps).tolist()), [0] * (count + 2) + [1] * count)
+    for axis in range(count):
+        places = np.add.outer(
+            np.arange(block[axis]) * dilations[axis], np.arange(steps[axis]) * strides[axis]
+        )
+        sources = _sources(places.ravel() - pads[0, axis], image[axis])
+        result = g.op("ReduceSum", g.op("Gather", result, sources, axis=axis + 1), [axis + 2], keepdims=0)
+    return g.cast(g.reshape(result, -1, g.size(x, 1) // area, *image.tolist()), g.element(x))
+
+
+def _sources(places: Array, size: int) -> Array:
+    """For each place below `size`, the indices at which it occurs, filled up with the one past the last."""
+    found = [np.flatnonzero(places == place) for place in range(size)]
+    table = np.full((size, max(1, *map(len, found))), len(places), np.int32)
+    for row, indices in zip(table, found, strict=True):
+        row[: len(indices)] = indices
+    return table
 
 
 @rewrite(

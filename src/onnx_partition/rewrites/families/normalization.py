@@ -4,21 +4,16 @@ import math
 
 from onnx import NodeProto
 
-from onnx_partition.model.types import ELEMENT_NAMES
 from onnx_partition.model.walk import attribute
+from onnx_partition.rewrites import pooling
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
+from onnx_partition.rewrites.precision import in_float32
 from onnx_partition.rewrites.rule import rewrite
 
 
 def _trailing_axes(g: Builder, x: str, axis: int) -> list[int]:
     return list(range(axis if axis < 0 else axis - g.rank(x), 0))
-
-
-def _stashed(g: Builder, node: NodeProto, x: str) -> str:
-    """The input in the type that its statistics are computed in."""
-    stash = ELEMENT_NAMES[attribute(node, "stash_type", 1)]
-    return x if g.element(x) == "double" else g.cast(x, stash)
 
 
 def _root_mean_square(g: Builder, x: str, axes: list[int], epsilon: float) -> str:
@@ -27,7 +22,8 @@ def _root_mean_square(g: Builder, x: str, axes: list[int], epsilon: float) -> st
 
 
 def rms_normalized(g: Builder, node: NodeProto, x: str, scale: str, epsilon: float) -> str:
-    wide = _stashed(g, node, x)
+    """Like the kernels, it takes its statistics in float32 at least, whatever `stash_type` says."""
+    wide = g.widened(x)
     root = _root_mean_square(g, wide, _trailing_axes(g, x, attribute(node, "axis", -1)), epsilon)
     return g.op("Mul", g.cast(g.op("Div", wide, root), g.element(scale)), scale)
 
@@ -44,7 +40,7 @@ def layer_norm(g: Builder, node: NodeProto) -> list[str]:
     x, scale, bias = padded_inputs(node, 3)
     if len(node.output) > 1 and g.opset >= 17 and not any(map(g.graph.is_used, node.output[1:])):
         return [g.op("LayerNormalization", *node.input, **attributes(node))]
-    axes, wide = _trailing_axes(g, x, attribute(node, "axis", -1)), _stashed(g, node, x)
+    axes, wide = _trailing_axes(g, x, attribute(node, "axis", -1)), g.widened(x)
     mean = g.op("ReduceMean", wide, axes)
     centred = g.op("Sub", wide, mean)
     root = _root_mean_square(g, centred, axes, attribute(node, "epsilon", 1e-5))
@@ -62,14 +58,15 @@ def group_norm(g: Builder, node: NodeProto) -> str:
     """GroupNormalization as InstanceNormalization of the groups."""
     x, scale, bias = node.input
     groups, epsilon = attribute(node, "num_groups"), attribute(node, "epsilon", 1e-5)
-    grouped = g.op("Reshape", _stashed(g, node, x), [0, groups, -1])
+    batch, channels, *spatial = dims = g.dims(x)
+    members = channels // groups if isinstance(channels, int) else g.op("Div", channels, groups)
+    grouped = g.reshape(g.widened(x), batch, groups, g.product([members, *spatial]))
     normal = g.op("InstanceNormalization", grouped, [1] * groups, [0] * groups, epsilon=epsilon)
     normal = g.cast(normal, g.element(x))
-    shape = g.join(*(g.dim(x, axis) for axis in range(g.rank(x))))
     if g.graph.opset < 21:  # Scale and bias were by group, and are now by channel.
         scaled = g.op("Add", g.op("Mul", normal, _per_channel(g, scale, 3)), _per_channel(g, bias, 3))
-        return g.op("Reshape", scaled, shape)
-    scaled = g.op("Mul", g.op("Reshape", normal, shape), _per_channel(g, scale, g.rank(x)))
+        return g.reshape(scaled, *dims)
+    scaled = g.op("Mul", g.reshape(normal, *dims), _per_channel(g, scale, g.rank(x)))
     return g.op("Add", scaled, _per_channel(g, bias, g.rank(x)))
 
 
@@ -89,7 +86,7 @@ def mean_variance(g: Builder, node: NodeProto) -> str:
     """MeanVarianceNormalization from reductions, centred first so that nothing cancels."""
     require(g.graph.opset >= 9)
     x, axes = node.input[0], attribute(node, "axes", [0, 2, 3])
-    wide = _stashed(g, node, x)
+    wide = g.widened(x)
     centred = g.op("Sub", wide, g.op("ReduceMean", wide, axes))
     deviation = g.op("Sqrt", g.op("ReduceMean", g.op("Mul", centred, centred), axes))
     return g.cast(
@@ -98,18 +95,26 @@ def mean_variance(g: Builder, node: NodeProto) -> str:
 
 
 @rewrite("lrn", "LRN")
+@in_float32
 def lrn(g: Builder, node: NodeProto) -> str:
     """LRN as an average pool over the channels."""
     x, size = node.input[0], attribute(node, "size")
-    squares = g.op("Reshape", g.op("Mul", x, x), [0, 1, g.size(x, 1), -1])
+    batch, _, *spatial = dims = g.dims(x)
+    area = g.product(spatial)
+    if isinstance(area, str):  # A pool accepts an empty batch, but no other empty axis.
+        is_empty = g.cast(g.op("Less", area, 1), "int64")
+        batch, area = g.op("Mul", g.op("Sub", 1, is_empty), g.join(batch)), g.op("Add", area, is_empty)
+    require(area != 0)
+    squares = g.reshape(g.op("Mul", x, x), batch, 1, g.size(x, 1), area)
     pads = [(size - 1) // 2, 0, size // 2, 0]
     mean = g.op("AveragePool", squares, kernel_shape=[size, 1], pads=pads, count_include_pad=1)
-    mean = g.op("Reshape", mean, g.op("Shape", x))
+    mean = g.reshape(mean, *dims)
     base = g.op("Add", g.op("Mul", mean, attribute(node, "alpha", 1e-4)), attribute(node, "bias", 1.0))
     return g.op("Div", x, g.op("Pow", base, g.constant(attribute(node, "beta", 0.75), g.element(x))))
 
 
 @rewrite("lp-norm", "LpNormalization")
+@in_float32
 def lp_norm(g: Builder, node: NodeProto) -> str:
     """LpNormalization from a reduction."""
     x = node.input[0]
@@ -118,6 +123,7 @@ def lp_norm(g: Builder, node: NodeProto) -> str:
 
 
 @rewrite("lp-pool", "LpPool GlobalLpPool")
+@in_float32
 def lp_pool(g: Builder, node: NodeProto) -> str:
     """LpPool and GlobalLpPool as sums of powers."""
     x, p = node.input[0], attribute(node, "p", 2)
@@ -125,9 +131,8 @@ def lp_pool(g: Builder, node: NodeProto) -> str:
     if node.op_type == "GlobalLpPool":
         total = g.op("ReduceSum", powers, list(range(2, g.rank(x))))
     else:
-        require(not attribute(node, "ceil_mode") and "SAME" not in attribute(node, "auto_pad", ""))
-        mean = g.op("AveragePool", powers, count_include_pad=1, **attributes(node, "p"))
-        total = g.op("Mul", mean, math.prod(attribute(node, "kernel_shape")))
+        require("SAME" not in attribute(node, "auto_pad", ""))
+        total = g.op("Mul", pooling.window_means(g, node, powers), math.prod(attribute(node, "kernel_shape")))
     return g.op("Pow", total, g.constant(1 / p, g.element(x)))
 
 

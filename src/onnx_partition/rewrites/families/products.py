@@ -71,4 +71,4 @@ def flatten_matmul(g: Builder, node: NodeProto) -> str:
     require(all(g.type(zero).elements == 1 for zero in node.input[2:3] if zero))
     depth, width = g.sizes(weights)
     product = g.op("MatMulInteger", g.reshape(x, -1, depth), *node.input[1:])
-    return g.op("Reshape", product, g.join(g.slice(g.op("Shape", x), 0, 0, -1), width))
+    return g.reshape_to(product, g.join(g.slice(g.op("Shape", x), 0, 0, -1), width))

@@ -6,10 +6,12 @@ from onnx import NodeProto
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Array, Builder
 from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
+from onnx_partition.rewrites.precision import in_float32
 from onnx_partition.rewrites.rule import rewrite
 
 
 @rewrite("resize", "Resize", about="cubic")
+@in_float32
 def resize(g: Builder, node: NodeProto) -> str:
     """Linear and cubic Resize, antialiased or not, as weighted sums of neighbours."""
     x, rank = node.input[0], g.rank(node.input[0])
@@ -17,6 +19,9 @@ def resize(g: Builder, node: NodeProto) -> str:
         g.graph.opset >= 11 and attribute(node, "mode") in ("linear", "cubic") and "int" not in g.element(x)
     )
     require(attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch")
+    require(attribute(node, "coordinate_transformation_mode") != "tf_crop_and_resize")
+    if all(g.same_size(x, axis, node.output[0], axis) for axis in range(rank)):
+        return x  # The kernel then copies its input, whatever the scales.
     axes = [axis % rank for axis in attribute(node, "axes", range(rank))]
     for index, axis in enumerate(axes):
         if input_at(node, 3):
@@ -89,8 +94,8 @@ def _enlarge(g: Builder, node: NodeProto, x: str, axis: int, scale: float) -> st
     )
     rank, phases, margin = g.rank(x), int(scale), 2
     places, weights = _taps(node, _centres(node, 1, phases, scale), scale)
-    pads = [margin if other == axis else 0 for other in range(rank)]
-    padded = g.op("Unsqueeze", g.op("Pad", x, pads * 2, mode="edge"), [axis + 1])
+    first, last = g.slice(x, axis, 0, 1), g.slice(x, axis, -1)  # Pad fails on an empty axis.
+    padded = g.op("Unsqueeze", g.op("Concat", *[first] * margin, x, *[last] * margin, axis=axis), [axis + 1])
     total = ""
     for offset in range(-margin, margin + 1):
         column = np.where(places == offset, weights, 0).sum(1).reshape(-1, *[1] * (rank - axis - 1))
@@ -135,7 +140,7 @@ def affine_grid(g: Builder, node: NodeProto) -> str:
         *(np.linspace(-end, end, size) for end, size in zip(ends, sizes, strict=True)), indexing="ij"
     )
     points = np.stack([*lines[::-1], np.ones(sizes)], -1).reshape(-1, len(sizes) + 1)
-    return g.op("Reshape", g.op("MatMul", points, g.transpose(theta, (0, 2, 1))), [0, *sizes, len(sizes)])
+    return g.op("Reshape", g.transpose(g.op("MatMul", theta, points.T), (0, 2, 1)), [0, *sizes, len(sizes)])
 
 
 @rewrite("conv-transpose-pads", "ConvTranspose", about="pad")

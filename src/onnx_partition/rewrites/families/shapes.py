@@ -106,7 +106,8 @@ def size_on_device(g: Builder, node: NodeProto) -> list[str]:
 
 def _is_dimension(g: Builder, name: str) -> bool:
     values = g.graph.facts.values(name) or ()
-    return len(values) == 1 and isinstance(values[0], str) and g.element(name) == "int64"
+    varies = len(values) == 1 and isinstance(values[0], str)
+    return varies and g.element(name) == "int64" and g.graph.facts.is_moderate(name)
 
 
 def _ranged(g: Builder, size: str) -> str:

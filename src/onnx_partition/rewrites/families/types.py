@@ -1,5 +1,6 @@
 """Runs a node in another element type. All but `narrow` provably lose nothing."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -7,11 +8,11 @@ from onnx import NodeProto
 
 from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.walk import attribute, subgraphs
-from onnx_partition.rewrites.builder import Builder, target_of
+from onnx_partition.rewrites.builder import Array, Builder, saturates, target_of
 from onnx_partition.rewrites.elements import holds, numpy_type
 from onnx_partition.rewrites.families import shapes
 from onnx_partition.rewrites.graph import RANDOM, Graph
-from onnx_partition.rewrites.nodes import InapplicableError, padded_inputs, require
+from onnx_partition.rewrites.nodes import InapplicableError, input_at, padded_inputs, require
 from onnx_partition.rewrites.rule import TYPE_REFUSED, rewrite
 
 _RESHAPES = (
@@ -66,25 +67,36 @@ def undo_widening(g: Builder, node: NodeProto) -> list[str]:
     """Works in the narrow type where every input was cast up from it and the result cannot differ."""
     if node.op_type == "Cast":
         source = g.narrowest(node.input[0])
-        require(source != node.input[0])
+        require(source != node.input[0] and saturates(node) and target_of(node) != "string")
         return [g.cast(source, target_of(node))]
     wide = g.element(node.input[-1 if node.op_type == "Where" else 0])
     data = [
         node.input[slot] for slot in _slots(g, node, wide) if slot == 0 or len(_slots(g, node, "float")) > 1
     ]
     sources = {g.element(g.narrowest(name)) for name in data if g.value(name) is None}
-    narrow = next(
-        (kind for kind in ("float", "int32") if all(holds(kind, source) for source in sources)), wide
+    constants = [value for value in map(g.value, data) if value is not None]
+    fitting = (
+        kind
+        for kind in ("float", "int32")
+        if all(holds(kind, source) for source in sources)
+        and all(_survives(value, kind) for value in constants)
     )
+    narrow = next(fitting, wide)
     require(sources and narrow != wide and (holds(wide, narrow) or wide == "int64"))
-    for value in (g.value(name) for name in data):
-        with np.errstate(all="ignore"):
-            require(value is None or np.array_equal(value.astype(numpy_type(narrow)), value, equal_nan=True))
+    # A bound that is left out is the largest number of the type.
+    require(node.op_type != "Clip" or wide != "double" or all(padded_inputs(node, 3)))
     if node.op_type in _ROUNDED_ONCE.split():
         readers = g.graph.readers.get(node.output[0], [])
         require(wide == "double" and narrow == "float" and node.output[0] not in g.graph.outputs)
         require(all(reader.op_type == "Cast" and target_of(reader) == narrow for reader in readers))
     return _in_types(g, node, {wide: narrow})
+
+
+def _survives(value: Array, element: str) -> bool:
+    """Compares Python's numbers, because NumPy would round a large integer to compare it with a float."""
+    with np.errstate(all="ignore"):
+        pairs = zip(value.ravel().tolist(), value.astype(numpy_type(element)).ravel().tolist(), strict=True)
+    return all(old == new or (math.isnan(old) and math.isnan(new)) for old, new in pairs)
 
 
 def _cast_after(graph: Graph, node: NodeProto) -> Iterator[NodeProto | None]:
@@ -98,7 +110,7 @@ def _cast_after(graph: Graph, node: NodeProto) -> Iterator[NodeProto | None]:
 @rewrite("cast-early", _RESHAPES, TYPE_REFUSED, locate=_cast_after, about=None)
 def cast_early(g: Builder, node: NodeProto) -> str:
     """Moves a Cast ahead of the reshaping before it; the indices of a Gather count as cast to int32."""
-    require(node.op_type in ("Cast", "Gather") and not node.domain)
+    require(node.op_type in ("Cast", "Gather") and not node.domain and saturates(node))
     gathers = node.op_type == "Gather"
     require(not gathers or g.size(node.input[0], attribute(node, "axis", 0)) < 2**31)
     name = node.input[gathers]
@@ -165,6 +177,8 @@ def scale_and_zero(g: Builder, node: NodeProto) -> tuple[float, int]:
 def widen_to_float(g: Builder, node: NodeProto) -> list[str]:
     """Computes 16-bit floats in float32, and moves or compares booleans and small integers in it."""
     require(node.op_type not in ("Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear"))
+    # The rounding of its own type is what hides the scores of a row that is all masked.
+    require(node.op_type != "Attention" or not input_at(node, 3))
     exact = SMALL if node.op_type in PICKS.split() else ()
     return _in_types(g, node, dict.fromkeys(("float16", "bfloat16", *exact), "float"))
 

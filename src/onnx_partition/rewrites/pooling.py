@@ -1,0 +1,152 @@
+"""Writes a pool so that its last window means the same in every opset.
+
+That window may overhang the padding, under `ceil_mode` or on a small input. Before opset 22, shape inference
+counts one that starts in the padding, though the kernel drops it. An average that counts the padding is
+divided by the whole kernel before opset 19, and from then on by the part that does not overhang.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from onnx import AttributeProto, NodeProto
+
+from onnx_partition.model.types import Dim
+from onnx_partition.model.walk import attribute
+from onnx_partition.rewrites.nodes import attributes, require
+
+if TYPE_CHECKING:
+    from onnx_partition.rewrites.builder import Builder
+
+_FIRST_CLIPPED_OPSET = 19
+_FIRST_CLIPPED_RELEASE = "1.29"
+"""From this release, `ceil_mode` leaves the overhang out in the older opsets too."""
+
+
+@dataclass(frozen=True)
+class _Window:
+    """Along one axis. `size` is the input's, and `reach` is the kernel's with its dilation."""
+
+    size: Dim
+    kernel: int
+    reach: int
+    stride: int
+    before: int
+    after: int
+    rounds_up: bool
+
+    @property
+    def least_room(self) -> int:
+        """How far the window can move, on the smallest input. Negative if it does not fit."""
+        return (self.size if isinstance(self.size, int) else 1) + self.before + self.after - self.reach
+
+    @property
+    def overhangs(self) -> bool:
+        if self.rounds_up and not isinstance(self.size, int):
+            return self.stride > 1
+        return self.stride > 1 and (
+            self.least_room % self.stride > 0 if self.rounds_up else self.least_room < 0
+        )
+
+    @property
+    def drops_one(self) -> bool:
+        """Whether rounding up can give a window that starts after the input."""
+        if not isinstance(self.size, int):
+            return self.rounds_up and self.after + self.stride > self.reach
+        return self.rounds_up and -(-self.least_room // self.stride) * self.stride >= self.size + self.before
+
+    @property
+    def padding_to_round_down(self) -> int:
+        """The padding at the end with which rounding down gives the same windows."""
+        if not self.rounds_up:
+            return self.after
+        most = min(self.after + self.stride, self.reach) - 1
+        if not isinstance(self.size, int):
+            return most
+        return max(most - (self.least_room - self.after + most) % self.stride, 0)
+
+
+def _windows(g: "Builder", node: NodeProto) -> list[_Window]:
+    """None for SAME padding, which every window fits."""
+    automatic = attribute(node, "auto_pad", "NOTSET")
+    if automatic.startswith("SAME"):
+        return []
+    kernel = attribute(node, "kernel_shape")
+    rank, rounds_up = len(kernel), bool(attribute(node, "ceil_mode"))
+    sizes = (g.type(node.input[0]).shape or [None] * rank)[-rank:]
+    pads = (automatic != "VALID" and attribute(node, "pads")) or [0] * 2 * rank
+    strides, dilations = (attribute(node, name) or [1] * rank for name in ("strides", "dilations"))
+    rows = zip(sizes, kernel, dilations, strides, pads[:rank], pads[rank:], strict=True)
+    return [
+        _Window(size, width, (width - 1) * dilation + 1, stride, before, after, rounds_up)
+        for size, width, dilation, stride, before, after in rows
+    ]
+
+
+def _counts_overhang(g: "Builder", node: NodeProto, opset: int) -> bool:
+    clipped = attribute(node, "ceil_mode") and g.graph.has_release(_FIRST_CLIPPED_RELEASE)
+    return opset < _FIRST_CLIPPED_OPSET and not clipped
+
+
+def adapted(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
+    """A pool of opset `source` at `g.opset`; None if it means the same there as it stands."""
+    windows = _windows(g, node)
+    counted = _counts_overhang(g, node, source)
+    divides_otherwise = attribute(node, "count_include_pad") and counted != _counts_overhang(g, node, g.opset)
+    if (divides_otherwise and any(window.overhangs for window in windows)) or (
+        g.opset < 22 <= source and any(window.drops_one for window in windows)
+    ):
+        return rounded_down(g, node, counted)
+    return None
+
+
+def window_means(g: "Builder", pool: NodeProto, x: str) -> str:
+    """The sum of `x` under each of a pool's windows, over the size of the whole kernel."""
+    average = NodeProto(op_type="AveragePool", input=[x], output=pool.output[:1])
+    average.attribute.extend(attributes(pool, "p").values())
+    average.attribute.add(name="count_include_pad", i=1, type=AttributeProto.INT)
+    return rounded_down(g, average, counts_overhang=True)[0]
+
+
+def rounded_down(g: "Builder", node: NodeProto, counts_overhang: bool) -> list[str]:
+    """The same pool without `ceil_mode`. `counts_overhang` is about an average that counts the padding."""
+    x, windows = node.input[0], _windows(g, node)
+    before, after = (
+        [window.before for window in windows],
+        [window.padding_to_round_down for window in windows],
+    )
+    own = attributes(node, "ceil_mode", "pads", *(["auto_pad"] if windows else []))
+    if attribute(node, "count_include_pad") and any(window.overhangs for window in windows):
+        if not counts_overhang:
+            # Padding that is part of the input counts, and the rest does not.
+            inside = [min(window.after, end) for window, end in zip(windows, after, strict=True)]
+            x = _padded(g, x, before, list(inside))
+            before, after = [0] * len(windows), [end - part for end, part in zip(after, inside, strict=True)]
+            own["count_include_pad"] = 0
+        elif not windows[0].rounds_up and g.opset >= _FIRST_CLIPPED_OPSET:
+            x = _padded(g, x, [0] * len(windows), [_shortfall(g, x, *each) for each in enumerate(windows, 2)])
+    require(all(end < window.kernel for window, end in zip(windows, after, strict=True)))
+    results = g.ops(len(node.output), node.op_type, x, pads=before + after or None, **own)
+    for axis, window in enumerate(windows, 2):
+        room = window.least_room - window.after + window.padding_to_round_down
+        if window.rounds_up and room < 0 and window.stride > 1:
+            # The kernel rounds toward zero, which would give a window where there was none.
+            slack = window.before + window.after + 2 * window.stride - 1 - window.reach
+            end = g.sum([g.dim(node.input[0], axis), slack])
+            count = end // window.stride if isinstance(end, int) else g.op("Div", end, window.stride)
+            results = [g.slice(name, axis, 0, count) for name in results]
+    return results
+
+
+def _shortfall(g: "Builder", x: str, axis: int, window: _Window) -> int | str:
+    """How far the one window overhangs an input that is too small for it."""
+    if not window.overhangs:
+        return 0
+    if isinstance(window.size, int):
+        return -window.least_room if -window.least_room < window.stride else 0
+    missing = g.op("Sub", window.reach - window.before - window.after, g.dim(x, axis))
+    has_window = g.op("And", g.op("Greater", missing, 0), g.op("Less", missing, window.stride))
+    return g.op("Where", has_window, missing, 0)
+
+
+def _padded(g: "Builder", x: str, before: list[int], after: list[int | str]) -> str:
+    return g.op("Pad", x, g.join(0, 0, *before, 0, 0, *after)) if any([*before, *after]) else x
