@@ -1,13 +1,16 @@
 """A child process that answers requests, for work that may crash or needs another interpreter."""
 
 import contextlib
+import io
 import json
+import math
 import os
 import queue
 import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -23,6 +26,7 @@ _SERVER = Path(__file__).with_name("child_main.py")
 _OUR_ERRORS = {kind.__name__: kind for kind in (CheckError, InputError, MachineError)}
 _INTERPRETER_SETTINGS = ("PYTHONPATH", "PYTHONHOME", "__PYVENV_LAUNCHER__")
 _LOG_LINES = 200
+_WAKE_SECONDS = 0.2
 
 
 class ChildError(MachineError):
@@ -42,7 +46,8 @@ class Child:
 
     Messages are JSON and travel over the child's standard streams. Another interpreter sees this package
     and its own packages, and none of ours. An InputError, CheckError or MachineError of the handler is
-    raised here as itself. One thread at a time may talk to a child. It inherits `descriptors`.
+    raised here as itself. One thread at a time may talk to a child, and no fork of this process. An
+    interrupted call stops it. It inherits `descriptors`.
     """
 
     def __init__(
@@ -58,6 +63,7 @@ class Child:
         try:
             self._process = subprocess.Popen(
                 [self._python, str(_SERVER), module, str(os.getpid())],
+                bufsize=0,  # A fork would flush what was left in a buffer.
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -69,13 +75,14 @@ class Child:
             raise InputError(f"cannot start the Python at {self._python}: {error.strerror}") from None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
-        self._stop = weakref.finalize(self, _stop, self._process, os.getpid())
+        self._owner = os.getpid()
+        self._stop = weakref.finalize(self, _stop, self._process, self._owner)
         _read_in_background(self._process.stdout, self._replies.put)
         self._log_reader = _read_in_background(self._process.stderr, self._log.append)
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._owner == os.getpid() and self._process.poll() is None
 
     @property
     def pid(self) -> int:
@@ -87,16 +94,23 @@ class Child:
         return b"".join(self._log.copy()).replace(b"\0", b"").decode(errors="replace")
 
     def send(self, request: Message) -> None:
-        line = json.dumps(request).encode() + b"\n"
+        rest = memoryview(json.dumps(request).encode() + b"\n")
         assert self._process.stdin
-        with contextlib.suppress(OSError, ValueError):  # A dead child is reported by `receive`.
-            self._process.stdin.write(line)
-            self._process.stdin.flush()
+        self._refuse_fork()
+        try:
+            while rest:
+                rest = rest[self._process.stdin.write(rest) :]
+        except (OSError, ValueError):
+            pass  # A dead child is reported by `receive`.
+        except BaseException:  # After Ctrl-C, it may have half a request.
+            self.close()
+            raise
 
     def receive(self, timeout: float | None = None) -> Message:
         """The reply to the oldest unanswered request. A child that exceeds `timeout` seconds is stopped."""
+        self._refuse_fork()
         try:
-            line = self._replies.get(timeout=timeout)
+            line = self._next_line(timeout)
         except queue.Empty:
             self.close()
             raise ChildDied(f"the child process gave no answer in {timeout:g} s, and was stopped") from None
@@ -118,8 +132,12 @@ class Child:
         raise ChildError(one_line(answer["error"]) or answer["kind"], answer["kind"])
 
     def call(self, request: Message, timeout: float | None = None) -> Message:
-        self.send(request)
-        return self.receive(timeout)
+        try:
+            self.send(request)
+            return self.receive(timeout)
+        except KeyboardInterrupt:  # It may come between the two.
+            self.close()
+            raise
 
     def close(self) -> None:
         self._stop()
@@ -129,6 +147,18 @@ class Child:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _refuse_fork(self) -> None:
+        if self._owner != os.getpid():
+            raise ChildDied("the child process belongs to the process that this one is a fork of")
+
+    def _next_line(self, timeout: float | None) -> bytes:
+        """Waits in short spells, since Ctrl-C does not end a wait on Windows."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while (left := deadline - time.monotonic()) > _WAKE_SECONDS:
+            with contextlib.suppress(queue.Empty):
+                return self._replies.get(timeout=_WAKE_SECONDS)
+        return self._replies.get(timeout=max(left, 0))
 
     def _cause_of_death(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -144,9 +174,9 @@ def _read_in_background(stream: IO[bytes] | None, accept: Callable[[bytes], None
     """Hands over each line, then b"". A thread is the one way to wait on a pipe on every system."""
 
     def read() -> None:
-        assert stream
-        with contextlib.suppress(OSError), stream:
-            for line in stream:
+        assert isinstance(stream, io.RawIOBase)
+        with contextlib.suppress(OSError), io.BufferedReader(stream) as lines:
+            for line in lines:
                 accept(line)
         accept(b"")
 

@@ -20,11 +20,12 @@ def main(module: str, parent: int) -> None:
     threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
     _expose_package()
     handle = importlib.import_module(module).handle
+    error_text = importlib.import_module("onnx_partition.runtime.messages").error_text
     for line in requests:
         try:
             answer = json.dumps({"reply": handle(json.loads(line))})
         except Exception as error:
-            answer = json.dumps({"error": str(error), "kind": type(error).__name__})
+            answer = json.dumps({"error": error_text(error), "kind": type(error).__name__})
         replies.write(answer.encode() + b"\n")
         replies.flush()
     os._exit(0)  # Some providers crash or hang in their destructors.

@@ -2,17 +2,18 @@
 
 import itertools
 import re
-import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
-from onnx_partition.runtime.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE, SessionSettings, Stage
-from onnx_partition.runtime.messages import plain_message
+from onnx_partition.runtime.allocators import InputAllocators
+from onnx_partition.runtime.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE, Stage
+from onnx_partition.runtime.messages import error_text, plain_message
+from onnx_partition.runtime.mover import Mover, host_ort_value
 from onnx_partition.runtime.providers import KnownProvider
 from onnx_partition.runtime.sessions import (
     ProviderUnavailable,
@@ -20,16 +21,14 @@ from onnx_partition.runtime.sessions import (
     open_session,
     session_options,
 )
-from onnx_partition.runtime.values import Value, from_host_ort_value, is_bindable, is_opaque
-
-# All sessions of these providers share one command queue, which takes one thread at a time.
-SINGLE_THREADED = frozenset({"dml", "webgpu"})
-DEVICE_LOCK = threading.RLock()
+from onnx_partition.runtime.values import Value, from_host_ort_value, is_bindable, is_opaque, is_ort_value
 
 _BAD_INPUT = {"InvalidArgument", "InvalidGraph", "InvalidProtobuf", "NoSuchFile", "ValueError", "TypeError"}
 _BAD_INPUT_SIGNS = "INVALID_ARGUMENT|Unexpected input data type|Got invalid dim|Invalid rank|External data"
 _FATAL_ONLY = 4
-_FLOAT = 1
+# These compile an input's default into their graphs, and then ignore a value that is fed for it.
+_BAKE_DEFAULTS = frozenset({"dml", "openvino"})
+_NO_FUSION = {"ep.dml.disable_graph_fusion": "1"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +38,8 @@ class Loaded:
     handle: int
     device_inputs: Sequence[str]
     device_outputs: Sequence[str]
+    has_defaults: bool
+    """Whether an input has a default. A run that overrides one may take a second session."""
 
 
 class Engine(Protocol):
@@ -46,12 +47,18 @@ class Engine(Protocol):
 
     provider: KnownProvider
 
-    def load(self, path: Path, stage: Stage) -> Loaded: ...
+    def load(self, path: Path, stage: Stage, varying: Collection[str] = ()) -> Loaded:
+        """`varying` names the inputs that may come from another place at each run."""
 
     def run(
-        self, handle: int, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None
+        self,
+        handle: int,
+        feeds: Mapping[str, Value],
+        outputs: Mapping[str, bool],
+        run_options: Any = None,
+        kept: Collection[str] = (),
     ) -> list[Value]:
-        """`outputs` says for each name whether it stays on the device."""
+        """`outputs` says for each name whether it stays on the device; those in `kept` go to the caller."""
 
     def upload(self, value: Value) -> Value: ...
 
@@ -67,36 +74,30 @@ class _Session(NamedTuple):
     session: Any
     bound: bool
     """Whether it runs through an IOBinding."""
-    kinds: Mapping[str, object] = {}
+    kinds: Mapping[str, object]
     """The type and shape of each output that may be computed into a recycled value."""
+    defaulted: set[str]
+    """The inputs that have a default."""
+    allocators: InputAllocators | None
+    path: Path
+    stage: Stage
 
 
 class LocalEngine:
     def __init__(self, provider: KnownProvider, options: Mapping[str, str], threads: int = 0) -> None:
         self.provider, self._options, self._threads = provider, options, threads
-        # DirectML and WebGPU call their device 0, whichever adapter it is.
-        device_id = options.get("device_id", "0") if provider.key == "cuda" else "0"
-        self._device = (provider.memory, int(device_id) if device_id.isdecimal() else 0)
+        self.mover = Mover(provider, options)
         self._sessions: dict[int, _Session] = {}
+        self._overriding: dict[int, _Session] = {}
         self._spares: dict[object, list[Value]] = {}
         self._handles = itertools.count()
-        self._movers: dict[int, _Session] = {}
 
-    def load(self, path: Path, stage: Stage) -> Loaded:
+    def load(self, path: Path, stage: Stage, varying: Collection[str] = ()) -> Loaded:
         version = import_onnxruntime(self.provider).__version__
         ignored = tuple(map(int, version.split(".")[:2])) < NODE_SWITCH_RELEASE
         if ignored and NODE_SWITCH in stage.session_options.config and self.provider.key != "cpu":
             raise ProviderUnavailable(f"ONNX Runtime {version} would ignore its placement; upgrade it")
-        try:
-            options = session_options(stage.session_options)
-            options.log_severity_level = _FATAL_ONLY  # Errors are raised; the log would repeat them.
-            options.intra_op_num_threads = stage.session_options.threads or self._threads
-            session = open_session(path, self.provider.key, stage.provider_options, options)
-        except PartitionError:
-            raise
-        except Exception as error:
-            self._check_provider_starts(stage.provider_options)
-            raise _classify(error) from error
+        session = self._open(path, stage, self.provider.key)
         inputs = {arg.name: arg.type for arg in session.get_inputs() + session.get_overridable_initializers()}
         outputs = {arg.name: arg.type for arg in session.get_outputs()}
         for ports, types in ((stage.inputs, inputs), (stage.outputs, outputs)):
@@ -109,21 +110,36 @@ class LocalEngine:
         handle = next(self._handles)
         # WebGPU's allocator is slow to hand out a buffer. Those of DirectML and CUDA are pools already.
         kinds = _fixed_outputs(session) if self.provider.key == "webgpu" else {}
-        self._sessions[handle] = _Session(session, bound, kinds)
-        return Loaded(
-            handle=handle,
-            device_inputs=[name for name, kind in inputs.items() if has_memory and is_bindable(kind)],
-            device_outputs=list(outputs) if has_memory and bound else [],
-        )
+        device_inputs = [name for name, kind in inputs.items() if has_memory and is_bindable(kind)]
+        allocators = None
+        if self.provider.key == "dml":
+            allocators = InputAllocators(session, self.mover, set(varying).intersection(device_inputs))
+        defaulted = {arg.name for arg in session.get_overridable_initializers()}
+        self._sessions[handle] = _Session(session, bound, kinds, defaulted, allocators, path, stage)
+        return Loaded(handle, device_inputs, list(outputs) if has_memory and bound else [], bool(defaulted))
 
     def run(
-        self, handle: int, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None
+        self,
+        handle: int,
+        feeds: Mapping[str, Value],
+        outputs: Mapping[str, bool],
+        run_options: Any = None,
+        kept: Collection[str] = (),
     ) -> list[Value]:
         stage = self._sessions[handle]
+        if self.provider.key in _BAKE_DEFAULTS and not stage.defaulted.isdisjoint(feeds):
+            stage = self._session_for_overrides(handle)
         try:
+            if stage.allocators:
+                feeds = stage.allocators.settle(feeds, kept)
             if stage.bound:
-                return self._run_bound(stage, feeds, outputs, run_options)
-            results: list[Value] = stage.session.run(list(outputs), feeds, run_options)
+                results = self._run_bound(stage, feeds, outputs, run_options)
+            else:
+                results = stage.session.run(list(outputs), feeds, run_options)
+            if self.provider.key == "dml":
+                fetched = [value for value, stays in zip(results, outputs.values(), strict=True) if not stays]
+                if len(fetched) > 1 and _has_empty_tensor(fetched):
+                    results = self._run_downloading_singly(stage, feeds, outputs, run_options)
         except Exception as error:
             raise _classify(error) from error
         return results
@@ -146,10 +162,16 @@ class LocalEngine:
         return places == [(value.data_ptr(), value.shape()) for value in binding.get_outputs()]
 
     def upload(self, value: Value) -> Value:
-        return self._move(value, to_device=True)
+        try:
+            return self.mover.to_device(value)
+        except Exception as error:
+            raise _classify(error) from error
 
     def download(self, value: Value) -> Value:
-        return self._move(value, to_device=False)
+        try:
+            return self.mover.to_host(value)
+        except Exception as error:
+            raise _classify(error) from error
 
     def recycle(self, value: Value) -> None:
         if value.kind:
@@ -157,33 +179,62 @@ class LocalEngine:
 
     def unload(self, handle: int) -> None:
         del self._sessions[handle]
+        self._overriding.pop(handle, None)
 
     def close(self) -> None:
-        self._spares, self._sessions, self._movers = {}, {}, {}
+        self._spares, self._sessions, self._overriding = {}, {}, {}
+        self.mover = Mover(self.provider, self._options)
+
+    def _open(self, path: Path, stage: Stage, provider: str) -> Any:
+        try:
+            options = session_options(stage.session_options)
+            options.log_severity_level = _FATAL_ONLY  # Errors are raised; the log would repeat them.
+            options.intra_op_num_threads = stage.session_options.threads or self._threads
+            session = open_session(path, provider, stage.provider_options, options)
+        except PartitionError:
+            raise
+        except Exception as error:
+            self._check_provider_starts(stage.provider_options)
+            self.mover.keep_newest_session()
+            raise _classify(error) from error
+        self.mover.keep_newest_session()
+        return session
+
+    def _session_for_overrides(self, handle: int) -> _Session:
+        """A second session that reads what is fed: DirectML's without graph fusion, or else the CPU's."""
+        if handle not in self._overriding:
+            first = self._sessions[handle]
+            stage, settings = first.stage, first.stage.session_options
+            if self.provider.key == "dml":
+                settings = replace(settings, config={**settings.config, **_NO_FUSION})
+                session = self._open(first.path, replace(stage, session_options=settings), "dml")
+            else:
+                plain = replace(stage, provider_options={}, session_options=replace(settings, config={}))
+                session = self._open(first.path, plain, "cpu")
+            self._overriding[handle] = first._replace(session=session, allocators=None)
+        return self._overriding[handle]
 
     def _check_provider_starts(self, provider_options: Mapping[str, str]) -> None:
         """A provider that fails even on an empty model lacks its device; the stage is not to blame."""
         try:
-            open_session(_empty_model(_FLOAT), self.provider.key, provider_options)
+            Mover(self.provider, provider_options).open_empty_session()
         except Exception as error:
             raise ProviderUnavailable(
                 f"{self.provider.title} cannot start ({_classify(error)}); check its options and the driver"
             ) from None
 
     def _run_bound(
-        self,
-        stage: _Session,
-        feeds: Mapping[str, Value],
-        outputs: Mapping[str, bool],
-        run_options: Any = None,
+        self, stage: _Session, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any
     ) -> list[Value]:
-        session, _, kinds = stage
-        binding = session.io_binding()  # A fresh one holds no tensor past this run, and no thread shares it.
+        session, kinds = stage.session, stage.kinds
+        binding = session.io_binding()  # A fresh one, which no thread shares.
         for name, value in feeds.items():
-            if isinstance(value, np.ndarray):
-                binding.bind_cpu_input(name, value)
-            else:
+            if not isinstance(value, np.ndarray):
                 binding.bind_ortvalue_input(name, value)
+            elif name in stage.defaulted:  # `bind_cpu_input` does not know these.
+                binding.bind_ortvalue_input(name, host_ort_value(value))
+            else:
+                binding.bind_cpu_input(name, value)
         reused = {}
         for name, on_device in outputs.items():
             if not on_device:
@@ -192,30 +243,35 @@ class LocalEngine:
                 reused[name] = spares.pop()
                 binding.bind_ortvalue_output(name, reused[name])
             else:
-                binding.bind_output(name, *self._device)
+                binding.bind_output(name, *self.mover.device)
         session.run_with_iobinding(binding, run_options)
         if len(reused) == len(outputs):
             return list(reused.values())
+        binding.clear_binding_inputs()  # The results keep the binding alive.
         results = []
         for value, (name, on_device) in zip(binding.get_outputs(), outputs.items(), strict=True):
-            value.owner = session  # Device memory must not outlive the session that allocated it.
-            value.kind = kinds.get(name)
+            # An output that is an input shares that input's buffer.
+            value.owner = (session, feeds[name]) if name in feeds else session
+            value.allocator = None if name in feeds else session
+            value.adapter, value.kind = self.mover.adapter, kinds.get(name)
             results.append(reused.get(name, value) if on_device else from_host_ort_value(value))
         return results
 
-    def _move(self, value: Value, *, to_device: bool) -> Value:
-        """Runs a model whose input is its output: the one way to copy that every provider and release has."""
-        try:
-            if isinstance(value, np.ndarray):
-                value = import_onnxruntime().OrtValue.ortvalue_from_numpy(np.asarray(value, order="C"))
-            element = value.element_type()
-            if element not in self._movers:
-                options = session_options(SessionSettings(threads=1))
-                mover = open_session(_empty_model(element), self.provider.key, self._options, options)
-                self._movers.setdefault(element, _Session(mover, True))
-            return self._run_bound(self._movers[element], {"x": value}, {"x": to_device})[0]
-        except Exception as error:
-            raise _classify(error) from error
+    def _run_downloading_singly(
+        self, stage: _Session, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any
+    ) -> list[Value]:
+        """Runs a DirectML stage again. It downloads a run's outputs together, and none if one is empty."""
+        if not stage.bound:
+            return [stage.session.run([name], feeds, run_options)[0] for name in outputs]
+        results = self._run_bound(stage, feeds, dict.fromkeys(outputs, True), run_options)
+        pairs = zip(results, outputs.values(), strict=True)
+        return [value if stays else self.mover.to_host(value) for value, stays in pairs]
+
+
+def _has_empty_tensor(value: Value) -> bool:
+    if isinstance(value, list):
+        return any(map(_has_empty_tensor, value))
+    return 0 in (value.shape() if is_ort_value(value) else getattr(value, "shape", ()))
 
 
 def _fixed_outputs(session: Any) -> dict[str, object]:
@@ -233,19 +289,5 @@ def _classify(error: Exception) -> PartitionError:
     if isinstance(error, PartitionError):
         return error
     message = plain_message(error) or type(error).__name__
-    ours = type(error).__name__ in _BAD_INPUT or re.search(_BAD_INPUT_SIGNS, str(error))
+    ours = type(error).__name__ in _BAD_INPUT or re.search(_BAD_INPUT_SIGNS, error_text(error))
     return InputError(message) if ours else MachineError(message)
-
-
-def _empty_model(element_type: int) -> bytes:
-    """A serialised ModelProto with no node, whose input `x` is its output. Running needs no `onnx`."""
-
-    def number(field: int, value: int) -> bytes:
-        return bytes([field << 3, value])
-
-    def message(field: int, body: bytes) -> bytes:
-        return bytes([field << 3 | 2, len(body)]) + body
-
-    value_info = message(1, b"x") + message(2, message(1, number(1, element_type)))
-    graph = message(2, b"move") + message(11, value_info) + message(12, value_info)
-    return number(1, 8) + message(7, graph) + message(8, number(2, 13))

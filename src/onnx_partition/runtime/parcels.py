@@ -20,6 +20,8 @@ class Held:
     """Stands for a value that stays in the worker's device memory."""
 
     number: int
+    worker: object = None
+    """On the caller's side, the process that holds it."""
 
 
 def pack(values: Sequence[Value], memory: SharedMemory) -> tuple[list[Any], Block]:

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import os
 import threading
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +13,12 @@ from typing import Any, Self
 import numpy as np
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
-from onnx_partition.runtime.engine import DEVICE_LOCK, SINGLE_THREADED, Engine, LocalEngine
+from onnx_partition.runtime.engine import Engine, LocalEngine
 from onnx_partition.runtime.manifest import Argument, Metadata, Stage
 from onnx_partition.runtime.manifest_file import check_files, read_manifest
+from onnx_partition.runtime.mover import DEVICE_LOCK, SINGLE_THREADED
 from onnx_partition.runtime.providers import CPU, KnownProvider, find_provider
-from onnx_partition.runtime.schedule import OpenStage, Place, RunStep, Schedule
+from onnx_partition.runtime.schedule import OpenStage, Place, RunStep, Schedule, varying_inputs
 from onnx_partition.runtime.sessions import ProviderUnavailable, import_onnxruntime
 from onnx_partition.runtime.text import StrPath, one_line
 from onnx_partition.runtime.values import NUMPY_TYPES, Value, from_host_ort_value, is_ort_value
@@ -68,7 +71,7 @@ class Pipeline:
         self._engines: dict[object, Engine] = {}
         self._stages: list[OpenStage] = []
         self._schedules: dict[object, Schedule] = {}
-        self._closed = False
+        self._closed, self._process = False, os.getpid()
         self._lock: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
         try:
             for index, stage in enumerate(manifest.stages):
@@ -88,18 +91,23 @@ class Pipeline:
         """Computes the named outputs, or all of them for None, with only the stages that they need.
 
         A feed may be an OrtValue, in host or device memory. The outputs in `keep_on_device` (True for all)
-        come back as OrtValues, in the memory where their stage makes them.
+        come back as OrtValues, in the memory where their stage makes them; `.numpy()` reads one.
         """
         if isinstance(output_names, str) or isinstance(keep_on_device, str):
             raise FeedError("give output names as a list, not as one string")
         outputs = tuple(output_names or self._output_names)
         kept = outputs if keep_on_device is True else tuple(keep_on_device or ())
+        if os.getpid() != self._process:
+            self._refuse_inherited_device()
         with self._lock:
             values, places = self._read_feeds(input_feed)
             request = (outputs, kept, tuple(input_feed), places)
             schedule = self._schedules.get(request) or self._schedule(*request)
             results = _execute(schedule, values, run_options)
         for index, name in enumerate(outputs):
+            maker = schedule.makers.get(schedule.outputs[index])
+            if isinstance(maker, LocalEngine):
+                maker.mover.lend_numpy(results[index])
             if name in input_feed and isinstance(results[index], np.ndarray):
                 results[index] = results[index].copy()
             if name in kept:
@@ -143,8 +151,12 @@ class Pipeline:
         label = f"stage {index} ({stage.file}, {provider.title})"
         try:
             engine = self._engine(provider, stage.provider_options)
+            # A worker is fed from host memory only.
+            fed = self._input_types if isinstance(engine, LocalEngine) else ()
+            varying = varying_inputs(stage, engine, self._stages, self._manifest.stages, fed)
             with self._lock:
-                return OpenStage(label, stage, engine, engine.load(self._folder / stage.file, stage))
+                loaded = engine.load(self._folder / stage.file, stage, varying)
+            return OpenStage(label, stage, engine, loaded)
         except ProviderUnavailable as error:
             if allow_cpu and provider is not CPU:
                 return self._open(index, replace(stage, provider=CPU.name, provider_options={}), allow_cpu)
@@ -171,6 +183,19 @@ class Pipeline:
                 self._lock = DEVICE_LOCK
         return self._engines[key]
 
+    def _device_engines(self) -> list[LocalEngine]:
+        """Those in this process that have device memory, and run a stage."""
+        engines = dict.fromkeys(stage.engine for stage in self._stages)
+        return [engine for engine in engines if isinstance(engine, LocalEngine) and engine.provider.memory]
+
+    def _refuse_inherited_device(self) -> None:
+        """A driver's threads do not follow a fork, so a run would hang."""
+        if engines := self._device_engines():
+            raise MachineError(
+                f"this process is a fork of the one that opened {engines[0].provider.title}, which cannot be "
+                "shared; make the Pipeline after the fork, or start the process with `spawn`"
+            )
+
     def _read_feeds(self, feeds: Mapping[str, Value]) -> tuple[list[Value], tuple[Place, ...]]:
         values, places = [], []
         for name, value in feeds.items():
@@ -192,10 +217,10 @@ class Pipeline:
                 raise TypeError(f"None is not a {type_name}")
             return np.asarray(value, NUMPY_TYPES[type_name]), None
         if value.is_tensor():
-            memory = value.device_name()
-            for stage in self._stages:
-                if isinstance(stage.engine, LocalEngine) and stage.engine.provider.memory == memory:
-                    return value, stage.engine
+            memory, adapter = value.device_name(), getattr(value, "adapter", None)
+            for engine in self._device_engines():
+                if engine.provider.memory == memory and adapter in (None, engine.mover.adapter):
+                    return value, engine
         return from_host_ort_value(value), None
 
     def _schedule(
@@ -212,10 +237,20 @@ class Pipeline:
         required = [arg.name for arg in self._manifest.inputs if not arg.type.startswith("optional")]
         if missing := [name for name in required if name in schedule.missing]:
             raise FeedError(f"required inputs are missing: {', '.join(map(repr, missing))}")
+        self._warn_of_overrides(schedule)
         if len(self._schedules) >= _SCHEDULES_KEPT:
             self._schedules.clear()
         self._schedules[outputs, kept, fed, places] = schedule
         return schedule
+
+    def _warn_of_overrides(self, schedule: Schedule) -> None:
+        defaulted = {arg.name for arg in self._manifest.overridable}
+        for step in schedule.steps:
+            if not isinstance(step, RunStep) or step.engine.provider.key != "openvino":
+                continue
+            if names := sorted(defaulted.intersection(step.inputs)):
+                message = f"{step.label} runs on the CPU: OpenVINO would ignore the value of {names[0]!r}"
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _execute(schedule: Schedule, values: list[Value], run_options: Any) -> list[Value]:
@@ -241,7 +276,7 @@ def _execute(schedule: Schedule, values: list[Value], run_options: Any) -> list[
 def _run_stage(step: RunStep, values: list[Value], run_options: Any) -> None:
     """A function of its own, so that no local variable keeps a freed tensor alive."""
     feeds = {name: values[slot] for name, slot in step.inputs.items()}
-    results = step.engine.run(step.handle, feeds, step.outputs, run_options)
+    results = step.engine.run(step.handle, feeds, step.outputs, run_options, step.kept)
     for slot, value in zip(step.results, results, strict=True):
         values[slot] = value
 

@@ -35,6 +35,8 @@ class RunStep:
     inputs: dict[str, int]
     outputs: dict[str, bool]
     results: list[int]
+    kept: list[str]
+    """The outputs that go to the caller in device memory."""
     frees: list[int] = field(default_factory=list)
 
 
@@ -101,7 +103,9 @@ class Schedule:
             results.append(self._new_slot(port.tensor, place))
             if place:
                 self.makers[results[-1]] = place
-        self.steps.append(RunStep(stage.label, stage.engine, stage.loaded.handle, inputs, outputs, results))
+        kept = [port.name for port in ports if outputs[port.name] and port.tensor in self._kept]
+        handle = stage.loaded.handle
+        self.steps.append(RunStep(stage.label, stage.engine, handle, inputs, outputs, results, kept))
 
     def _slot_at(self, tensor: str, place: Place) -> int:
         slots = self._slots[tensor]
@@ -134,6 +138,23 @@ class Schedule:
             used = [*step.inputs.values(), *step.results] if isinstance(step, RunStep) else [step.source]
             step.frees = sorted(set(used) - seen)
             seen.update(used)
+
+
+def varying_inputs(
+    stage: Stage, engine: Engine, earlier: Sequence[OpenStage], stages: Sequence[Stage], fed: Collection[str]
+) -> list[str]:
+    """The device inputs of a stage that schedules do not always fill from the same place.
+
+    The caller may give those in `fed` in any memory. A tensor from the host is uploaded by its reader's
+    session or ahead of it, as one stage or several read it in that run. A stage with defaults has two
+    sessions.
+    """
+    readers = Counter(port.tensor for other in stages for port in other.inputs if port.memory == "device")
+    varying = {tensor for tensor, count in readers.items() if count > 1}.union(fed)
+    for other in earlier:
+        made = {port.tensor for port in other.stage.outputs if other.makes_at(port) is engine}
+        varying = varying | made if other.loaded.has_defaults else varying - made
+    return [port.name for port in stage.inputs if port.memory == "device" and port.tensor in varying]
 
 
 def _needed(

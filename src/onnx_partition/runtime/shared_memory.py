@@ -47,6 +47,13 @@ class SharedMemory:
                 raise MachineError(f"cannot share {block[1] >> 20} MB of memory: {error.strerror}") from None
         return self._mappings[block]
 
+    def private_view(self, block: Block) -> mmap.mmap:
+        """A view whose writes no fork of this process sees. The other side's writes still show through."""
+        if sys.platform == "win32":
+            return self.view(block)
+        assert isinstance(self.token, int)
+        return mmap.mmap(self.token, block[1], offset=block[0], access=mmap.ACCESS_COPY)
+
     def close(self) -> None:
         """A mapping lasts until the last array over it has gone."""
         self._mappings = {}

@@ -1,38 +1,45 @@
 """Runs the stages of one provider in another interpreter. worker_main.py is the other side."""
 
+import itertools
+import os
 import sys
 import threading
 import weakref
-from collections import deque
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
-from onnx_partition.errors import MachineError
-from onnx_partition.runtime.child import Child, ChildDied, ChildError, Message
+from onnx_partition.errors import PartitionError
+from onnx_partition.runtime.child import Child, Message
 from onnx_partition.runtime.engine import Loaded
 from onnx_partition.runtime.manifest import Stage
-from onnx_partition.runtime.parcels import Held, pack, unpack
 from onnx_partition.runtime.providers import KnownProvider
-from onnx_partition.runtime.sessions import ProviderUnavailable
-from onnx_partition.runtime.shared_memory import SMALLEST_BLOCK, Block, SharedMemory
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value
+from onnx_partition.runtime.worker_process import WorkerLost, WorkerProcess
 
+__all__ = ["WorkerEngine", "WorkerLost"]
+
+_T = TypeVar("_T")
 _LOADING_FACTOR = 10
-# Large results are views of the worker's block, which saves a copy. Each block costs a descriptor, so
-# a caller who keeps many results gets copies.
-_MOST_LOANS = 16
+_engines: "weakref.WeakSet[WorkerEngine]" = weakref.WeakSet()
 
 
-class WorkerLost(MachineError):
-    """The worker died, hung or was closed."""
+class _StageFiles(NamedTuple):
+    """What it takes to load a stage again, and to know that it is the same."""
+
+    request: Message
+    stamps: dict[Path, object]
 
 
 class WorkerEngine:
+    """An Engine in a worker. After Ctrl-C, and in a fork, the next call starts a new one.
+
+    A worker that dies or hangs is not replaced. `reuse_outputs` lets a stage write straight into shared
+    memory, and run a second time when that fails.
+    """
+
     def __init__(
         self,
         provider: KnownProvider,
@@ -40,99 +47,135 @@ class WorkerEngine:
         threads: int,
         python: StrPath | None,
         timeout: float | None,
+        *,
+        reuse_outputs: bool = True,
     ) -> None:
         self.provider, self._python, self._timeout = provider, python or sys.executable, timeout
-        self._outgoing, self._incoming = SharedMemory(), SharedMemory()
-        tokens = [self._outgoing.token, self._incoming.token]
-        descriptors = [token for token in tokens if isinstance(token, int)]
-        self._child = Child("onnx_partition.runtime.worker_main", python, descriptors=descriptors)
-        self._start = {
+        self._settings = {
             "provider": provider.key,
             "options": dict(options),
             "threads": threads,
-            "memory": tokens,
+            "reuse_outputs": reuse_outputs,
         }
+        self._process = WorkerProcess(self._python, self._settings)
+        self._stages: dict[int, _StageFiles] = {}
+        self._numbers = itertools.count()
+        self._handles: dict[int, int] = {}
+        """The present worker's handle for each of ours."""
         self._lock = threading.Lock()
-        self._death = ""
-        self._loans: set[Block] = set()
-        # Finalisers fill these, on any thread; the next request tells the worker.
-        self._returned: deque[Block] = deque()
-        self._dropped: deque[int] = deque()
+        self._must_restart = self._closed = False
+        _engines.add(self)
 
     @property
     def alive(self) -> bool:
         return self._child.alive
 
-    def load(self, path: Path, stage: Stage) -> Loaded:
-        request = {"do": "load", "start": self._start, "path": str(path), "stage": asdict(stage)}
-        with self._lock:
-            return Loaded(**self._call(request, self._timeout and self._timeout * _LOADING_FACTOR))
+    def load(self, path: Path, stage: Stage, varying: Collection[str] = ()) -> Loaded:
+        request = {"path": str(path.absolute()), "stage": asdict(stage), "varying": list(varying)}
+        folder = str(path.absolute()).removesuffix(str(Path(stage.file)))
+        paths = [path.absolute(), *(Path(folder, name) for name in stage.data_files)]
+        files, handle = _StageFiles(request, {path: _stamp(path) for path in paths}), next(self._numbers)
+
+        def load() -> Loaded:
+            loaded = self._load(handle, files)
+            self._stages[handle] = files
+            return loaded
+
+        return self._in_turn(load)
 
     def unload(self, handle: int) -> None:
-        with self._lock:
-            self._call({"do": "unload", "handle": handle}, self._timeout)
+        def unload() -> None:
+            del self._stages[handle]
+            if handle in self._handles:
+                self._process.call({"do": "unload", "handle": self._handles.pop(handle)}, self._timeout)
+
+        self._in_turn(unload)
 
     def run(
-        self, handle: int, feeds: Mapping[str, Value], outputs: Mapping[str, bool], run_options: Any = None
+        self,
+        handle: int,
+        feeds: Mapping[str, Value],
+        outputs: Mapping[str, bool],
+        run_options: Any = None,
+        kept: Collection[str] = (),
     ) -> list[Value]:
-        request = {"do": "run", "handle": handle, "inputs": list(feeds), "outputs": outputs}
-        return self._exchange(request, list(feeds.values()))
+        def run() -> list[Value]:
+            if handle not in self._handles:
+                self._load_again(handle)
+            request = {
+                "do": "run",
+                "handle": self._handles[handle],
+                "inputs": list(feeds),
+                "outputs": outputs,
+            }
+            return self._process.exchange(request, list(feeds.values()), self._timeout)
+
+        return self._in_turn(run)
 
     def upload(self, value: Value) -> Value:
-        return self._exchange({"do": "upload"}, [value])[0]
+        return self._in_turn(lambda: self._process.exchange({"do": "upload"}, [value], self._timeout))[0]
 
     def download(self, value: Value) -> Value:
-        return self._exchange({"do": "download"}, [value])[0]
+        return self._in_turn(lambda: self._process.exchange({"do": "download"}, [value], self._timeout))[0]
 
     def recycle(self, value: Value) -> None:
         """The worker frees it, once this side has dropped it."""
 
     def close(self) -> None:
+        self._closed = True
         self._child.close()  # First, since it ends a call that holds the lock.
         with self._lock:
-            self._abandon("was closed")
+            self._process.close("was closed")
 
-    def _exchange(self, request: Message, values: list[Value]) -> list[Value]:
+    @property
+    def _child(self) -> Child:
+        return self._process.child
+
+    def _in_turn(self, action: Callable[[], _T]) -> _T:
         with self._lock:
-            if self._death:
-                raise WorkerLost(self._death)
-            request["values"], sent = pack(values, self._outgoing)
-            returned = _drain(self._returned)
-            self._loans.difference_update(returned)
-            request.update(block=sent, returned=returned, dropped=_drain(self._dropped))
+            if self._must_restart and not self._closed and not self._process.death:
+                old, self._handles = self._process, {}
+                self._process = WorkerProcess(self._python, self._settings)
+                old.close("was replaced")
+            # It stays set if Ctrl-C comes at any point, for the two sides may then disagree.
+            self._must_restart = True
             try:
-                reply = self._call(request, self._timeout)
-            finally:
-                self._outgoing.give_back(sent)
-            return self._receive(reply["values"], tuple(reply["block"]))
+                result = action()
+            except PartitionError:
+                self._must_restart = False
+                raise
+            self._must_restart = False
+            return result
 
-    def _receive(self, descriptions: list[Any], block: Block) -> list[Value]:
-        content = np.frombuffer(self._incoming.view(block), np.uint8)
-        weakref.finalize(content, self._returned.append, block)
-        copy = block[1] == SMALLEST_BLOCK or len(self._loans) >= _MOST_LOANS
-        self._loans.add(block)
-        values = [unpack(description, content, copy=copy) for description in descriptions]
-        for value in values:
-            if isinstance(value, Held):
-                weakref.finalize(value, self._dropped.append, value.number)
-        return values
+    def _load(self, handle: int, files: _StageFiles) -> Loaded:
+        timeout = self._timeout and self._timeout * _LOADING_FACTOR
+        loaded = Loaded(**self._process.call({"do": "load", **files.request}, timeout))
+        self._handles[handle] = loaded.handle
+        return replace(loaded, handle=handle)
 
-    def _call(self, request: Message, timeout: float | None) -> Message:
-        try:
-            return self._child.call(request, timeout)
-        except ChildDied as error:
-            self._abandon(str(error).removeprefix("the child process "))
-            raise WorkerLost(self._death) from None
-        except ChildError as error:
-            if error.kind == ProviderUnavailable.__name__:
-                raise ProviderUnavailable(str(error)) from None
-            raise
+    def _load_again(self, handle: int) -> None:
+        for path, stamp in self._stages[handle].stamps.items():
+            if _stamp(path) != stamp:
+                raise WorkerLost(f"a new worker must load {path}, which has changed; make a new Pipeline")
+        self._load(handle, self._stages[handle])
 
-    def _abandon(self, ending: str) -> None:
-        self._death = self._death or f"its worker ({self._python}) {ending}"
-        self._outgoing.close()
-        self._incoming.close()
+    def _forget_parents_worker(self) -> None:
+        self._lock = threading.Lock()  # A thread that did not follow the fork may hold the old one.
+        self._must_restart = True
 
 
-def _drain(items: deque[Any]) -> list[Any]:
-    return [items.popleft() for _ in range(len(items))]
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _after_fork() -> None:
+    for engine in _engines:
+        engine._forget_parents_worker()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

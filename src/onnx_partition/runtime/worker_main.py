@@ -1,6 +1,7 @@
 """The worker's side of worker.py. Its interpreter needs only numpy and onnxruntime."""
 
 import itertools
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +24,15 @@ class _Layout(NamedTuple):
 
 
 class _Worker:
-    def __init__(self, provider: str, options: dict[str, str], threads: int, memory: list[int | str]) -> None:
+    def __init__(
+        self,
+        provider: str,
+        options: dict[str, str],
+        threads: int,
+        memory: list[int | str],
+        reuse_outputs: bool,
+    ) -> None:
+        self._reuse_outputs = reuse_outputs and not PROVIDERS[provider].memory
         self.engine = LocalEngine(PROVIDERS[provider], options, threads)
         self._incoming, self._outgoing = map(SharedMemory, memory)
         self._held: dict[int, Value] = {}
@@ -31,12 +40,12 @@ class _Worker:
         self._layouts: dict[int, _Layout] = {}
         self._unpredictable: set[int] = set()
 
-    def load(self, path: str, fields: dict[str, Any]) -> dict[str, Any]:
+    def load(self, path: str, fields: dict[str, Any], varying: list[str]) -> dict[str, Any]:
         for side in ("inputs", "outputs"):
             fields[side] = tuple(Port(**port) for port in fields[side])
         fields["session_options"] = SessionSettings(**fields["session_options"])
-        loaded = self.engine.load(Path(path), Stage(**fields))
-        return {name: getattr(loaded, name) for name in ("handle", "device_inputs", "device_outputs")}
+        loaded = self.engine.load(Path(path), Stage(**fields), varying)
+        return asdict(loaded)
 
     def compute(self, request: dict[str, Any]) -> dict[str, Any]:
         for block in request["returned"]:
@@ -76,7 +85,7 @@ class _Worker:
         made = zip(self.engine.run(handle, feeds, outputs), outputs.values(), strict=True)
         results = [self._hold(value) if on_device else value for value, on_device in made]
         descriptions, block = pack(results, self._outgoing)
-        predictable = handle not in self._unpredictable and not self.engine.provider.memory
+        predictable = self._reuse_outputs and handle not in self._unpredictable
         if predictable and block[1] > SMALLEST_BLOCK and all(map(is_numbers, [*feeds.values(), *results])):
             self._layouts[handle] = _Layout(kind, descriptions, block[1])
         return descriptions, block
@@ -94,7 +103,7 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     global _worker
     _worker = _worker or _Worker(**request["start"])
     if request["do"] == "load":
-        return _worker.load(request["path"], request["stage"])
+        return _worker.load(request["path"], request["stage"], request["varying"])
     if request["do"] == "unload":
         _worker.engine.unload(request["handle"])
         return {}
