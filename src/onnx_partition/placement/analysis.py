@@ -93,7 +93,7 @@ class Fallback:
 
 @dataclass(frozen=True, slots=True)
 class Hazard:
-    """A predicted failure (an error) or a loss of speed (a warning or a note)."""
+    """A predicted failure or wrong result (an error), a risk of one (a warning), or a loss of speed."""
 
     code: str
     severity: Literal["error", "warning", "note"]
@@ -108,6 +108,12 @@ class Hazard:
     message: str = ""
     """What ONNX Runtime would say."""
     rewrite: str | None = None
+    wrong_result: bool = False
+    """The run ends with no error, and gives wrong numbers or a wrong shape."""
+    needs: str = ""
+    """What a run must meet for it to strike: `large-integer`, `large-value`, `empty-tensor` or `size`."""
+    unconfirmed: bool = False
+    """Only a software device showed it, and the provider's source does not explain it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -153,6 +153,9 @@ def _hazard(hazard: Hazard) -> Document:
         "message": hazard.message or None,
         "help": hazard.help,
         "rewrite": hazard.rewrite,
+        "wrong_result": hazard.wrong_result,
+        "needs": hazard.needs or None,
+        "unconfirmed": hazard.unconfirmed,
     }
 
 

@@ -1,9 +1,10 @@
-"""What a provider accepts and then fails on, and what slows it down unseen."""
+"""What a provider accepts and then fails on or gets wrong, and what slows it down unseen."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
+from onnx_partition.model.sizes import Sizes
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.placement.analysis import Hazard
 from onnx_partition.placement.capture import capture_blockers
@@ -15,13 +16,16 @@ from onnx_partition.placement.fused_groups import fuses, has_static_shapes, is_f
 from onnx_partition.placement.range_fusion import unloadable_slices
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.behaviour import Rule, for_release
+from onnx_partition.providers.lineage import Lineage
 from onnx_partition.providers.provider import Provider
 
 
-def placement_hazards(placement: Placement, moves: list[Move], names: Mapping[str, str]) -> Iterator[Hazard]:
+def placement_hazards(
+    placement: Placement, moves: list[Move], names: Mapping[str, str], sizes: Sizes
+) -> Iterator[Hazard]:
     yield from _orphans(placement, names)
     yield from _fused_ranges(placement, names)
-    yield from _by_rule(placement, names)
+    yield from _by_rule(placement, names, Lineage(placement.graph, sizes.exact))
     for provider in placement.target.providers:
         yield from _pairings(placement, provider)
         for code, culprit, tensor in cluster_faults(placement, provider):
@@ -71,8 +75,7 @@ def _fused_ranges(placement: Placement, names: Mapping[str, str]) -> Iterator[Ha
         )  # fmt: skip
 
 
-def _by_rule(placement: Placement, names: Mapping[str, str]) -> Iterator[Hazard]:
-    """For each node, the first of its provider's hazards that holds."""
+def _by_rule(placement: Placement, names: Mapping[str, str], lineage: Lineage) -> Iterator[Hazard]:
     groups = {node: members for c in placement.groups for members in [set(c.nodes)] for node in members}
     insight = insights(placement)
     fusable: defaultdict[Provider, set[Node]] = defaultdict(set)
@@ -81,19 +84,34 @@ def _by_rule(placement: Placement, names: Mapping[str, str]) -> Iterator[Hazard]
     told: set[Rule] = set()
     for node in placement.graph.all_nodes():
         provider = placement.providers[node]
-        facts = provider.facts(node, groups.get(node, ()), insight.get(node), fusable[provider])
-        for rule, reason in provider.behaviour.hazards.matches(provider.rule_key(node), facts):
-            if rule.once and rule in told:
-                continue
+        facts = provider.facts(node, groups.get(node, ()), insight.get(node), fusable[provider], lineage)
+        found = provider.behaviour.hazards.matches(provider.rule_key(node), facts)
+        for rule, reason in _worth_telling(found, told):
             told.add(rule)
-            severity, when = cast(Any, (rule.severity, rule.at))
+            severity, when = cast(Any, (rule.severity, "run" if rule.at == "result" else rule.at))
             if when == "kernel":
                 when = "load" if is_fixed(provider, node, results=False) else "run"
-            place = place_of(node, names)
             yield Hazard(
-                rule.code, severity, when, provider.name, reason, rule.help, message=rule.message, **place
-            )
-            break
+                rule.code, severity, when, provider.name, reason, rule.help, message=rule.message,
+                wrong_result=rule.at == "result", needs=rule.needs, unconfirmed=rule.unconfirmed,
+                **place_of(node, names),
+            )  # fmt: skip
+
+
+def _worth_telling(found: Iterable[tuple[Rule, str]], told: set[Rule]) -> list[tuple[Rule, str]]:
+    """Of one node's hazards: its first failure, else its first wrong result, else one warning for each need."""
+    kept: dict[str, tuple[Rule, str]] = {}
+    wrong = []
+    for rule, reason in found:
+        if rule.once and rule in told:
+            continue
+        if rule.severity != "error":
+            kept.setdefault(rule.needs, (rule, reason))
+        elif rule.at == "result":
+            wrong.append((rule, reason))
+        else:
+            return [(rule, reason)]
+    return wrong[:1] or list(kept.values())
 
 
 def _pairings(placement: Placement, provider: Provider) -> Iterator[Hazard]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from onnx_partition.model.arithmetic import node_flops
-from onnx_partition.model.sizes import measure
+from onnx_partition.model.sizes import Sizes
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.model.types import UNKNOWN, ValueType
 from onnx_partition.placement.analysis import Copy, Fallback, Group, PlacedNode
@@ -15,11 +15,10 @@ from onnx_partition.placement.state import Cluster, Placement
 
 
 class Outcome:
-    def __init__(self, placement: Placement, moves: list[Move], result: Optimized) -> None:
+    def __init__(self, placement: Placement, moves: list[Move], result: Optimized, sizes: Sizes) -> None:
         self._placement, self._moves, self._names = placement, moves, result.names_in_file
         self._index = {node: index for index, node in enumerate(placement.graph.all_nodes())}
         self._outputs_in_file = result.outputs_in_file
-        sizes = measure(result.proto)
         self.types: dict[str, ValueType] = dict(sizes.exact)
         nominal = dict(sizes.nominal)
         for node in self._index:

@@ -3,6 +3,7 @@
 from onnx_partition.model.dims import free_dims, open_inputs
 from onnx_partition.model.files import Model
 from onnx_partition.model.repair import find_defects
+from onnx_partition.model.sizes import measure
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.casts import cancel_casts, place_leftovers
 from onnx_partition.placement.claim import assign
@@ -38,9 +39,10 @@ def simulate(model: Model, target: Target) -> Analysis:
         cancel_casts(placement)
     placement.fused = fused_groups(placement)
     moves = find_moves(placement)
-    hazards += placement_hazards(placement, moves, result.names_in_file)
+    sizes = measure(result.proto)
+    hazards += placement_hazards(placement, moves, result.names_in_file, sizes)
 
-    outcome = Outcome(placement, moves, result)
+    outcome = Outcome(placement, moves, result, sizes)
     return Analysis(
         model=model.name,
         target=target,

@@ -12,6 +12,7 @@ from onnx_partition.providers.folders import release_number
 
 _REFUSAL_CODES = ("attribute", "type", "adapter", "dimension", "no-kernel")
 _RULE_KEYS = ("code", "operators", "except", "releases", "when", "reason", "help")
+_NEEDS = ("large-integer", "large-value", "empty-tensor", "size")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,8 @@ class Rule:
     at: str = "load"
     message: str = ""
     once: bool = False
+    needs: str = ""
+    unconfirmed: bool = False
 
 
 class RuleSet:
@@ -102,14 +105,20 @@ def _refusal(fields: Fields) -> Rule:
 
 
 def _hazard(fields: Fields) -> Rule:
-    fields.allow_only(*_RULE_KEYS, "severity", "at", "message", "once")
+    fields.allow_only(*_RULE_KEYS, "severity", "at", "message", "once", "needs", "unconfirmed")
+    message = fields.get("message", str, "")
+    at = fields.choice("at", ("load", "run", "kernel", "result", "speed"), "load")
+    needs = fields.choice("needs", _NEEDS) if "needs" in fields.values else ""
     return _rule(
         fields,
         fields.get("code", str),
-        severity=fields.choice("severity", ("error", "warning", "note"), "error"),
-        at=fields.choice("at", ("load", "run", "kernel", "speed"), "load"),
-        message=fields.get("message", str, ""),
+        severity=fields.choice("severity", ("error", "warning", "note"), "warning" if needs else "error"),
+        # Rules written before `at = "result"` mark a wrong result by its message.
+        at="result" if at == "run" and message.startswith("nothing") else at,
+        message=message,
         once=fields.get("once", bool, False),
+        needs=needs,
+        unconfirmed=fields.get("unconfirmed", bool, False),
     )
 
 

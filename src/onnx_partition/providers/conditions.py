@@ -10,6 +10,7 @@ from onnx_partition.model.typed_graph import Node
 from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 from onnx_partition.model.walk import attribute
 from onnx_partition.model.weights import elements_at_hand
+from onnx_partition.providers.lineage import Lineage
 
 Insight = Callable[[], symbolic.Facts]
 
@@ -27,6 +28,7 @@ class Facts:
     _companions: Collection[Node] = ()
     _insight: Insight | None = None
     _fusable: Collection[Node] = ()
+    _lineage: Lineage | None = None
 
     @property
     def op(self) -> str:
@@ -219,6 +221,21 @@ class Facts:
         return self.constant(slot) or bool(
             self._insight and self._insight().constant(self.name(slot)) is not None
         )
+
+    def real_shape(self, slot: int) -> tuple[Dim, ...] | None:
+        """For a hazard: the shape that follows from the model's inputs, whatever the file declares."""
+        return self._lineage.shape(self.name(slot)) if self._lineage else None
+
+    def real_out_shape(self, slot: int = 0) -> tuple[Dim, ...] | None:
+        return self._lineage.shape(self._node.outputs[slot]) if self._lineage else None
+
+    def unbounded(self, slot: int) -> bool:
+        """For a hazard: whether the caller decides how large an input's values are, as with an id."""
+        return self._lineage is not None and self.name(slot) in self._lineage.unbounded
+
+    def selected(self, slot: int) -> bool:
+        """For a hazard: whether data decides an input's size, as after NonZero, so that it may be empty."""
+        return self._lineage is not None and self.name(slot) in self._lineage.selected
 
     def leaves(self, slot: int = 0) -> bool:
         """For a hazard: whether an output is wanted outside the node's cluster."""

@@ -7,6 +7,7 @@ from onnx_partition.model.schemas import Signature
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.providers.behaviour import Behaviour
 from onnx_partition.providers.conditions import Facts, Insight
+from onnx_partition.providers.lineage import Lineage
 from onnx_partition.providers.tables import Kernel, Table
 
 _Types = tuple[str | None, ...]
@@ -108,10 +109,13 @@ class Provider:
         companions: Collection[Node] = (),
         insight: Insight | None = None,
         fusable: Collection[Node] = (),
+        lineage: Lineage | None = None,
     ) -> Facts:
         kernel = None if self.compiles else self.kernel(node)
         pinned = kernel.host_inputs if kernel else ()
-        return Facts(node, self.device, self.layout, self.without, pinned, companions, insight, fusable)
+        return Facts(
+            node, self.device, self.layout, self.without, pinned, companions, insight, fusable, lineage
+        )
 
     def _match(self, node: Node, widened: bool = False) -> Kernel | Refusal:
         inputs, outputs = _type_names(node, node.inputs, widened), _type_names(node, node.outputs, widened)

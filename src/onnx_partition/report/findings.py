@@ -8,6 +8,8 @@ from onnx_partition.report.console import format_share, plural
 from onnx_partition.report.phrases import copies_cost, operator_counts, some_names
 from onnx_partition.runtime.messages import plain_message
 
+_UNCONFIRMED = "unconfirmed: seen on a software device only"
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -129,17 +131,24 @@ def _hazard_findings(analysis: Analysis) -> list[Finding]:
     return [_hazard_finding(hazards, makers) for hazards in alike.values()]
 
 
+def _symptom(hazard: Hazard) -> str:
+    if hazard.code == "invalid-model":
+        return plain_message(hazard.message)
+    return hazard.message or ("nothing: the result is wrong" if hazard.wrong_result else "")
+
+
 def _hazard_finding(hazards: list[Hazard], makers: dict[str, int]) -> Finding:
     first = hazards[0]
     subject = f"{len(hazards):,} {first.op_type}" if first.op_type and first.when != "speed" else ""
+    reason = f"{first.reason} ({_UNCONFIRMED})" if first.unconfirmed else first.reason
     return Finding(
         first.severity,
         first.code,
-        f"{_operator_nodes(first.op_type or '', len(hazards))}: {first.reason}" if subject else first.reason,
+        f"{_operator_nodes(first.op_type or '', len(hazards))}: {reason}" if subject else reason,
         first.help,
         subject=subject,
         names=tuple(hazard.node for hazard in hazards if hazard.node),
         nodes=tuple(makers[hazard.tensor] for hazard in hazards if hazard.tensor and hazard.tensor in makers),
-        symptom=plain_message(first.message) if first.code == "invalid-model" else first.message,
+        symptom=_symptom(first),
         rewrite=first.rewrite,
     )

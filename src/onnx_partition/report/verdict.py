@@ -10,9 +10,6 @@ from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title
 from onnx_partition.rewrites.catalogue import REWRITES
 
-_SILENT = "nothing"
-"""How a hazard's message begins when ONNX Runtime reports no error."""
-
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
@@ -26,9 +23,10 @@ class Verdict:
 def verdict(analysis: Analysis) -> Verdict:
     preferred = analysis.target.preferred
     title = provider_title(preferred, release=False)
-    if analysis.errors and all(hazard.message.startswith(_SILENT) for hazard in analysis.errors):
+    if analysis.errors and all(hazard.wrong_result for hazard in analysis.errors):
         nodes = plural(len(analysis.errors), "node")
-        return Verdict("error", "Wrong results", f"The model runs, but {nodes} will give wrong numbers.")
+        will = "may" if all(hazard.unconfirmed for hazard in analysis.errors) else "will"
+        return Verdict("error", "Wrong results", f"The model runs, but {nodes} {will} give wrong numbers.")
     if analysis.errors:
         when = "load" if any(hazard.when == "load" for hazard in analysis.errors) else "run"
         return Verdict("error", f"Fails to {when}", _failure(analysis, when))
@@ -119,7 +117,7 @@ def _has_nodes(analysis: Analysis, provider: str) -> bool:
 
 
 def _failure(analysis: Analysis, when: str) -> str:
-    errors = [hazard for hazard in analysis.errors if hazard.when == when]
+    errors = [hazard for hazard in analysis.errors if hazard.when == when and not hazard.wrong_result]
     what = "Creating the session will fail" if when == "load" else "The session opens, but a run will fail"
     operators = sorted({hazard.op_type for hazard in errors if hazard.op_type})
     if len(operators) == 1 and all(hazard.node for hazard in errors):
