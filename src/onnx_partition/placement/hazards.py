@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
-from onnx_partition.model.sizes import Sizes
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.placement.analysis import Hazard
 from onnx_partition.placement.capture import capture_blockers
@@ -21,11 +20,11 @@ from onnx_partition.providers.provider import Provider
 
 
 def placement_hazards(
-    placement: Placement, moves: list[Move], names: Mapping[str, str], sizes: Sizes
+    placement: Placement, moves: list[Move], names: Mapping[str, str], lineage: Lineage
 ) -> Iterator[Hazard]:
     yield from _orphans(placement, names)
     yield from _fused_ranges(placement, names)
-    yield from _by_rule(placement, names, Lineage(placement.graph, sizes.exact))
+    yield from _by_rule(placement, names, lineage)
     for provider in placement.target.providers:
         yield from _pairings(placement, provider)
         for code, culprit, tensor in cluster_faults(placement, provider):
@@ -99,7 +98,7 @@ def _by_rule(placement: Placement, names: Mapping[str, str], lineage: Lineage) -
 
 
 def _worth_telling(found: Iterable[tuple[Rule, str]], told: set[Rule]) -> list[tuple[Rule, str]]:
-    """Of one node's hazards: its first failure, else its first wrong result, else one warning for each need."""
+    """For one node: its first failure, else its first wrong result, else a warning for each need."""
     kept: dict[str, tuple[Rule, str]] = {}
     wrong = []
     for rule, reason in found:

@@ -11,6 +11,7 @@ from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 from onnx_partition.model.walk import attribute
 from onnx_partition.model.weights import elements_at_hand
 from onnx_partition.providers.lineage import Lineage
+from onnx_partition.providers.windows import Window, sliding_windows
 
 Insight = Callable[[], symbolic.Facts]
 
@@ -92,6 +93,12 @@ class Facts:
         names = [name for name in (*node.reads, *node.outputs) if name and node.graph.constant(name) is None]
         return [shape for name in names if (shape := node.graph.type(name).shape) is not None]
 
+    @property
+    def windows(self) -> list[Window]:
+        """For each axis of a convolution or a pool: size, reach, stride, padding before, padding after."""
+        kernel = self.attr("kernel_shape") or (self.shape(3 if self.op == "QLinearConv" else 1) or ())[2:]
+        return sliding_windows(self._node.proto, kernel, self.shape(0))
+
     def attr(self, name: str, default: Any = None) -> Any:
         return attribute(self._node.proto, name, default)
 
@@ -135,6 +142,20 @@ class Facts:
         """The operator that makes an input; further slots go further back."""
         node = self._producer(slots)
         return node.op_type if node else None
+
+    def siblings(self, slots: tuple[int, ...], others: tuple[int, ...]) -> bool:
+        """Whether two ways back, as for `producer`, end at different outputs of one node."""
+        node = self._producer(slots)
+        return (
+            node is not None
+            and node is self._producer(others)
+            and self._tensor(slots) != self._tensor(others)
+        )
+
+    def sole_reader(self, *slots: int) -> bool:
+        """Whether nothing else wants the tensor at the end of that way back."""
+        graph, name = self._node.graph, self._tensor(slots)
+        return len(graph.consumers.get(name, ())) == 1 and name not in graph.outputs
 
     def producer_attr(self, name: str, *slots: int) -> Any:
         node = self._producer(slots)
@@ -229,6 +250,18 @@ class Facts:
     def real_out_shape(self, slot: int = 0) -> tuple[Dim, ...] | None:
         return self._lineage.shape(self._node.outputs[slot]) if self._lineage else None
 
+    @property
+    def stale_size(self) -> str:
+        """For a hazard: `seq is 8`, if an output is declared with a fixed size where its real one is free."""
+        node, lineage = self._node, self._lineage
+        sizes = (lineage.stale_size(n, node.graph.type(n).shape or ()) for n in node.outputs if lineage)
+        return next(filter(None, sizes), "")
+
+    @property
+    def outputs_vary(self) -> bool:
+        """For a hazard: whether any output of the model has a free size."""
+        return self._lineage is not None and self._lineage.outputs_vary
+
     def unbounded(self, slot: int) -> bool:
         """For a hazard: whether the caller decides how large an input's values are, as with an id."""
         return self._lineage is not None and self.name(slot) in self._lineage.unbounded
@@ -247,6 +280,10 @@ class Facts:
         for slot in slots:
             node = node.graph.producers.get(node.inputs[slot]) if node and slot < len(node.inputs) else None
         return node
+
+    def _tensor(self, slots: tuple[int, ...]) -> str:
+        node = self._producer(slots[:-1])
+        return node.inputs[slots[-1]] if node and slots[-1] < len(node.inputs) else ""
 
     def _typed(self, names: list[str], slot: int) -> ValueType:
         return self._node.graph.type(names[slot]) if slot < len(names) and names[slot] else UNKNOWN

@@ -1,8 +1,13 @@
 """What a tensor owes to the model's inputs: its real shape, and whether it may be huge or empty."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 
+from onnx import ModelProto
+
+from onnx_partition.model.dims import open_inputs
+from onnx_partition.model.sizes import measure
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 
@@ -15,17 +20,54 @@ _FIRST_ONLY = frozenset({
 })  # fmt: skip
 """Only their first input holds values; the others are indices and sizes."""
 _NARROW = frozenset({"bool", "int4", "uint4", "int8", "uint8", "int16", "uint16"})
+_CLAMPED = re.compile(r"\b(min|max)\(|#")
+"""A size such as `min(1, seq)`, or one too long to be written out, may be the same in every real run."""
 
 
 class Lineage:
     """Each set is worked out when a rule first asks for it."""
 
-    def __init__(self, graph: Graph, types: Mapping[str, ValueType]) -> None:
-        self._graph, self._types = graph, types
+    def __init__(self, proto: ModelProto, graph: Graph, types: Mapping[str, ValueType]) -> None:
+        self._proto, self._graph, self._types = proto, graph, types
 
     def shape(self, name: str) -> tuple[Dim, ...] | None:
         """A size that follows from named input dimensions is a text, and any other free one is None."""
         return self._types.get(name, UNKNOWN).shape
+
+    def stale_size(self, name: str, declared: tuple[Dim, ...]) -> str:
+        """`seq is 8`, if a tensor is declared with a fixed size where its real one is free."""
+        real = self.shape(name) or ()
+        if len(real) != len(declared):
+            return ""
+        for axis, (claimed, size) in enumerate(zip(declared, real, strict=True)):
+            if isinstance(claimed, int) and size is None:
+                size = f"axis {axis} of `{name}`" if name in self.selected else self._named_size(name, axis)
+            if isinstance(claimed, int) and isinstance(size, str) and not _CLAMPED.search(size):
+                return f"{size} is {claimed}"
+        return ""
+
+    @cached_property
+    def outputs_vary(self) -> bool:
+        """Whether a free size reaches an output, which shows that the model is meant for several sizes."""
+        shapes = (self.shape(name) or () for name in self._graph.outputs)
+        return any(not isinstance(size, int) for shape in shapes for size in shape)
+
+    def _named_size(self, name: str, axis: int) -> Dim:
+        shape = self._with_names.get(name, UNKNOWN).shape
+        return shape[axis] if shape else None
+
+    @cached_property
+    def _with_names(self) -> Mapping[str, ValueType]:
+        """The types once each unnamed dimension of an input has a name, such as `image[2]`."""
+        if not open_inputs(self._proto):
+            return self._types
+        named = ModelProto()
+        named.CopyFrom(self._proto)
+        for value in named.graph.input:
+            for axis, size in enumerate(ValueType.from_proto(value.type).shape or ()):
+                if size is None:
+                    value.type.tensor_type.shape.dim[axis].dim_param = f"{value.name}[{axis}]"
+        return measure(named).exact
 
     @cached_property
     def unbounded(self) -> set[str]:
