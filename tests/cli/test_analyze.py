@@ -102,11 +102,11 @@ def test_what_the_optimiser_made_goes_by_the_files_names(analyze, tmp_path):
 def test_wrong_numbers_lead_the_report_and_the_exact_cure_comes_first(analyze, tmp_path):
     path = tmp_path / "conv.onnxtxt"
     path.write_text("""<ir_version: 10, opset_import: ["" : 18]>
-        g (float[1,6,5,5] x, float[4,6,3,3] w, int64[4] i) => (float[1,4,3,3] y, bool[4] same)
-        { y = Conv(x, w) same = Equal(i, i) }""")
+        g (float[1,6,5,5] x, float[4,6,3,3] w, float[4] z) => (float[1,4,3,3] y, float[4] f)
+        { y = Conv(x, w) d = Cast <to = 11> (z) e = Sin(d) f = Cast <to = 1> (e) }""")
     text = words(analyze(path, "-p", "webgpu"))
     assert "Wrong results. The model runs, but 1 node will give wrong numbers." in text
-    assert "Try `partition rewrite`: it may cure 1 of the 2 causes. `--allow narrow` may cure more" in text
+    assert "Try `partition rewrite`: it may cure 1 of the 3 causes. `--allow narrow` may cure more" in text
 
 
 def test_the_advised_dims_settle_the_sizes(analyze):

@@ -6,7 +6,7 @@ import pytest
 from onnx_partition import analyze, rewrite
 from tests.report.models import case
 from tests.rewrites.drawing import parse
-from tools.benchmarks.rewrite_corpus import real_error
+from tools.benchmarks.rewrite_runs import real_error
 from tools.lab.interpreters import optimizer_python
 from tools.lab.targets import lab_target
 

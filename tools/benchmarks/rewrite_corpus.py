@@ -1,6 +1,6 @@
 """Rewrites corpus models, and asks the real provider about each: as it is, after onnxslim, and rewritten.
 
-python -m tools.benchmarks.rewrite_corpus [--target dml] [--no-slim] [--no-run] [MODEL...]
+python -m tools.benchmarks.rewrite_corpus [--target dml] [--no-slim] [MODEL...]
 """
 
 import argparse
@@ -8,18 +8,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import numpy as np
-import onnx
-
 from onnx_partition import rewrite
-from onnx_partition.model.files import read_model
-from onnx_partition.verify.checker import Checker
-from onnx_partition.verify.seeded_weights import filled_weights, with_seeded_weights
 from tools.lab.corpus import fetch_models
-from tools.lab.interpreters import optimizer_python, run_python
+from tools.lab.interpreters import optimizer_python
 from tools.lab.oracle import observe
 from tools.lab.slim import slim_command
-from tools.lab.targets import DEVICE_TARGETS, LAB, lab_target
+from tools.lab.targets import DEVICE_TARGETS, lab_target
 
 MODELS = {
     "dml": ("dinov2_op23", "whisper_enc", "captcha_lstm_q8", "kokoro", "piper"),
@@ -29,7 +23,6 @@ MODELS = {
 }
 """Those that a provider fails on, or makes many copies in."""
 ALLOWED = {"cuda": "dequantize"}
-RIGHT_NUMBERS = ("openvino", "webgpu")
 
 
 def placement(model: Path, target: str) -> str:
@@ -45,20 +38,7 @@ def slimmed(model: Path, target: str, folder: Path) -> str:
     return "no result" if done.returncode else placement(folder / "slim.onnx", target)
 
 
-def real_error(original: Path, rewritten: Path, target: str) -> str:
-    """The rewritten model on the real provider, against the original on the CPU."""
-    paths, feeds = [original, rewritten], rewritten.with_name("feeds.npz")
-    if names := filled_weights(read_model(original).proto):
-        for index, path in enumerate((original, rewritten)):
-            paths[index] = rewritten.with_name(f"seeded{index}.onnx")
-            onnx.save(with_seeded_weights(onnx.load(path), names), paths[index])
-    with Checker(read_model(paths[0])) as checker:
-        np.savez(feeds, **checker.feeds())
-    done = run_python(target, LAB / "inside/run_rewritten.py", *paths, target, feeds, timeout=3600)
-    return (done.stderr or "crashed" if done.returncode else done.stdout).strip().splitlines()[-1][:200]
-
-
-def row(model: Path, target: str, folder: Path, slim: bool, run: bool) -> list[str]:
+def row(model: Path, target: str, folder: Path, slim: bool) -> list[str]:
     output, python = folder / "rewritten.onnx", optimizer_python(lab_target(target).release)
     result = rewrite(model, output, target, allow=ALLOWED.get(target, ()), python=python)
     check, lossy = result.check, any(change.lossy for change in result.changes)
@@ -71,7 +51,6 @@ def row(model: Path, target: str, folder: Path, slim: bool, run: bool) -> list[s
         placement(output, target),
         ", ".join(dict.fromkeys(change.rewrite for change in result.changes)),
         checked + " by part" * check.piecewise + " lossy" * lossy,
-        real_error(model, output, target) if run and target in RIGHT_NUMBERS else "",
     ]
 
 
@@ -80,15 +59,14 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="corpus names or files; default: those that need a cure")
     parser.add_argument("--target", choices=DEVICE_TARGETS, help="default: all")
     parser.add_argument("--no-slim", action="store_true", help="leave out onnxslim")
-    parser.add_argument("--no-run", action="store_true", help="don't run the results on openvino and webgpu")
     args = parser.parse_args()
-    print("| target | model | original | onnxslim | rewrite | rewrites kept | error on CPU | on provider |")
-    print("|---|---|--:|--:|--:|---|--:|--:|")
+    print("| target | model | original | onnxslim | rewrite | rewrites kept | error on CPU |")
+    print("|---|---|--:|--:|--:|---|--:|")
     for target in [args.target] if args.target else MODELS:
         for name in args.models or MODELS[target]:
             model = Path(name) if Path(name).is_file() else fetch_models([name])[0]
             with tempfile.TemporaryDirectory() as folder:
-                cells = row(model, target, Path(folder), not args.no_slim, not args.no_run)
+                cells = row(model, target, Path(folder), not args.no_slim)
             print("|", " | ".join(cells), "|", flush=True)
 
 

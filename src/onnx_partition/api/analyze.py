@@ -6,7 +6,7 @@ from onnx_partition.model.files import ModelSource, read_model
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.target import make_target
-from onnx_partition.rewrites.cures import name_cures
+from onnx_partition.rewrites.tried_cures import with_cures
 from onnx_partition.runtime import optimizer
 from onnx_partition.runtime.text import StrPath
 
@@ -40,4 +40,5 @@ def analyze(
         without=without, layout=layout, python=python,
     )  # fmt: skip
     optimizer.start(target.python)
-    return name_cures(simulate(read_model(model), target))
+    source = read_model(model)
+    return with_cures(source, simulate(source, target))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from onnx_partition.api.checking import UNCHECKED, Checking, checked_improvement
 from onnx_partition.api.files import files_read
 from onnx_partition.api.measure import Trial, keep_fastest
 from onnx_partition.errors import CheckError, InputError
@@ -24,16 +25,14 @@ from onnx_partition.plan.survey import Survey
 from onnx_partition.plan.writing import stage_files, write_plan
 from onnx_partition.providers.target import Target, make_target
 from onnx_partition.rewrites.catalogue import select
-from onnx_partition.rewrites.checking import check_rewrites, check_validity
-from onnx_partition.rewrites.improve import improve
+from onnx_partition.rewrites.families.control import inline_if
+from onnx_partition.rewrites.improve import has_ruled_out_branches
 from onnx_partition.rewrites.result import Change
 from onnx_partition.runtime import optimizer
 from onnx_partition.runtime.feeds import Inputs
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
-
-_UNCHECKED = Check("not checked", "the check was turned off")
 
 
 @dataclass(frozen=True)
@@ -92,6 +91,7 @@ def split(
     measure: bool = False,
     workers: Mapping[str, StrPath] | None = None,
     check: bool = True,
+    require_check: bool = False,
     inputs: Inputs | None = None,
     tolerance: float | None = None,
     force: bool = False,
@@ -108,7 +108,8 @@ def split(
     rewrite: first apply the rewrites that help; `only`, `skip` and `allow` are those of `rewrite`.
     measure: time several plans and the unsplit model on this machine, and keep the fastest.
     workers: for a provider, the interpreter that runs its stages while they are timed.
-    check: run the stages against the original on the CPU first, on `inputs` or on generated ones.
+    check: run the stages against the original first, on `inputs` or on generated ones.
+    require_check: fail where the check cannot be made.
     force: replace an earlier split in `output`. Other files there stay.
     progress: called with a few words as each phase starts.
     The other options are those of `analyze`. A mismatch or an unmet demand raises CheckError, and
@@ -123,6 +124,7 @@ def split(
     pinned_providers(demands.pins, machine.providers)
     if single_file:
         check_switch(target)
+    checking = Checking(check, require_check, inputs, tolerance)
     if (only or skip or allow) and not rewrite:
         raise InputError("--only, --skip and --allow pick among the rewrites, so they need --rewrite")
     if workers and not measure:
@@ -152,10 +154,11 @@ def split(
 
         planner, checker = given, given_checker = prepare(original, target)
         rewritten = None
-        if rewrite and (improved := improve(original, target, rewrites, report)).steps:
-            check_validity(improved)
-            report("Checking the rewrites")
-            outcome = check_rewrites(improved, inputs, tolerance) if check else _UNCHECKED
+        if not rewrite:  # Sizes may rule out branches, and ONNX Runtime then refuses a stage that holds them.
+            rewrites = [inline_if] if has_ruled_out_branches(original, target) else []
+        if rewrites:
+            improved, outcome = checked_improvement(original, target, rewrites, checking, report)
+        if rewrites and improved.steps:
             rewritten = Rewritten(improved.changes, outcome, given.whole())
             planner, checker = prepare(improved.model, improved.target)
 
@@ -176,12 +179,13 @@ def split(
         if fixed := describe_fixed(original.proto, target.dims, target.shapes):
             plan = replace(plan, notes=(f"{fixed}; the stages take no other size", *plan.notes))
         report("Checking the stages")
-        result = checker.check_pipeline(draft) if check and checker else _UNCHECKED
+        result = checker.check_pipeline(draft) if check and checker else UNCHECKED
         if result.status == "differs":
             raise CheckError(
                 f"the stages differ from the original, so nothing was written: {result.reason}; "
                 "try real --inputs, or a --tolerance"
             )
+        checking.insist_on(result)
     return SplitResult(Path(output), plan, result, rewritten, trials)
 
 

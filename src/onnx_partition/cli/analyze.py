@@ -89,7 +89,7 @@ def analyze(
     from onnx_partition.providers.target import make_target
     from onnx_partition.report import gate
     from onnx_partition.report.verdict import advice_sentences
-    from onnx_partition.rewrites.cures import name_cures
+    from onnx_partition.rewrites.tried_cures import with_cures
 
     output_format = Format.json if as_json else output_format
     byte_limit = None if max_copy_bytes is None else _parse_size(max_copy_bytes)
@@ -111,7 +111,7 @@ def analyze(
 
             analysis, reality = analyze_live(source, target, progress)
         else:
-            analysis = name_cures(simulate(source, chosen))
+            analysis = with_cures(source, simulate(source, chosen))
         advice = advise(analysis, device)
         overview = "providers" not in target and output_format != Format.json and not live
         others = [simulate(source, other) for other in _other_targets(target)] if overview else []

@@ -14,6 +14,7 @@ from onnx_partition.cli.options import (
     ModelArgument,
     NoCheckOption,
     OnlyOption,
+    RequireCheckOption,
     SkipOption,
     TargetOptions,
     ToleranceOption,
@@ -39,6 +40,9 @@ def rewrite(
     only: OnlyOption = None,
     skip: SkipOption = None,
     allow: AllowOption = None,
+    everywhere: Annotated[
+        bool, typer.Option("--everywhere", help="Apply the --only rewrites wherever they fit, help or not.")
+    ] = False,
     list_all: Annotated[
         bool,
         typer.Option("--list", is_eager=True, callback=_list_rewrites, help="List the rewrites and exit."),
@@ -46,6 +50,7 @@ def rewrite(
     inputs: InputsOption = None,
     tolerance: ToleranceOption = None,
     no_check: NoCheckOption = False,
+    require_check: RequireCheckOption = False,
     force: ForceOption = False,
     as_json: JsonOption = False,
     html: HtmlOption = None,
@@ -67,8 +72,9 @@ def rewrite(
             [*output_files(source, output), html], sources=source_files(source), inputs=inputs, **target
         )
         result = rewrite_model(
-            source, output, only=only or (), skip=skip or (), allow=allow or (), check=not no_check,
-            inputs=inputs, tolerance=tolerance, force=force, progress=progress, **target,
+            source, output, only=only or (), skip=skip or (), allow=allow or (), everywhere=everywhere,
+            check=not no_check, require_check=require_check, inputs=inputs, tolerance=tolerance, force=force,
+            progress=progress, **target,
         )  # fmt: skip
     console.show_json(result.to_dict()) if as_json else console.show(rewrite_lines(result))
     if html:

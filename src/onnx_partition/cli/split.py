@@ -16,6 +16,7 @@ from onnx_partition.cli.options import (
     ModelArgument,
     NoCheckOption,
     OnlyOption,
+    RequireCheckOption,
     SkipOption,
     TargetOptions,
     ToleranceOption,
@@ -69,6 +70,7 @@ def split(
     inputs: InputsOption = None,
     tolerance: ToleranceOption = None,
     no_check: NoCheckOption = False,
+    require_check: RequireCheckOption = False,
     force: ForceOption = False,
     as_json: JsonOption = False,
     html: HtmlOption = None,
@@ -99,8 +101,8 @@ def split(
             source, output, placement=placement.lower(), objective=objective.lower(),
             pins=parse_pins(pin or ()), max_stages=max_stages, device=device, single_file=single_file,
             rewrite=rewrite, only=only or (), skip=skip or (), allow=allow or (), measure=measure,
-            workers=workers, check=not no_check, inputs=inputs, tolerance=tolerance, force=force,
-            progress=progress, **target,
+            workers=workers, check=not no_check, require_check=require_check, inputs=inputs,
+            tolerance=tolerance, force=force, progress=progress, **target,
         )  # fmt: skip
     console.show_json(result.to_dict()) if as_json else console.show(split_lines(result))
     if html:

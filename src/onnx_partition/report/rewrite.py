@@ -5,12 +5,23 @@ from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.placement.document import fallback_nodes
-from onnx_partition.report.console import Line, diagnostic, format_share, plural, shorten, styled, table, wrap
+from onnx_partition.report.console import (
+    Line,
+    diagnostic,
+    format_bytes,
+    format_share,
+    plural,
+    shorten,
+    styled,
+    table,
+    wrap,
+)
 from onnx_partition.report.findings import Finding, findings
 from onnx_partition.report.phrases import operator_counts, target_title, total_size
 from onnx_partition.report.verdict import doubt
 from onnx_partition.rewrites.catalogue import FAMILIES, LOSSY
-from onnx_partition.rewrites.result import Change, RewriteResult
+from onnx_partition.rewrites.result import Change, Footprint, RewriteResult
+from onnx_partition.rewrites.score import Score
 
 _MOST_LEFT = 5
 
@@ -18,9 +29,8 @@ _MOST_LEFT = 5
 def rewrite_lines(result: RewriteResult) -> list[Line]:
     after = result.after
     blocks = [
-        wrap(f"{shorten(result.before.model, 48)} on {target_title(after)}", style="bold")
-        + _headline(result),
-        table(_comparison(result.before, after), "<>>") if result.changes else [],
+        _title(result) + _headline(result),
+        table(_comparison(result), "<>>") if result.changes else [],
         _changes(result.changes),
         _left(after),
         _check(result)
@@ -30,32 +40,57 @@ def rewrite_lines(result: RewriteResult) -> list[Line]:
     return [line for block in blocks if block for line in ("", *block)][1:]
 
 
+def _title(result: RewriteResult) -> list[Line]:
+    title = f"{shorten(result.before.model, 48)} on {target_title(result.after)}"
+    if result.changes and result.check.status == "not checked":
+        return wrap(title, [styled("Not checked:", "warning"), " "], "", style="bold")
+    return wrap(title, style="bold")
+
+
 def _headline(result: RewriteResult) -> list[Line]:
     before, after = result.before, result.after
-    left = bool(after.crossings or fallback_nodes(after))
-    if after.errors:
-        headline, tone = "Still fails." if before.errors else "Fails.", "error"
-    elif not result.changes:
-        headline, tone = ("No rewrite helps.", "warning") if left else ("Nothing to cure.", "good")
-    else:
-        headline, tone = "Improved." if left else "Cured.", "good"
-    parts = ["it no longer fails"] * bool(before.errors and not after.errors)
+    headline, tone = _outcome(result)
+    parts = []
+    if before.errors and not after.errors:
+        parts.append("its results are now right" if _only_wrong(before) else "it no longer fails")
     if len(before.crossings) != len(after.crossings):
         parts.append(f"{plural(len(before.crossings), 'copy')} before, {len(after.crossings):,} now")
-    detail = "; ".join(parts).capitalize() + "." * bool(parts)
-    lines = wrap(detail, [styled(headline, tone), " " * bool(detail)], "")
+    if parts:
+        lines = wrap(f"{'; '.join(parts).capitalize()}.", [styled(headline, tone), " "], "")
+    else:
+        lines = [[styled(headline, tone)]]
     if reason := doubt(after):
         lines += wrap(f"{reason}.", [styled("May be off:", "warning"), " "], "")
     return lines
 
 
-def _comparison(before: Analysis, after: Analysis) -> list[list[str]]:
-    columns = [_figures(before), _figures(after)]
+def _outcome(result: RewriteResult) -> tuple[str, str]:
+    """A few words, and their console style."""
+    before, after = Score.of(result.before), Score.of(result.after)
+    if after.errors:
+        what = "gives wrong results." if _only_wrong(result.after) else "fails."
+        return f"Still {what}" if before.errors else what.capitalize(), "error"
+    left = after.crossings or after.fallback_nodes or after.risks
+    if not result.changes:
+        return ("No rewrite helps.", "warning") if left else ("Nothing to cure.", "good")
+    if after.gains_on(before):
+        return "Improved." if left else "Cured.", "good"
+    if after.loses_to(before):
+        return "Changed for the worse.", "warning"
+    return ("Changed, but no better.", "warning") if left else ("Changed; there was nothing to cure.", "good")
+
+
+def _only_wrong(analysis: Analysis) -> bool:
+    return all(hazard.message.startswith("nothing") for hazard in analysis.errors)
+
+
+def _comparison(result: RewriteResult) -> list[list[str]]:
+    columns = list(map(_figures, (result.before, result.after), result.footprints))
     rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
     return [["", "before", "after"], *(row for row in rows if set(row[1:]) != {"-"})]
 
 
-def _figures(analysis: Analysis) -> dict[str, str]:
+def _figures(analysis: Analysis, footprint: Footprint) -> dict[str, str]:
     provider, crossings = analysis.target.preferred, analysis.crossings
     severities = Counter(hazard.severity for hazard in analysis.hazards)
     groups = sum(group.provider == provider.name for group in analysis.groups)
@@ -67,7 +102,16 @@ def _figures(analysis: Analysis) -> dict[str, str]:
         "nodes that fall back": f"{len(fallback_nodes(analysis)):,}",
         "arithmetic on the CPU": format_share(analysis.flops(CPU), analysis.flops()),
         "hazards": f"{severities['error'] + severities['warning']:,}",
+        "nodes on the device": f"{footprint.device_nodes:,}",
+        "arithmetic, estimated": _format_flops(footprint.flops),
+        "file size": format_bytes(footprint.file_bytes),
     }
+
+
+def _format_flops(flops: int) -> str:
+    prefixes = ("", "k", "M", "G", "T")
+    power = min((len(str(flops)) - 1) // 3, len(prefixes) - 1)
+    return f"{flops / 1000**power:,.{1 if power else 0}f} {prefixes[power]}FLOP"
 
 
 def _changes(changes: Sequence[Change]) -> list[Line]:
@@ -77,7 +121,7 @@ def _changes(changes: Sequence[Change]) -> list[Line]:
     for name in names:
         same = [change for change in changes if change.rewrite == name]
         replaced = [operator for change in same for operator in Counter(change.operators).elements()]
-        what = ", ".join(filter(None, [*(change.detail for change in same), operator_counts(replaced)]))
+        what = "; ".join(filter(None, [operator_counts(replaced), *(change.detail for change in same)]))
         label = styled(name.ljust(max(map(len, names))), "warning" if same[0].lossy else "note")
         lines += wrap(f"{same[0].description}: {what}", ["  ", label, "  "])
     return lines

@@ -29,8 +29,12 @@ _MOST_STAGES_SHOWN = 8
 def split_lines(split: SplitResult) -> list[Line]:
     plan = split.plan
     despite = " all the same" * (plan.advice.verdict != "split" and len(plan.stages) > 1)
+    checks = [split.check, *([split.rewritten.check] if split.rewritten else [])]
+    unchecked = any(check.status == "not checked" for check in checks)
     lines = [
-        *wrap(plan.advice.text, style="bold"),
+        *wrap(
+            plan.advice.text, [styled("Not checked.", "warning"), " "] if unchecked else "", "", style="bold"
+        ),
         "",
         *(_measured(split.trials) if split.trials else _estimated(split)),
         "",
@@ -40,7 +44,8 @@ def split_lines(split: SplitResult) -> list[Line]:
     ]
     if rewritten := split.rewritten:
         names = ", ".join(dict.fromkeys(change.rewrite for change in rewritten.changes))
-        lines += wrap(names, "Rewritten first: ", "    ")
+        details = (f"; {change.rewrite}: {change.detail}" for change in rewritten.changes if change.detail)
+        lines += wrap(names + "".join(details), "Rewritten first: ", "    ")
         lossy = rewritten.check.status == "matches" and any(change.lossy for change in rewritten.changes)
         lines += _check_lines("Rewrites", rewritten.check, "lossy" if lossy else "")
     lines += _check_lines("Stages", split.check)

@@ -1,6 +1,6 @@
-"""Names the rewrite that answers each fallback and hazard, from the analysis alone.
+"""Proposes the rewrite that answers each fallback and hazard, from the analysis alone.
 
-A name is a proposal: `rewrite` keeps it only if it fits the nodes and turns out to help.
+`rewrite` keeps one only if it fits the nodes and turns out to help; `tried_cures` finds that out.
 """
 
 from collections.abc import Iterable

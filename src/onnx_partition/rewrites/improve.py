@@ -10,7 +10,9 @@ from onnx_partition.errors import CheckError
 from onnx_partition.model.dims import fix_dims, free_dims
 from onnx_partition.model.files import Model
 from onnx_partition.model.symbolic import infer_facts
+from onnx_partition.model.walk import all_nodes
 from onnx_partition.placement.analysis import Analysis
+from onnx_partition.placement.optimize import optimize
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.branches import without_decided_ifs, without_failing_branches
@@ -18,7 +20,7 @@ from onnx_partition.rewrites.catalogue import REWRITES, select
 from onnx_partition.rewrites.editing import prepared
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.result import Change
+from onnx_partition.rewrites.result import Change, Footprint
 from onnx_partition.rewrites.rule import Edit, Rewrite
 from onnx_partition.rewrites.search import Search, is_invalid
 from onnx_partition.rewrites.state import Step
@@ -45,10 +47,12 @@ class Improved:
         return self.steps[-1].analysis if self.steps else self.before
 
     @property
-    def sized(self) -> Analysis:
-        """That of the original at the sizes given, so that its arithmetic compares with the result's."""
-        is_sized = self.steps and FIX_DIMS in self.steps[0].edits[0].notes
-        return self.steps[0].analysis if is_sized else self.before
+    def footprints(self) -> tuple[Footprint, Footprint]:
+        """Before and after. The arithmetic of both is counted at the sizes given, so that it compares."""
+        before = Footprint.of(self.original, self.before)
+        if self.steps and FIX_DIMS in self.steps[0].edits[0].notes:
+            before = replace(before, flops=round(self.steps[0].analysis.flops()))
+        return before, Footprint.of(self.model, self.after)
 
     @property
     def changes(self) -> tuple[Change, ...]:
@@ -79,16 +83,26 @@ def improve(
     return Improved(model, before, tuple(steps), target)
 
 
+def has_ruled_out_branches(model: Model, target: Target) -> bool:
+    """Whether the target's sizes leave an If with only one branch to take."""
+    has_ifs = any(node.op_type == "If" for node in all_nodes(model.proto.graph))
+    fixing = _fixed(model.proto, target) if has_ifs else None
+    if fixing is None:
+        return False
+    graph = Graph(prepared(fixing.proto), target.release)
+    return any(without_decided_ifs(graph)) or any(without_failing_branches(graph))
+
+
 def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) -> Step:
     """The model with its sizes fixed, and without the branches that those sizes rule out."""
     graph = Graph(prepared(fixing.proto), before.optimizer or before.target.release)
     edits = [fixing, *(without_decided_ifs(graph) if may_inline and not is_invalid(before) else ())]
     analysis = simulate(model.with_proto(edits[-1].proto), before.target)
-    if may_inline and is_invalid(analysis) and not is_invalid(before):
+    if may_inline and not analysis.optimizer and not is_invalid(before):
         edits += without_failing_branches(graph.with_proto(prepared(edits[-1].proto)))
         analysis = simulate(model.with_proto(edits[-1].proto), before.target)
-    if is_invalid(analysis) and not is_invalid(before):
-        cause = plain_message(next(each.message for each in analysis.errors if each.code == "invalid-model"))
+    if before.optimizer and not analysis.optimizer:
+        cause = plain_message(optimize(edits[-1].proto, before.target, mend=True).failure or "")
         has_ifs = any(node.op_type == "If" for node in graph.nodes.values())
         way_out = "the rewrite inline-if may be needed" if has_ifs and not may_inline else "check the sizes"
         sizes = fixing.notes[FIX_DIMS]

@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from onnx import ModelProto
 
 from onnx_partition.model.files import Model
-from onnx_partition.model.weights import all_tensors, embed, extent_of, is_deferred
-from onnx_partition.placement.analysis import Analysis
+from onnx_partition.model.weights import all_tensors, embed, extent_of, is_deferred, stored_bytes
+from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.placement.document import summary_document
 from onnx_partition.verify.check import Check
 
@@ -32,6 +32,21 @@ class Change:
     """How many were left after it, and after the rewrites that it was kept together with."""
 
 
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """What a rewrite may grow."""
+
+    file_bytes: int
+    flops: int
+    """Estimated, at nominal sizes where a dimension is free."""
+    device_nodes: int
+
+    @classmethod
+    def of(cls, model: Model, analysis: Analysis) -> "Footprint":
+        on_devices = sum(node.provider != CPU for node in analysis.nodes)
+        return cls(stored_bytes(model.proto), round(analysis.flops()), on_devices)
+
+
 @dataclass(frozen=True)
 class RewriteResult:
     before: Analysis
@@ -41,6 +56,8 @@ class RewriteResult:
     files: tuple[Path, ...]
     """The model and any data file beside it; none if no output was asked for."""
     _model: Model = field(repr=False)
+    footprints: tuple[Footprint, Footprint] = field(repr=False)
+    """Before and after."""
 
     def to_proto(self) -> ModelProto:
         """The rewritten model with all its weights in memory."""
@@ -69,8 +86,9 @@ class RewriteResult:
                 }
                 for change in self.changes
             ],
-            "before": summary_document(self.before),
-            "after": summary_document(self.after),
+            "before": summary_document(self.before) | asdict(self.footprints[0]),
+            "after": summary_document(self.after) | asdict(self.footprints[1]),
             "left": {key: report[key] for key in ("fallbacks", "hazards")},
             "check": self.check.to_dict(),
+            "notes": report["notes"],
         }

@@ -1,7 +1,7 @@
 """Whether one model is better for a target than another, and worth what it costs."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.placement.document import fallback_nodes
@@ -14,8 +14,8 @@ _SMALL_BYTES = 64_000
 """A copy below this size costs its latency, whatever it holds."""
 _PRICE_NOISE, _SMALL_PRICE = 0.02, 20_000
 """A share of the price, and nanoseconds, that the estimate cannot resolve."""
-_PRICE_OF_A_BYTE = 0.01
-"""Nanoseconds a run: a file that loads at 1 GB/s must repay its growth within 100 runs."""
+_PRICE_OF_A_BYTE = 0.05
+"""Nanoseconds a run: a file that loads at 1 GB/s must repay its growth within 20 runs."""
 
 
 @dataclass(frozen=True)
@@ -104,9 +104,10 @@ def price(analysis: Analysis, file_bytes: int, machine: Machine) -> float:
     """The planner's estimate of a run in nanoseconds, with a charge for the file's size.
 
     A provider's own work counts at the fast end of the estimate's range, since providers fuse the small
-    nodes that rewrites make. So only growth that cannot pay is held against a rewrite.
+    nodes that rewrites make. So only growth that cannot pay is held against a rewrite. Feeds and fetches are
+    left out: they come with the choice of a device, which the user has made.
     """
-    cost = SessionCost.of(analysis, machine)
+    cost = SessionCost.of(replace(analysis, copies=analysis.crossings), machine)
     return cost.total - cost.on_devices * (1 - 1 / machine.spread) + file_bytes * _PRICE_OF_A_BYTE
 
 

@@ -1,0 +1,93 @@
+"""Keeps a proposed cure only if the search, let loose on that model, really lessens the finding."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from onnx_partition.errors import CheckError
+from onnx_partition.model.files import Model
+from onnx_partition.placement.analysis import Analysis, Fallback, Hazard
+from onnx_partition.rewrites.catalogue import REWRITES, select
+from onnx_partition.rewrites.cures import name_cures
+from onnx_partition.rewrites.improve import FIX_DIMS, improve
+from onnx_partition.rewrites.rule import Rewrite
+
+_MOST_NODES = 100
+"""Up to this size, a search adds little to the time of an analysis."""
+
+_Cause = tuple[str, str]
+_Finding = TypeVar("_Finding", Fallback, Hazard)
+
+
+def with_cures(model: Model, analysis: Analysis) -> Analysis:
+    """The analysis with its cures named. On a small model they are tried; on a large one, only proposed."""
+    proposed = name_cures(analysis)
+    if len(analysis.nodes) > _MOST_NODES:
+        return proposed
+    return _confirmed(model, proposed, select(), lambda _: None)
+
+
+def with_cures_left_out(
+    model: Model, analysis: Analysis, used: Sequence[Rewrite], progress: Callable[[str], None]
+) -> Analysis:
+    """For a rewritten model: names the rewrites outside `used` that would have helped it further."""
+    proposed = name_cures(analysis, among=REWRITES.keys() - {each.name for each in used})
+    return _confirmed(model, proposed, used, progress)
+
+
+def _confirmed(
+    model: Model, proposed: Analysis, base: Sequence[Rewrite], progress: Callable[[str], None]
+) -> Analysis:
+    """Each proposal is tried as its user would: added to the rewrites in `base`."""
+    cures: dict[frozenset[str], dict[_Cause, list[str]]] = {}
+
+    def confirmed(finding: _Finding) -> _Finding:
+        if finding.rewrite is None:
+            return finding
+        names = frozenset([finding.rewrite, *(each.name for each in base)])
+        if names not in cures:
+            rewrites = [each for name, each in REWRITES.items() if name in names]
+            cures[names] = _cures_by_cause(model, proposed, rewrites, progress)
+        working = cures[names].get(_cause(finding), [])
+        return replace(
+            finding, rewrite=finding.rewrite if finding.rewrite in working else next(iter(working), None)
+        )
+
+    return replace(
+        proposed,
+        fallbacks=tuple(confirmed(each) for each in proposed.fallbacks),
+        hazards=tuple(confirmed(each) for each in proposed.hazards),
+    )
+
+
+def _cures_by_cause(
+    model: Model, analysis: Analysis, rewrites: Sequence[Rewrite], progress: Callable[[str], None]
+) -> dict[_Cause, list[str]]:
+    """For each cause that the search lessens, the rewrites of the steps that did it."""
+    try:
+        improved = improve(model, analysis.target, rewrites, progress)
+    except CheckError:  # The model does not load at the sizes given.
+        return {}
+    cures: dict[_Cause, list[str]] = {}
+    weights = _weights(analysis)
+    lessened = weights - _weights(improved.after)
+    for step in improved.steps:
+        names = [name for edit in step.edits for name in edit.rewrites if name != FIX_DIMS]
+        earlier, weights = weights, _weights(step.analysis)
+        for cause in (earlier - weights) & lessened:
+            cures.setdefault(cause, []).extend(names)
+    return cures
+
+
+def _cause(finding: Fallback | Hazard) -> _Cause:
+    return finding.code, finding.op_type or ""
+
+
+def _weights(analysis: Analysis) -> Counter[_Cause]:
+    """How much there is of each cause: its nodes and its copies."""
+    weights = Counter(map(_cause, analysis.hazards))
+    for fallback in analysis.fallbacks:
+        if not fallback.harmless:
+            weights[_cause(fallback)] += len(fallback.nodes) + len(fallback.copies)
+    return weights
