@@ -1,10 +1,15 @@
 """The types that ONNX's own inference finds, which is what ONNX Runtime knows when it places nodes."""
 
-import onnx
-from onnx import ModelProto, TypeProto, helper
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
+import onnx
+from onnx import ModelProto, NodeProto, TypeProto, helper, numpy_helper
+
+from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.types import ELEMENT_NAMES, ValueType
-from onnx_partition.model.walk import all_graphs
+from onnx_partition.model.walk import all_graphs, subgraphs
 
 _ELEMENT_NUMBERS = {name: number for number, name in ELEMENT_NAMES.items()}
 
@@ -27,6 +32,26 @@ def infer_types(proto: ModelProto) -> dict[str, TypeProto]:
         for name, value_type in found.items():
             types.setdefault(name, value_type)
     return types
+
+
+def refuses_inputs(
+    node: NodeProto, opset: int, types: Mapping[str, ValueType], values: Mapping[str, np.ndarray[Any, Any]]
+) -> bool:
+    """Whether a standard operator is invalid for inputs of these types, of which some have known values."""
+    schema = None if node.domain else find_schema("", node.op_type, opset)
+    if (
+        schema is None
+        or any(subgraphs(node))
+        or not all(each.name and each.is_tensor for each in types.values())
+    ):
+        return False
+    protos = {name: type_proto(each) for name, each in types.items()}
+    data = {name: numpy_helper.from_array(value) for name, value in values.items()}
+    try:
+        onnx.shape_inference.infer_node_outputs(schema, node, protos, data)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        return True
+    return False
 
 
 def type_proto(value: ValueType) -> TypeProto:

@@ -1,7 +1,7 @@
 """Builds one stage's model from the user's nodes. Weights stay deferred references."""
 
 import copy
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from google.protobuf.message import Message
@@ -10,6 +10,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
 from onnx_partition.errors import CheckError
 from onnx_partition.model.functions import local_functions
 from onnx_partition.model.order import node_reads
+from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.walk import all_graphs, all_nodes, defined_names
 from onnx_partition.plan.borders import BorderTypes
 from onnx_partition.plan.source import Source, rewired
@@ -72,7 +73,7 @@ class Extractor:
         for name in dict.fromkeys((*read, *outputs)):
             if name and name not in made:
                 self._provide(stage, name, name)
-        graph.output.extend(self._declare(name, self._outputs) for name in outputs)
+        graph.output.extend(map(self._output, outputs))
         graph.value_info.extend(self._describe(made.keys() - set(outputs), made))
         graph.quantization_annotation.extend(
             note for note in source.proto.graph.quantization_annotation if note.tensor_name in made
@@ -99,31 +100,39 @@ class Extractor:
             graph.sparse_initializer.append(self._sparse[name])
             graph.sparse_initializer[-1].values.name = called
         if name in self._inputs or name not in self.source.weights:
-            graph.input.append(self._declare(name, self._inputs))
+            is_fed = name in self._inputs
+            graph.input.append(self.types.as_input(self._inputs[name]) if is_fed else self._declare(name))
             graph.input[-1].name = called
 
-    def _declare(self, name: str, declared: Mapping[str, ValueInfoProto]) -> ValueInfoProto:
-        value = copy.deepcopy(declared.get(name) or self._value_info.get(name) or ValueInfoProto(name=name))
-        kind = value.type.WhichOneof("value")
-        if name in declared and kind and (kind != "tensor_type" or value.type.tensor_type.HasField("shape")):
-            return value
-        found = self.types.type_proto(self.origin(name))
-        if found is not None:
-            value.type.CopyFrom(found)
-        elif name not in declared:
+    def _output(self, name: str) -> ValueInfoProto:
+        """An output of the model keeps its declared rank, which binds no run, if no other is known."""
+        if name not in self._outputs:
+            return self._declare(name)
+        value, proven = copy.deepcopy(self._outputs[name]), self.types.declared(name)
+        if proven.shape is not None or (proven.name and not value.type.WhichOneof("value")):
+            value.type.CopyFrom(type_proto(proven))
+        else:
+            for dim in value.type.tensor_type.shape.dim:
+                dim.ClearField("value")
+        return value
+
+    def _declare(self, name: str) -> ValueInfoProto:
+        found = self.types.declared(self.origin(name))
+        if not found.name:
             raise CheckError(
                 f"cannot cut at {name!r}, whose type is unknown; declare it in the model's value_info, "
                 "or --pin its maker and its readers to one provider"
             )
+        value = copy.deepcopy(self._value_info.get(name) or ValueInfoProto(name=name))
+        value.type.CopyFrom(type_proto(found))
         return value
 
     def _describe(self, names: Collection[str], order: Iterable[str]) -> Iterable[ValueInfoProto]:
-        """The user's value_info, and the ranks that ONNX would lose: some providers fail without them."""
+        """What the user describes, and the ranks that ONNX would lose: some providers fail without them."""
         for name in (name for name in order if name in names):
-            if self.types.lost_by_onnx(name):
-                yield self._declare(name, {})
-            elif name in self._value_info:
-                yield self._value_info[name]
+            is_wanted = name in self._value_info or self.types.lost_by_onnx(name)
+            if is_wanted and self.types.value_type(name).name:
+                yield self._declare(name)
 
     def _called(self, nodes: Iterable[NodeProto]) -> list[FunctionProto]:
         called, pending = set(), list(nodes) if self._functions else []

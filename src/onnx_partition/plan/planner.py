@@ -36,7 +36,7 @@ class Planner:
         self.survey, self.machine, self._progress = survey, machine, progress
         types = BorderTypes(survey.model.proto, survey.analysis.types)
         surviving = {node for reading in survey.alone for node in reading.pieces}
-        self.source = Source.of(survey.model.proto, surviving, types.as_optimiser_knows)
+        self.source = Source.of(survey.model.proto, surviving, types.value_type)
         self.yardsticks = Yardsticks.of(survey.analysis, machine)
         self._chains = ChainMaker(survey, self.source, types, machine, self._progress)
 
