@@ -56,3 +56,26 @@ def test_sizes_at_which_no_branch_runs_are_refused(tmp_path):
     with pytest.raises(CheckError, match=r"length=9 the model does not load.*check the sizes"):
         rewrite(by_rate(), tmp_path / "out.onnx", "cuda", dims={"length": 9}, check=False)
     assert not list(tmp_path.iterdir())
+
+
+def squeezed_then(text):
+    return parse(
+        f"""(float[1, 2, length] f) => (y)
+        <int64 last = {{-1}}, int64 one = {{1}}, int64[1] axes = {{-1}}, int64[1] first = {{0}},
+        float[1, 1, 2] w = {{0.5, -0.25}}, float[1, 1, 1] r = {{1}}> {{ {text} }}""",
+        16,
+    )
+
+
+def test_a_branch_is_dropped_where_its_rank_could_not_run():
+    model, f = squeezed_then(SQUEEZED.replace("{name}", "y")), np.ones((1, 2, 1), np.float32)
+    written = rewrite(model, None, "openvino", only="viable-branch", everywhere=True).to_proto()
+    assert "If" not in [node.op_type for node in written.graph.node]
+    np.testing.assert_allclose(deployed(written, f=f), np.tanh([[[[0.25]]]]), rtol=1e-6)
+    with pytest.raises(Exception, match="3 dimensions"):
+        deployed(model, f=np.ones((1, 2, 2), np.float32))
+
+
+def test_both_branches_stay_where_both_can_run():
+    model = squeezed_then(SQUEEZED.partition("step =")[0] + "y = Neg(v)")
+    assert not rewrite(model, None, "openvino", only="viable-branch", everywhere=True).changes

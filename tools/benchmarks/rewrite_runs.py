@@ -19,15 +19,14 @@ from tools.lab.interpreters import optimizer_python, run_python
 from tools.lab.targets import LAB, lab_target
 
 COMPUTING = ("dml", "openvino", "webgpu")
-SHAPES = {"silero_vad": {"input": (1, 576), "state": (2, 1, 128)}}
-"""The sizes that a model is used at, where it cannot be cured with them free."""
+SHAPES = {"silero_vad": {"input": (1, 576)}, "captcha_lstm_q8": {"input1": (1, 1, 64, 160)}}
+"""The sizes of the feeds. Each model is rewritten with its sizes free."""
 INPUTS = {"piper": {"scales": np.array([0, 1, 0], np.float32)}}
 """Values that turn a model's noise off, since no two providers draw the same."""
-TIMED_SHAPES = {"captcha_lstm_q8": {"input1": (1, 1, 64, 160)}}
 
 
-def save_feeds(model: Path, path: Path, shapes: dict[str, tuple[int, ...]] | None) -> Path:
-    with Checker(read_model(model), shapes=shapes) as checker:
+def save_feeds(model: Path, path: Path) -> Path:
+    with Checker(read_model(model), shapes=SHAPES.get(model.stem)) as checker:
         np.savez(path, **checker.feeds() | INPUTS.get(model.stem, {}))
     return path
 
@@ -45,19 +44,19 @@ def real_error(original: Path, rewritten: Path, target: str) -> str:
             for index, path in enumerate((original, rewritten)):
                 paths[index] = Path(folder, f"seeded{index}.onnx")
                 onnx.save(with_seeded_weights(onnx.load(path), names), paths[index])
-        feeds = save_feeds(original, Path(folder, "feeds.npz"), SHAPES.get(original.stem))
+        feeds = save_feeds(original, Path(folder, "feeds.npz"))
         return last_line(target, "run_rewritten.py", *paths, target, feeds)
 
 
 def time_ratio(original: Path, rewritten: Path, target: str, seconds: float) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        feeds = save_feeds(original, Path(folder, "feeds.npz"), (SHAPES | TIMED_SHAPES).get(original.stem))
+        feeds = save_feeds(original, Path(folder, "feeds.npz"))
         return last_line(target, "time_in_turns.py", original, rewritten, target, feeds, str(seconds))
 
 
 def row(model: Path, target: str, folder: Path, seconds: float) -> list[str]:
     output, python = folder / f"{model.stem}-{target}.onnx", optimizer_python(lab_target(target).release)
-    result = rewrite(model, output, target, shapes=SHAPES.get(model.stem), python=python, force=True)
+    result = rewrite(model, output, target, python=python, force=True)
     kept = ", ".join(dict.fromkeys(change.rewrite for change in result.changes))
     cells = [target, model.stem, kept or "none", result.check.status]
     if not seconds:

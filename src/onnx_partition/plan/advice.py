@@ -42,11 +42,14 @@ class Yardsticks:
     default: int | None
     floor: int
     """With each node where it is fastest, and no copy."""
+    only_wrong: bool = False
+    """The whole model would run, and give wrong results."""
 
     @classmethod
     def of(cls, analysis: Analysis, machine: Machine) -> "Yardsticks":
         cost = SessionCost.of(analysis, machine)
-        return cls(machine, cost.cpu_only, None if analysis.errors else cost.total, cost.floor)
+        only_wrong = all(hazard.wrong_result for hazard in analysis.errors)
+        return cls(machine, cost.cpu_only, None if analysis.errors else cost.total, cost.floor, only_wrong)
 
     @property
     def can_judge(self) -> bool:
@@ -68,9 +71,10 @@ class Yardsticks:
         if not others:
             return "cpu", "Stay on the CPU: no other provider is listed."
         if self.default is None:
+            whole = f"whole, it would {'give wrong results' if self.only_wrong else 'fail'}"
             if winner or not self.can_judge:
-                return "split", f"Split it: whole, it would fail on {titles}; stages avoid that."
-            return "cpu", "Stay on the CPU: whole, it would fail, and a split is estimated to be no faster."
+                return "split", f"Split it: {whole} on {titles}; stages avoid that."
+            return "cpu", f"Stay on the CPU: {whole}, and a split is estimated to be no faster."
         if not self.can_judge:
             return "keep", f"Don't split unless measuring favours it: {titles} shares the CPU's cores."
         if winner:

@@ -81,7 +81,7 @@ def _outcome(result: RewriteResult) -> tuple[str, str]:
 
 
 def _only_wrong(analysis: Analysis) -> bool:
-    return all(hazard.message.startswith("nothing") for hazard in analysis.errors)
+    return all(hazard.wrong_result for hazard in analysis.errors)
 
 
 def _comparison(result: RewriteResult) -> list[list[str]]:

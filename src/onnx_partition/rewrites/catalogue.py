@@ -7,6 +7,7 @@ from onnx_partition.errors import InputError
 from onnx_partition.rewrites.families import (
     activations,
     attention,
+    branches,
     control,
     domains,
     einsum,
@@ -25,7 +26,7 @@ from onnx_partition.rewrites.families import (
 from onnx_partition.rewrites.rule import Rewrite, rewrites_in
 
 FAMILIES = {
-    "Hazards": rewrites_in(hazards, products),
+    "Hazards": [*rewrites_in(hazards, products), branches.viable_branch],
     "Opset": rewrites_in(opset),
     "Quantisation": rewrites_in(quantized),
     "Equivalents": rewrites_in(

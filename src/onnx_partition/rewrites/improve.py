@@ -15,9 +15,9 @@ from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.optimize import optimize
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.target import Target
-from onnx_partition.rewrites.branches import without_decided_ifs, without_failing_branches
 from onnx_partition.rewrites.catalogue import REWRITES, select
 from onnx_partition.rewrites.editing import prepared
+from onnx_partition.rewrites.families.branches import without_decided_ifs, without_failing_branches
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.result import Change, Footprint

@@ -19,8 +19,8 @@ from onnx_partition.placement.simulate import simulate
 from onnx_partition.plan.machine import Machine
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.blame import Charge, hazard_codes, offers, offers_everywhere
-from onnx_partition.rewrites.branches import without_decided_ifs
 from onnx_partition.rewrites.editing import Editor, prepared
+from onnx_partition.rewrites.families.branches import without_decided_ifs
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.families.opset import moved_to, opset
 from onnx_partition.rewrites.graph import Graph

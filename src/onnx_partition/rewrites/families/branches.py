@@ -1,0 +1,122 @@
+"""Removes the branches of Ifs that no run takes.
+
+ONNX Runtime infers every branch when it loads a model, and refuses the model for one that is not valid at its
+sizes. Its own folding of a constant If can also lose the weights of the branch that it keeps.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import onnx
+from onnx import GraphProto, NodeProto
+
+from onnx_partition.model.schemas import find_schema
+from onnx_partition.model.shapes import type_proto
+from onnx_partition.model.walk import all_graphs, attribute, subgraphs
+from onnx_partition.rewrites.editing import Editor
+from onnx_partition.rewrites.families.control import inline_if, inlined
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import identity
+from onnx_partition.rewrites.rule import Edit, model_rewrite
+
+if TYPE_CHECKING:
+    from onnx_partition.placement.analysis import Analysis
+
+_STRICT = ("Conv", "ConvTranspose", "GRU", "LSTM", "RNN", "AveragePool", "MaxPool", "MatMul", "Transpose")
+"""Their kernels refuse what ONNX's inference does. Others, such as Gemm and Range, take more ranks."""
+
+
+def without_decided_ifs(graph: Graph) -> Iterator[Edit]:
+    """Inlines every If whose condition is known, until none is left."""
+    while any(map(_is_if, graph.nodes.values())):
+        edit = Editor(graph, lambda node: [inline_if] if _is_if(node) else []).run()
+        if not edit:
+            return
+        yield edit
+        graph = graph.with_proto(edit.proto)
+
+
+def without_failing_branches(graph: Graph) -> Iterator[Edit]:
+    """Inlines every If that has only one branch that can run, and then the Ifs which that decides."""
+    survivors, notes = {}, []
+    for node in filter(_is_if, graph.nodes.values()):
+        running = [name for name, branch in subgraphs(node) if not _cannot_run(graph, branch)]
+        if len(running) == 1:
+            survivors[identity(node)] = running[0]
+            name = node.name or identity(node)
+            notes.append(f"{name} now always takes its {running[0]}, since the other fails at these sizes")
+    if survivors:
+        edit = _keeping(graph, survivors)
+        yield replace(edit, notes={inline_if.name: "; ".join(notes)})
+        yield from without_decided_ifs(graph.with_proto(edit.proto))
+
+
+@model_rewrite("viable-branch", ("dynamic-rank",))
+def viable_branch(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
+    """Inlines an If whose other branch gives a rank that the nodes after it cannot take."""
+    count = 0
+    while survivor := next(_lone_survivors(graph), None):
+        graph, count = survivor, count + 1
+    if count:
+        yield Edit(graph.proto, notes={"viable-branch": f"{count} inlined"})
+
+
+def _lone_survivors(graph: Graph) -> Iterator[Graph]:
+    """The model without one such If. PyTorch writes one for each `squeeze` of a free dimension."""
+    for body in all_graphs(graph.proto.graph):
+        for node in filter(_is_if, body.node):
+            ranks = ([graph.facts.type(v.name).rank for v in branch.output] for _, branch in subgraphs(node))
+            if len(set(map(tuple, ranks))) == 1 or _cannot_run(graph, body):
+                continue
+            outcomes = [
+                graph.with_proto(_keeping(graph, {identity(node): name}).proto) for name, _ in subgraphs(node)
+            ]
+            results = [value.name for value in body.output]
+            running = [each for each in outcomes if not _cannot_run(each, _graph_giving(each, results))]
+            if len(running) == 1:
+                edits = list(without_decided_ifs(running[0]))
+                yield graph.with_proto(edits[-1].proto) if edits else running[0]
+
+
+def _graph_giving(graph: Graph, results: list[str]) -> GraphProto:
+    return next(each for each in all_graphs(graph.proto.graph) if [v.name for v in each.output] == results)
+
+
+def _keeping(graph: Graph, branches: Mapping[str, str]) -> Edit:
+    """Replaces each of these Ifs, by identity, with the branch that is named for it."""
+    keep = replace(inline_if, replace=lambda g, node: inlined(g, attribute(node, branches[identity(node)])))
+    return Editor(graph, lambda node: [keep] if identity(node) in branches else []).run()
+
+
+def _is_if(node: NodeProto) -> bool:
+    return node.op_type == "If" and not node.domain
+
+
+def _cannot_run(graph: Graph, body: GraphProto) -> bool:
+    return any(_fails(graph, node) for node in body.node)
+
+
+def _fails(graph: Graph, node: NodeProto) -> bool:
+    if not _is_if(node):
+        return _is_invalid(graph, node)
+    branches = dict(subgraphs(node))
+    if (condition := graph.facts.constant(node.input[0])) is not None:
+        return _cannot_run(graph, branches["then_branch" if condition.any() else "else_branch"])
+    return all(_cannot_run(graph, branch) for branch in branches.values())
+
+
+def _is_invalid(graph: Graph, node: NodeProto) -> bool:
+    """Whether the node's inputs have ranks or sizes that its operator refuses."""
+    strict = not node.domain and node.op_type in _STRICT
+    schema = find_schema("", node.op_type, graph.opset) if strict else None
+    types = {name: graph.facts.type(name) for name in node.input if name}
+    if schema is None or not all(each.name and each.is_tensor for each in types.values()):
+        return False
+    try:
+        onnx.shape_inference.infer_node_outputs(
+            schema, node, {name: type_proto(each) for name, each in types.items()}
+        )
+    except onnx.shape_inference.InferenceError:
+        return True
+    return False
