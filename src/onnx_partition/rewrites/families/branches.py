@@ -8,11 +8,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import onnx
 from onnx import GraphProto, NodeProto
 
-from onnx_partition.model.schemas import find_schema
-from onnx_partition.model.shapes import type_proto
+from onnx_partition.model.shapes import refuses_inputs
 from onnx_partition.model.walk import all_graphs, attribute, subgraphs
 from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families.control import inline_if, inlined
@@ -99,24 +97,9 @@ def _cannot_run(graph: Graph, body: GraphProto) -> bool:
 
 def _fails(graph: Graph, node: NodeProto) -> bool:
     if not _is_if(node):
-        return _is_invalid(graph, node)
+        types = {name: graph.facts.type(name) for name in node.input if name}
+        return node.op_type in _STRICT and refuses_inputs(node, graph.opset, types, {})
     branches = dict(subgraphs(node))
     if (condition := graph.facts.constant(node.input[0])) is not None:
         return _cannot_run(graph, branches["then_branch" if condition.any() else "else_branch"])
     return all(_cannot_run(graph, branch) for branch in branches.values())
-
-
-def _is_invalid(graph: Graph, node: NodeProto) -> bool:
-    """Whether the node's inputs have ranks or sizes that its operator refuses."""
-    strict = not node.domain and node.op_type in _STRICT
-    schema = find_schema("", node.op_type, graph.opset) if strict else None
-    types = {name: graph.facts.type(name) for name in node.input if name}
-    if schema is None or not all(each.name and each.is_tensor for each in types.values()):
-        return False
-    try:
-        onnx.shape_inference.infer_node_outputs(
-            schema, node, {name: type_proto(each) for name, each in types.items()}
-        )
-    except onnx.shape_inference.InferenceError:
-        return True
-    return False
