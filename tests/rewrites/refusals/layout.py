@@ -1,0 +1,65 @@
+"""Models that the rewrites of layout and of shapes refuse."""
+
+from tests.rewrites.refusals import Refusal
+
+REFUSALS = [
+    Refusal("pad-modes", "it crops", "(float[4] x) => (y) <int64[2] p = {-1, 1}> { y = Pad(x, p) }"),
+    Refusal("pad-modes", "it reflects twice",
+        '(float[2] x) => (y) <int64[2] p = {3, 0}> { y = Pad<mode = "reflect">(x, p) }'),
+    Refusal("pad-modes", "it wraps twice",
+        '(float[2] x) => (y) <int64[2] p = {3, 0}> { y = Pad<mode = "wrap">(x, p) }', opset=19),
+    Refusal("pad-modes", "an unknown rank", "(float[] x) => (y) <int64[2] p = {1, 1}> { y = Pad(x, p) }"),
+    Refusal("trilu", "strings have no zero", "(string[2,2] x) => (y) { y = Trilu(x) }"),
+    Refusal("slice-as-gather", "backwards",
+        """(float[4] x) => (y) <int64[1] a = {0}, int64[1] s = {-9}, int64[1] d = {-1}> {
+        y = Slice(x, d, s, a, d) }"""),
+    Refusal("gather-as-slice", "other indices", "(float[4] x, int64[2] i) => (y) { y = Gather(x, i) }"),
+    Refusal("gather-as-slice", "indices that pass 0",
+        """(float[4] x, int64 n) => (y) <int64 a = {-2}, int64 d = {1}> { i = Range(a, n, d)
+        y = Gather(x, i) }"""),
+    Refusal("one-hot", "float indices",
+        "(float[2] x) => (y) <int64 n = {3}, float[2] v = {0, 1}> { y = OneHot(x, n, v) }"),
+    Refusal("trilu", "a shift beyond int32",
+        "(float[2,2] x) => (y) <int64 k = {4294967296}> { y = Trilu(x, k) }"),
+    Refusal("eye", "a shift beyond int32", "(float[2,2] x) => (y) { y = EyeLike<k = 4294967296>(x) }"),
+    Refusal("max-unpool", "a stated shape",
+        """(float[1,1,1,1] x, int64[1,1,1,1] i) => (y) <int64[4] s = {1, 1, 3, 3}> {
+        y = MaxUnpool<kernel_shape = [2, 2]>(x, i, s) }"""),
+    Refusal("col2im", "no channels",
+        "(float[1,0,4] x) => (y) <int64[2] i = {2, 2}, int64[2] b = {1, 1}> { y = Col2Im(x, i, b) }"),
+    Refusal("sequences", "a sequence that is fed",
+        "(seq(float[2]) s) => (y) <int64 i = {0}> { y = SequenceAt(s, i) }"),
+    Refusal("sequences", "parts that are joined again",
+        "(float[2,3] x) => (y) { s = SplitToSequence(x) y = ConcatFromSequence<axis = 1>(s) }"),
+    Refusal("sequences", "a place beyond the members",
+        "(float[2] x) => (y) <int64 i = {2}> { s = SequenceConstruct(x, x) y = SequenceAt(s, i) }"),
+    Refusal("sequences", "a place beyond the parts",
+        """(float[3] x) => (y) <int64[2] n = {1, 2}, int64 i = {2}> { s = SplitToSequence(x, n)
+        y = SequenceAt(s, i) }"""),
+    Refusal("fold-shapes", "the optimiser folds it", "() => (y) <int64[1] a = {1}> { y = Neg(a) }"),
+    Refusal("share-shapes", "fixed sizes", "(float[2] x) => (y, z) { y = Shape(x) z = Shape(x) }"),
+    Refusal("share-shapes", "two sizes with one name",
+        "(float[N] a, float[N] b) => (y, z) { y = Shape(a) z = Shape(b) }"),
+    Refusal("fold-comparison", "the bound adds an axis",
+        """(int64 n) => (y) <int64 a = {0}, int64 d = {1}, int64[1,1] b = {0}> { i = Range(a, n, d)
+        y = Less(i, b) }"""),
+    Refusal("fold-comparison", "positions that are fed",
+        "(int64[2] i) => (y) <int64 b = {0}> { y = Less(i, b) }"),
+    Refusal("fold-comparison", "a count downwards",
+        "(int64 n) => (y) <int64 a = {0}, int64 d = {-1}> { i = Range(a, n, d) y = Less(i, a) }"),
+    Refusal("remove-no-ops", "it may stretch",
+        "(float[N] x, float[N] z) => (y) { s = Shape(z) a = Expand(x, s) y = Neg(a) }"),
+    Refusal("remove-no-ops", "it reverses",
+        """(float[4] x) => (y) <int64[1] a = {0}, int64[1] s = {-9}, int64[1] d = {-1}> {
+        r = Slice(x, d, s, a, d) y = Neg(r) }"""),
+    Refusal("explicit-reshape", "a size of 0",
+        "(float[3,0] x) => (y) <int64[2] s = {0, 5}> { y = Reshape<allowzero = 1>(x, s) }"),
+    Refusal("explicit-reshape", "a free size beside a copied one",
+        "(float[N,M,2] x) => (y) <int64[2] s = {0, -1}> { y = Reshape(x, s) }"),
+    Refusal("explicit-reshape", "it is explicit",
+        "(float[4] x) => (y) <int64[2] s = {2, 2}> { y = Reshape(x, s) }"),
+    Refusal("size-on-device", "a cast to integers",
+        "(float[N] x) => (y) { s = Shape(x) y = Cast<to = 6>(s) }"),
+    Refusal("size-on-device", "shape arithmetic", "(float[N] x) => (y) { s = Shape(x) y = Add(s, s) }"),
+    Refusal("size-on-device", "no dimension enters", "(float[N] x) => (y) { y = Add(x, x) }"),
+]  # fmt: skip

@@ -1,0 +1,56 @@
+"""Models that the rewrites of element types and of quantisation refuse."""
+
+from tests.rewrites.refusals import Refusal
+
+REFUSALS = [
+    Refusal("widen-to-float", "random numbers", "(float16[2] x) => (y) { y = RandomNormalLike(x) }"),
+    Refusal("widen-to-float", "nothing is narrow", "(float[2] x) => (y) { y = Neg(x) }"),
+    Refusal("widen-to-float", "a cast", "(float16[2] x) => (y) { y = Cast<to = 6>(x) }"),
+    Refusal("widen-to-float", "masked attention",
+        "(float16[1,2,3,4] q, float16[3,3] m) => (y) { y = Attention(q, q, q, m) }", opset=23),
+    Refusal("widen-to-int32", "an input of unknown type",
+        "(float[2] x) => (y) { a = ms.MurmurHash3<seed = 1>(x) y = Transpose(a) }"),
+    Refusal("undo-widening", "the first cast lost digits",
+        "(double[2] x) => (y) { a = Cast<to = 1>(x) y = Cast<to = 11>(a) }"),
+    Refusal("undo-widening", "a constant beyond int32",
+        "(int32[2] x) => (y) <int64 k = {9223372036854775807}> { a = Cast<to = 7>(x) y = Max(a, k) }"),
+    Refusal("undo-widening", "an open bound",
+        "(float[2] x) => (y) <double k = {0}> { a = Cast<to = 11>(x) y = Clip(a, k) }"),
+    Refusal("undo-widening", "integers may overflow",
+        "(int32[2] x) => (y) { a = Cast<to = 7>(x) b = Mul(a, a) y = Cast<to = 1>(b) }"),
+    Refusal("undo-widening", "the wide product is used",
+        "(float[2] x) => (y) { a = Cast<to = 11>(x) b = Mul(a, a) y = Exp(b) }"),
+    Refusal("cast-early", "no cast follows", "(int64[2,2] x) => (y) { a = Transpose(x) y = Neg(a) }"),
+    Refusal("cast-early", "indices beyond int32",
+        "(uint8[4294967296] x, int64[2,2] i) => (y) { a = Transpose(i) y = Gather(x, a) }"),
+    Refusal("cast-early", "it has that type",
+        "(float[2,2] x) => (y) { a = Transpose(x) y = Cast<to = 1>(a) }"),
+    Refusal("cast-as-select", "numbers", "(int32[2] x) => (y) { a = Cast<to = 7>(x) y = Neg(a) }"),
+    Refusal("cast-as-select", "a common type", "(bool[2] x) => (y) { a = Cast<to = 1>(x) y = Neg(a) }"),
+    Refusal("fold-quantized", "another operator", "() => (y) <float[1] w = {1}> { a = Abs(w) y = Neg(a) }"),
+    Refusal("round-in-float", "integers", "(int32[2] x) => (y) <float s = {2}> { y = QuantizeLinear(x, s) }"),
+    Refusal("round-in-float", "an 8-bit float",
+        "(float[2] x) => (y) <float s = {2}> { y = QuantizeLinear<output_dtype = 17>(x, s) }", opset=21),
+    Refusal("round-in-float", "a scale for each channel",
+        "(float[3,2] x) => (y) <float[2] s = {2, 3}> { y = QuantizeLinear(x, s) }"),
+    Refusal("narrow", "a narrow cast", "(float[2] x) => (y) { y = Cast<to = 6>(x) }"),
+    Refusal("narrow", "a cast by example", "(float[2] x, double[1] t) => (y) { y = CastLike(x, t) }"),
+    Refusal("dequantize", "other scales",
+        """(float[2] x) => (y) <float s = {2}, float t = {3}> { q = QuantizeLinear(x, s)
+        y = DequantizeLinear(q, t) }"""),
+    Refusal("dequantize", "only the zero point is rounded",
+        "(uint8[2] w, float x, float s) => (y) { z = QuantizeLinear(x, s) y = DequantizeLinear(w, s, z) }"),
+    Refusal("dequantize", "a zero point for each row",
+        "(uint8[2,2] x, uint8[2] z) => (y) { y = MatMulInteger(x, x, z) }"),
+    Refusal("dequantize", "a float16 scale",
+        "(uint8[2,2] x, float16 s) => (y) { p = MatMulInteger(x, x) c = Cast<to = 10>(p) y = Mul(c, s) }"),
+    Refusal("dequantize", "channels last",
+        """(uint8[1,2,2,3] x, float s, uint8 z) => (y) {
+        y = ms.QLinearGlobalAveragePool<channels_last = 1>(x, s, z, s, z) }"""),
+    Refusal("dequantize", "the scale is a cast too",
+        """(uint8[2,2] x, float16 h) => (y) { s = Cast<to = 1>(h) p = MatMulInteger(x, x)
+        c = Cast<to = 1>(p) y = Mul(s, c) }"""),
+    Refusal("dequantize", "the scale is a cast of a sum",
+        """(uint8[2,2] x, int32 h) => (y) { t = Add(h, h) s = Cast<to = 1>(t) p = MatMulInteger(x, x)
+        c = Cast<to = 1>(p) y = Mul(s, c) }"""),
+]  # fmt: skip
