@@ -6,6 +6,7 @@ import pytest
 from onnx_partition.errors import InputError
 from onnx_partition.model.files import Model
 from onnx_partition.verify.checker import Checker
+from onnx_partition.verify.deployment import UNOPTIMIZED
 from tests.runtime.chains import parse, write_chain
 
 IO = "(float[n, 64] x) => (float[n, 64] y)"
@@ -24,7 +25,7 @@ def stage(source, result, body):
 def test_a_rewrite_matches_or_names_the_first_wrong_tensor():
     with Checker(model("a = Add(x, x) y = Abs(a)")) as checker:
         good = checker.check_model(model("a = Mul(x, two) y = Abs(a)"), ["a", "absent"])
-        assert (good.status, good.error, good.compared, good.runs) == ("matches", 0, 2, 3)
+        assert (good.status, good.error, good.compared) == ("matches", 0, 2)
         hidden = model("b = Neg(x) a = Mul(b, two) y = Abs(a)")
         assert checker.check_model(hidden).status == "matches"
         assert checker.check_model(hidden, ["a"]).tensor == "a"
@@ -68,7 +69,7 @@ def test_an_original_that_cannot_run_is_not_checked():
 def test_a_check_recovers_from_a_dead_child():
     same = model("y = Neg(x)")
     with Checker(same) as checker:
-        checker._runner._engine._child.close()
+        checker._runner.engine(UNOPTIMIZED)._child.close()
         assert checker.check_model(same).status == "matches"
 
 

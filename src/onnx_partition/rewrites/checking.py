@@ -1,49 +1,83 @@
 """Runs a rewritten model against its original, and names the rewrite to blame for a mismatch."""
 
 import math
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, takewhile
 
-from onnx import helper
-
 from onnx_partition.errors import CheckError
 from onnx_partition.model.files import Model
-from onnx_partition.model.walk import defined_names
 from onnx_partition.model.writing import check_model
+from onnx_partition.plan.writing import session_setup
+from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.catalogue import LOSSY
 from onnx_partition.rewrites.improve import FIX_DIMS, Improved
 from onnx_partition.rewrites.rule import Edit
 from onnx_partition.runtime.feeds import Inputs
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
+from onnx_partition.verify.deployment import Deployment
+
+_WHAT_IT_DID = {
+    "run": "made a model that fails",
+    "optimized": "made a model that is wrong or fails as it would be run",
+    "device": "made a model that is wrong or fails on the device",
+}
 
 
-def check_rewrites(improved: Improved, inputs: Inputs | None = None, tolerance: float | None = None) -> Check:
-    """Raises CheckError on a mismatch.
+class DeploymentError(CheckError):
+    """The result fails, or is wrong only when optimised or on the device. It may do without `rewrites`."""
+
+    def __init__(self, message: str, rewrites: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.rewrites = tuple(rewrites)
+
+
+def deployment_of(target: Target) -> Deployment:
+    """The level and the provider at which a check runs a result for this target."""
+    return Deployment(target.optimization, target.preferred.key, *session_setup(target.preferred))
+
+
+def check_rewrites(
+    improved: Improved, inputs: Inputs | None = None, tolerance: float | None = None, *, limit: bool = True
+) -> Check:
+    """Raises CheckError on a mismatch with optimisation off, and DeploymentError on any other fault.
 
     Exact rewrites are held to the tolerance even among lossy ones. Those are measured, and held to a
-    tolerance only if one is given.
+    tolerance only if one is given. Without `limit`, the check may take any time and memory.
     """
-    start = improved.original
     edits = [edit for step in improved.steps for edit in step.edits]
+    if not edits:
+        return Check("matches", "nothing was changed", error=0.0, output_error=0.0)
+    start, sized = improved.original, None
     # ONNX Runtime loads no model that needs repair, and these two change only names and declarations.
     for edit in takewhile(lambda edit: set(edit.rewrites) <= {"repair", FIX_DIMS}, edits):
-        start = start.with_proto(edit.proto)
-    checker = partial(Checker, inputs=inputs, python=improved.target.python)
-    checks, reference = [], start
+        if "repair" in edit.rewrites:
+            start = start.with_proto(edit.proto)
+    for edit in edits:
+        if FIX_DIMS in edit.rewrites:
+            sized = edit.proto
+    checker = partial(Checker, inputs=inputs, python=improved.target.python, sized=sized, limit=limit)
+    deployment = deployment_of(improved.target)
+    if not any(map(_is_lossy, edits)):
+        with checker(start, tolerance=tolerance, deployment=deployment) as exact:
+            return _check_exact(exact, start, edits)
+    reference, unchecked = start, []
     for lossy, run in groupby(edits, _is_lossy):
         part = list(run)
         if not lossy:
-            with checker(reference, tolerance=tolerance) as exact:
-                checks.append(_check_exact(exact, reference, part))
+            with checker(reference, tolerance=tolerance, deployment=None) as exact:
+                if (check := _check_exact(exact, reference, part)).status == "not checked":
+                    unchecked.append(
+                        f"{' and '.join(_names(part))} could not be checked alone: {check.reason}"
+                    )
         reference = reference.with_proto(part[-1].proto)
-    if not any(map(_is_lossy, edits)):
-        return checks[0] if checks else Check("matches", "nothing was changed", error=0.0, output_error=0.0)
-    with checker(start, tolerance=math.inf if tolerance is None else tolerance) as whole:
-        return _measured(whole.check_model(improved.model), edits)
+    with checker(
+        start, tolerance=math.inf if tolerance is None else tolerance, deployment=deployment
+    ) as whole:
+        check = _check_lossy(whole, start, edits)
+    return replace(check, notes=(*check.notes, *unchecked)) if check.status == "matches" else check
 
 
 def check_validity(improved: Improved) -> None:
@@ -51,7 +85,7 @@ def check_validity(improved: Improved) -> None:
     if improved.steps and (fault := _fault(improved.model)) and not _fault(improved.original):
         edits = (edit for step in improved.steps for edit in step.edits)
         culprit = next(edit for edit in edits if _fault(improved.original.with_proto(edit.proto)))
-        raise _mismatch([culprit], "made an invalid model", fault)
+        raise CheckError(_message([culprit], "made an invalid model", fault))
 
 
 def _fault(model: Model) -> str | None:
@@ -67,43 +101,58 @@ def _is_lossy(edit: Edit) -> bool:
 
 
 def _check_exact(checker: Checker, reference: Model, edits: Sequence[Edit]) -> Check:
-    check = checker.check_model(*_probed(reference, edits))
-    if check.status != "differs":
-        return check
-    for count in range(1, len(edits)):
-        earlier = checker.check_model(*_probed(reference, edits[:count]))
-        if earlier.status == "differs":
-            raise _mismatch([edits[count - 1]], "changed the results", earlier.reason)
-    raise _mismatch(edits[-1:], "changed the results", check.reason)
+    def check_first(count: int) -> Check:
+        return checker.check_model(reference.with_proto(edits[count - 1].proto), _holders(edits[:count]))
+
+    check = check_first(len(edits))
+    if check.status == "differs":
+        raise _blame(check, edits, check_first)
+    return check
 
 
-def _probed(reference: Model, edits: Sequence[Edit]) -> tuple[Model, list[str]]:
-    """The model after the edits, and the tensors that they touched, each under the name that it had."""
+def _check_lossy(checker: Checker, reference: Model, edits: Sequence[Edit]) -> Check:
+    def check_first(count: int) -> Check:
+        return checker.check_model(reference.with_proto(edits[count - 1].proto), lossy=True)
+
+    check = check_first(len(edits))
+    if check.fault == "results":
+        raise _error([edit for edit in edits if _is_lossy(edit)], check)
+    if check.status == "differs":
+        raise _blame(check, edits, check_first)
+    return check
+
+
+def _holders(edits: Sequence[Edit]) -> dict[str, str]:
+    """For each tensor that the edits touched, the one that holds it now."""
     holders: dict[str, str] = {}
     for edit in edits:
         moved = {old: new for site in edit.sites.values() for old, new in site.results.items()}
         holders = moved | {old: moved.get(new, new) for old, new in holders.items()}
-    proto = deepcopy(edits[-1].proto)
-    defined = defined_names(proto.graph)
-    proto.graph.node.extend(
-        helper.make_node("Identity", [new], [old])
-        for old, new in holders.items()
-        if new in defined and old not in defined
-    )
-    return reference.with_proto(proto), list(holders)
+    return holders
 
 
-def _measured(check: Check, edits: Sequence[Edit]) -> Check:
-    if check.status == "differs":
-        raise _mismatch([edit for edit in edits if _is_lossy(edit)], "changed the results", check.reason)
-    if check.tolerance != math.inf or check.status != "matches":
-        return check
-    return replace(check, reason=check.reason.removesuffix(", tolerance inf"), tolerance=None)
+def _blame(check: Check, edits: Sequence[Edit], check_first: Callable[[int], Check]) -> CheckError:
+    """Blames the edit after which the model stays faulty, since an edit may cure an earlier one's fault."""
+    count = len(edits)
+    while count > 1 and (earlier := check_first(count - 1)).status == "differs":
+        if earlier.fault != check.fault and "results" in (earlier.fault, check.fault):
+            break
+        count, check = count - 1, earlier
+    return _error([edits[count - 1]], check)
 
 
-def _mismatch(edits: Sequence[Edit], what: str, reason: str) -> CheckError:
-    names = list(dict.fromkeys(name for edit in edits for name in edit.rewrites))
-    return CheckError(
-        f"the rewrite {' or '.join(names)} {what}, so nothing was written: {reason}; "
-        f"--skip {','.join(names)} leaves it out"
-    )
+def _error(edits: Sequence[Edit], check: Check) -> CheckError:
+    if check.fault in _WHAT_IT_DID:
+        return DeploymentError(_message(edits, _WHAT_IT_DID[check.fault], check.reason), _names(edits))
+    return CheckError(_message(edits, "changed the results", check.reason))
+
+
+def _names(edits: Sequence[Edit]) -> list[str]:
+    return list(dict.fromkeys(name for edit in edits for name in edit.rewrites))
+
+
+def _message(edits: Sequence[Edit], what: str, reason: str) -> str:
+    names = _names(edits)
+    optional = [name for name in names if name != FIX_DIMS]
+    cure = f"--skip {','.join(optional)} leaves it out" if optional else "leave out --dim and --shape"
+    return f"the rewrite {' or '.join(names)} {what}, so nothing was written: {reason}; {cure}"

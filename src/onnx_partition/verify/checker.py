@@ -1,38 +1,45 @@
-"""Holds a rewritten model, or a pipeline, against its original on the CPU."""
+"""Holds a rewritten model, or a pipeline, against its original, as the user will run it."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Self
 
-import numpy as np
+from onnx import ModelProto
 
 from onnx_partition.errors import InputError
-from onnx_partition.model.files import Model, read_model
-from onnx_partition.runtime.feeds import Inputs
-from onnx_partition.runtime.manifest import Manifest
+from onnx_partition.model.dims import fix_dims
+from onnx_partition.model.files import Model
+from onnx_partition.runtime.feeds import Inputs, read_feeds
 from onnx_partition.runtime.manifest_file import read_manifest
+from onnx_partition.runtime.signature import manifest_for
 from onnx_partition.runtime.text import StrPath
-from onnx_partition.runtime.values import Value
 from onnx_partition.verify import instrument
 from onnx_partition.verify.check import Check
-from onnx_partition.verify.compare import default_tolerance, describe_difference, relative_error
-from onnx_partition.verify.reference import CannotRun, Reference
+from onnx_partition.verify.deployed import Baseline, check_on_device, check_optimized
+from onnx_partition.verify.deployment import Deployment
+from onnx_partition.verify.forcing import check_unreached
+from onnx_partition.verify.limits import Limits, OverLimit
+from onnx_partition.verify.reference import Reference, with_inputs_of
 from onnx_partition.verify.runner import RunFailed, Runner, Values
+from onnx_partition.verify.sampling import CannotRun
 from onnx_partition.verify.seeded_weights import filled_weights, with_seeded_weights
+from onnx_partition.verify.selections import Selections
+from onnx_partition.verify.subjects import Rewritten, Stages, Subject
+from onnx_partition.verify.unoptimized import Standard, Unoptimized
 
-# Two correct models can be a few times further apart than the original is from itself.
-_STABILITY_MARGIN = 10
-_ORDINARY_ROUNDING = 1e-5
-_FIRST_IR_WITH_DEFAULTS = 4
+_CONSTANT = "the original's outputs do not vary with its inputs, so equal outputs prove nothing"
 
 
 class Checker:
-    """Keeps a child process, the inputs and the original's results from one check to the next.
+    """Keeps child processes, the inputs and the original's results from one check to the next.
 
-    `inputs` is a .npz file or a mapping; without it, inputs are generated within `dims` and `shapes`.
+    Args:
+        inputs: a .npz file or a mapping; without it, inputs are generated within `dims` and `shapes`.
+        sized: a model whose inputs state the sizes to keep to, if they are narrower than the original's.
+        deployment: the level and the provider at which the result also runs; None for neither.
+        limit: false lets a check take any time and memory.
     """
 
     def __init__(
@@ -44,67 +51,62 @@ class Checker:
         shapes: Mapping[str, Sequence[int]] | None = None,
         tolerance: float | None = None,
         python: StrPath | None = None,
+        sized: ModelProto | None = None,
+        deployment: Deployment | None = Deployment(),  # noqa: B008 (it is frozen)
+        limit: bool = True,
     ) -> None:
         if tolerance is not None and not tolerance >= 0:
             raise InputError(f"the tolerance must be 0 or more, not {tolerance}")
-        self._original = original
-        self._another = partial(
-            Checker, inputs=inputs, dims=dims, shapes=shapes, tolerance=tolerance, python=python
-        )
-        self._exact_integers = tolerance is None
-        self._tolerance = instrument.model_tolerance(original.proto) if tolerance is None else tolerance
-        self._runner = Runner(python)
-        self._reference = Reference(original, self._runner, inputs, dims, shapes)
+        proto = fix_dims(with_inputs_of(sized, original.proto) if sized else original.proto, dims, shapes)
+        signature = manifest_for(proto, ())
+        given = None if inputs is None else read_feeds(inputs, signature.inputs, signature.overridable)
+        self._rounding = instrument.model_tolerance(original.proto)
+        self._standard = Standard(self._rounding if tolerance is None else tolerance, tolerance is None)
+        self._deployment = deployment
+        self._runner = Runner(python, Limits(limit))
+        self._reference = Reference(original, self._runner, proto, given)
 
     def feeds(self) -> Values:
         """One set of inputs: the given ones, or generated ones on which the original runs."""
         if self._reference.given is not None:
             return self._reference.given
+        self._runner.limits.restart()
+        reference = (
+            self._reference if self._reference.samples else self._reference.like(self._reference.model.proto)
+        )
         try:
-            if not self._reference.feeds:
-                self._reference.prepare([], self._reference.random, self._original.proto.ir_version)
-        except CannotRun as error:
+            if not reference.samples:
+                reference.prepare([], reference.random, reference.model.proto.ir_version, awkward=False)
+        except (CannotRun, OverLimit) as error:
             raise InputError(str(error)) from None
-        return self._reference.feeds[0]
+        return reference.feeds[0]
 
-    def check_model(self, candidate: Model, tensors: Iterable[str] = ()) -> Check:
-        """Compares the outputs, and those of `tensors` that the main graphs of both models make."""
-        reference, original = self._reference, self._original.proto
-        outputs = {value.name for value in candidate.proto.graph.output}
-        if lost := [name for name in reference.outputs if name not in outputs]:
-            return Check("differs", f"the output {lost[0]!r} is missing", tensor=lost[0])
-        made = set(instrument.made_tensors(candidate.proto))
-        shared_random = reference.random & instrument.random_outputs(candidate.proto)
-        # A rewrite may have lowered an IR version that this ONNX Runtime refuses.
-        ir_version = min(original.ir_version, max(candidate.proto.ir_version, _FIRST_IR_WITH_DEFAULTS))
-        named = made.intersection(tensors)
+    def check_model(self, candidate: Model, tensors: Iterable[str] = (), *, lossy: bool = False) -> Check:
+        """Compares the outputs, and those of `tensors` that the main graphs of both models make.
 
-        def run(piecewise: bool) -> tuple[list[str], list[Values]]:
-            wanted = named.union(instrument.changed_tensors(original, candidate.proto) if piecewise else ())
-            inner = [name for name in instrument.made_tensors(original) if name in wanted]
-            reference.prepare(inner, shared_random, ir_version)
-            return inner, self._run_model(candidate, inner, shared_random, piecewise)
-
-        check = self._check(run, "rewritten part")
-        if check.status == "not checked" and reference.feeds and not reference.varies:
-            return self._with_seeded_weights(candidate, named) or check
-        return check
+        A mapping gives the tensors' names in the candidate. For a `lossy` candidate the check has the
+        figures by which to judge the loss.
+        """
+        self._runner.limits.restart()
+        reference, tensors = self._reference, tensors if isinstance(tensors, Mapping) else list(tensors)
+        standard = replace(self._standard, lossy=lossy)
+        check = self._check(reference, Rewritten(reference, candidate, tensors), standard, candidate)
+        filled = filled_weights(reference.model.proto).keys() & filled_weights(candidate.proto).keys()
+        if check.status == "differs" or not reference.results or reference.varies or not filled:
+            return check
+        # Weights that are all alike can hide any fault, so both models get the same random ones.
+        reference = reference.like(with_seeded_weights(reference.model.proto, filled))
+        candidate = candidate.with_proto(with_seeded_weights(candidate.proto, filled))
+        check = self._check(reference, Rewritten(reference, candidate, tensors), standard, candidate)
+        return replace(
+            check, reason=f"{check.reason}; its weights are all alike, so seeded random ones stood in"
+        )
 
     def check_pipeline(self, folder: StrPath) -> Check:
-        """Runs every stage on the CPU, and compares the outputs and the tensors at each cut."""
-        manifest, reference = read_manifest(folder), self._reference
-        outputs = {argument.name for argument in manifest.outputs}
-        if lost := [name for name in reference.outputs if name not in outputs]:
-            return Check("differs", f"the output {lost[0]!r} is missing", tensor=lost[0])
-        known = set(instrument.made_tensors(self._original.proto))
-        cuts = [port.tensor for stage in manifest.stages for port in stage.outputs if port.tensor in known]
-        paths, shared_random = self._seeded_stages(Path(folder), manifest)
-
-        def run(piecewise: bool) -> tuple[list[str], list[Values]]:
-            reference.prepare(cuts, shared_random, self._original.proto.ir_version)
-            return cuts, self._run_stages(manifest, paths, piecewise)
-
-        return self._check(run, "stage")
+        """Compares the outputs and the tensors at each cut, then runs the stages as the manifest says."""
+        self._runner.limits.restart()
+        stages = Stages(self._reference, Path(folder), read_manifest(folder))
+        return self._check(self._reference, stages, self._standard, None)
 
     def close(self) -> None:
         self._runner.close()
@@ -115,158 +117,32 @@ class Checker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _check(self, run: Callable[[bool], tuple[list[str], list[Values]]], part: str) -> Check:
+    def _check(
+        self, reference: Reference, subject: Subject, standard: Standard, model: Model | None
+    ) -> Check:
+        if lost := [name for name in reference.outputs if name not in subject.outputs]:
+            return Check("differs", f"the output {lost[0]!r} is missing", tensor=lost[0], fault="results")
+        tolerance = standard.tolerance if standard.tolerance < math.inf else None
+        first, check = Unoptimized(reference, subject, standard), None
         try:
-            check = self._judge(*run(False))
-            if check.status == "differs":
-                own_error = self._reference.own_error()
-                if own_error > max(self._tolerance / _STABILITY_MARGIN, _ORDINARY_ROUNDING):
-                    pieces = self._judge(*run(True))
-                    how = (
-                        f"the original amplifies rounding (it differs from itself by {_figure(own_error)}), "
-                        f"so each {part} was fed the original's own tensors"
-                    )
-                    reason = f"{pieces.reason}; {how}"
-                    check = replace(pieces, reason=reason, piecewise=True, output_error=check.output_error)
+            check = first.check()
+            if check.status == "matches":
+                check = replace(check, notes=tuple(reference.notes))
+                if not first.outputs_vary():
+                    check = replace(check, status="not checked", reason=_CONSTANT)
+            if model and check.status != "differs":
+                check = check_unreached(check, reference, model, standard, first.inner)
+            if self._deployment and check.status != "differs":
+                selections = Selections(reference, model if standard.lossy else None)
+                rounding = max(self._rounding, instrument.model_tolerance(model.proto) if model else 0)
+                allowed = max(rounding, 0 if standard.lossy else tolerance or 0)
+                baseline = Baseline(reference, subject, first.outcomes, selections, allowed, standard.lossy)
+                check = check_optimized(check, baseline, self._deployment.optimization)
+                if check.status != "differs" and not self._deployment.on_cpu:
+                    check = check_on_device(check, baseline, self._deployment)
         except CannotRun as error:
-            return Check("not checked", str(error), tolerance=self._tolerance)
-        except RunFailed as error:
-            if error.inconclusive:
-                return Check("not checked", f"the check could not finish: {error}", tolerance=self._tolerance)
-            return Check("differs", f"the result fails where the original runs: {error}")
-        if check.status == "matches" and not self._reference.varies:
-            reason = "the original's outputs do not vary with its inputs, so equal outputs prove nothing"
-            return replace(check, status="not checked", reason=reason)
+            return Check("not checked", str(error), tolerance=tolerance)
+        except (OverLimit, RunFailed) as error:
+            covered = "; with optimisation off it had matched" if check and check.status == "matches" else ""
+            return Check("not checked", f"the check could not finish: {error}{covered}", tolerance=tolerance)
         return check
-
-    def _with_seeded_weights(self, candidate: Model, tensors: Iterable[str]) -> Check | None:
-        """Weights that are all alike can hide any fault, so both models get the same random ones."""
-        names = filled_weights(self._original.proto).keys() & filled_weights(candidate.proto).keys()
-        if not names:
-            return None
-        first, second = (
-            each.with_proto(with_seeded_weights(each.proto, names)) for each in (self._original, candidate)
-        )
-        with self._another(first) as checker:
-            check = checker.check_model(second, tensors)
-        return replace(
-            check, reason=f"{check.reason}; its weights are all alike, so seeded random ones stood in"
-        )
-
-    def _run_model(
-        self, candidate: Model, inner: list[str], shared_random: set[str], piecewise: bool
-    ) -> list[Values]:
-        reference, proto = self._reference, instrument.copy_of(candidate.proto)
-        instrument.seed_random_nodes(proto, shared_random)
-        instrument.expose(proto, inner)
-        names = [*inner, *reference.outputs]
-        results = self._run_each(candidate.with_proto(proto), reference.feeds, names)
-        if not piecewise:
-            return results
-        # Only floats carry rounding. Those whose type has changed cannot be swapped.
-        examples = {
-            name: expected
-            for name in inner
-            if _same_float_type(expected := reference.results[0][name], results[0][name])
-        }
-        renamed = instrument.cut_open(proto, examples)
-        feeds = [
-            given | {name: expected[name] for name in examples}
-            for given, expected in zip(reference.feeds, reference.results, strict=True)
-        ]
-        results = self._run_each(
-            candidate.with_proto(proto), feeds, [renamed.get(name, name) for name in names]
-        )
-        return [{name: result[renamed.get(name, name)] for name in names} for result in results]
-
-    def _run_each(self, model: Model, feed_sets: list[Values], names: list[str]) -> list[Values]:
-        with self._runner.open(self._runner.save(model, "candidate")) as run:
-            return [run(feeds, names) for feeds in feed_sets]
-
-    def _seeded_stages(self, folder: Path, manifest: Manifest) -> tuple[list[Path], set[str]]:
-        """The file to run for each stage, and the random tensors that both sides name alike."""
-        paths = [folder / stage.file for stage in manifest.stages]
-        shared: set[str] = set()
-        for index, path in enumerate(paths if self._reference.random else ()):
-            model = read_model(path)
-            if random := instrument.random_outputs(model.proto):
-                shared |= random & self._reference.random
-                proto = instrument.copy_of(model.proto)
-                instrument.seed_random_nodes(proto, self._reference.random)
-                paths[index] = self._runner.save(model.with_proto(proto), f"stage{index}")
-        return paths, shared
-
-    def _run_stages(self, manifest: Manifest, paths: list[Path], piecewise: bool) -> list[Values]:
-        """Stage by stage for all input sets, so that one stage's weights are in memory at a time."""
-        reference = self._reference
-        results = [dict(feeds) for feeds in reference.feeds]
-        for stage, path in zip(manifest.stages, paths, strict=True):
-            try:
-                with self._runner.open(path) as run:
-                    for values, expected in zip(results, reference.results, strict=True):
-                        source = values | expected if piecewise else values
-                        feeds = {
-                            port.name: source[port.tensor] for port in stage.inputs if port.tensor in source
-                        }
-                        made = run(feeds, [port.name for port in stage.outputs])
-                        values.update((port.tensor, made[port.name]) for port in stage.outputs)
-            except RunFailed as error:
-                error.args = (f"{stage.file}: {error}",)
-                raise
-        return results
-
-    def _judge(self, inner: list[str], results: list[Values]) -> Check:
-        reference = self._reference
-        outputs, names = set(reference.outputs), list(dict.fromkeys([*inner, *reference.outputs]))
-        errors: dict[str, float] = dict.fromkeys(names, 0.0)
-        faults: dict[str, str] = {}
-        for name in names:
-            for expected_run, actual_run in zip(reference.results, results, strict=True):
-                expected, actual = expected_run[name], actual_run.get(name)
-                retyped = name in outputs and getattr(expected, "dtype", 0) != getattr(actual, "dtype", 0)
-                error = math.inf if retyped else relative_error(expected, actual)
-                errors[name] = max(errors[name], error)
-                if fault := self._fault(expected, actual, error):
-                    faults.setdefault(name, fault)
-        worst = max(errors, key=errors.__getitem__)
-        check = Check(
-            status="matches",
-            reason=self._summary(len(outputs), len(names) - len(outputs), errors[worst]),
-            error=errors[worst],
-            tolerance=self._tolerance,
-            tensor=worst if errors[worst] else None,
-            compared=len(names),
-            runs=len(results),
-            output_error=max(errors[name] for name in outputs),
-        )
-        for name, fault in faults.items():
-            return replace(check, status="differs", reason=f"{name!r} {fault}", tensor=name)
-        return check
-
-    def _fault(self, expected: Value, actual: Value, error: float) -> str | None:
-        if error == math.inf:
-            return describe_difference(expected, actual)
-        if error > self._tolerance:
-            return f"is off by {_figure(error)} of its size, over the tolerance of {self._tolerance:g}"
-        if error and self._exact_integers and not default_tolerance(expected):
-            return "holds other integers"
-        return None
-
-    def _summary(self, outputs: int, inner: int, error: float) -> str:
-        runs = len(self._reference.feeds)
-        what = _count(outputs, "output") + (f" and {_count(inner, 'inner tensor')}" if inner else "")
-        on = "the given inputs" if self._reference.given is not None else _count(runs, "generated input set")
-        return f"{what} on {on}; largest error {_figure(error)}, tolerance {self._tolerance:g}"
-
-
-def _same_float_type(first: Value, second: Value) -> bool:
-    are_arrays = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
-    return are_arrays and first.dtype.kind == "f" and first.dtype == second.dtype
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _figure(error: float) -> str:
-    return f"{error:.2g}" if math.isfinite(error) else "its shape"

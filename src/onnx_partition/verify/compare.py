@@ -11,11 +11,11 @@ from onnx_partition.runtime.values import Value, is_ort_value
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 # Attention masks hold values such as -10000 or -3.4e38, which must not set the scale of their neighbours.
-_MASK_VALUE, _MASK_GAP = 9000.0, 100.0
+MASK_VALUE, _MASK_GAP = 9000.0, 100.0
 
 
-def relative_error(expected: Value, actual: Value) -> float:
-    """The largest difference over the largest expected magnitude, or over 1 if all is zero.
+def relative_error(expected: Value, actual: Value, usual: float = 0.0) -> float:
+    """The largest difference over the largest expected magnitude or the `usual` one; over 1 if both are 0.
 
     Infinite when structure, shape or text differ, or NaN and infinities are not in the same places.
     """
@@ -33,7 +33,34 @@ def relative_error(expected: Value, actual: Value) -> float:
         return math.inf
     if expected.dtype.kind in "OUS" or actual.dtype.kind in "OUS":
         return 0.0 if expected.tolist() == actual.tolist() else math.inf
-    return 0.0 if np.array_equal(expected, actual) else _numeric_error(expected.ravel(), actual.ravel())
+    return (
+        0.0 if np.array_equal(expected, actual) else _numeric_error(expected.ravel(), actual.ravel(), usual)
+    )
+
+
+def is_float(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+
+
+def magnitude(value: Value) -> float:
+    """The largest magnitude in a float array, apart from mask values; 0 for anything else."""
+    if not is_float(value):
+        return 0.0
+    size = np.abs(value)
+    return float(size.max(initial=0, where=size < MASK_VALUE))
+
+
+def share_off(expected: Value, actual: Value, tolerance: float) -> float:
+    """The share of the elements that are off by more than `tolerance` of the tensor's magnitude."""
+    are_numbers = all(
+        isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in (expected, actual)
+    )
+    if not are_numbers or expected.shape != actual.shape or not expected.size:
+        return float(relative_error(expected, actual) > tolerance)
+    allowed = tolerance * magnitude(expected)
+    return float(
+        1 - np.isclose(actual, expected, rtol=tolerance / 2, atol=allowed / 2, equal_nan=True).mean()
+    )
 
 
 def default_tolerance(value: Value) -> float:
@@ -68,6 +95,19 @@ def describe_difference(expected: Value, actual: Value) -> str:
     return "has other contents"
 
 
+def describe_error(expected: Value, actual: Value, error: float, tolerance: float) -> str:
+    """Words for a fault, to follow the tensor's name."""
+    if error == math.inf:
+        return describe_difference(expected, actual)
+    if error > tolerance:
+        return f"is off by {figure(error)} of its size, over the tolerance of {tolerance:g}"
+    return "holds other integers"
+
+
+def figure(error: float) -> str:
+    return f"{error:.2g}" if math.isfinite(error) else "its shape"
+
+
 def results_vary(runs: Sequence[Mapping[str, Value]], names: Sequence[str]) -> bool:
     """Whether any named result changes between runs by more than rounding and its size explain."""
     return any(_vary(runs[0][name], run[name]) for run in runs[1:] for name in names)
@@ -80,7 +120,7 @@ def _vary(first: Value, second: Value) -> bool:
     return error > min(default_tolerance(first), TOLERANCES["float32"])
 
 
-def _numeric_error(expected: np.ndarray, actual: np.ndarray) -> float:
+def _numeric_error(expected: np.ndarray, actual: np.ndarray, usual: float) -> float:
     whole_numbers = expected.dtype.kind in "iub" and actual.dtype.kind in "iub"
     expected, actual = expected.astype(np.float64), actual.astype(np.float64)
     finite = np.isfinite(expected)
@@ -92,9 +132,9 @@ def _numeric_error(expected: np.ndarray, actual: np.ndarray) -> float:
         expected, actual = expected[finite], actual[finite]
     with np.errstate(over="ignore"):
         difference, size = np.abs(expected - actual), np.abs(expected)
-        error = float(difference.max(initial=0) / (size.max(initial=0) or 1))
-        masked = size >= _MASK_VALUE
+        error = float(difference.max(initial=0) / (size.max(initial=usual) or 1))
+        masked = size >= MASK_VALUE
         if masked.any() and (scale := size[~masked].max(initial=0)) * _MASK_GAP < size[masked].min():
-            error = max(error, float(difference[~masked].max(initial=0) / (scale or 1)))
+            error = max(error, float(difference[~masked].max(initial=0) / (max(scale, usual) or 1)))
     # Large integers that differ can be equal as floats.
     return max(error, math.ulp(1.0)) if whole_numbers else error

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from onnx_partition.model.walk import all_graphs, attribute
+from onnx_partition.model.walk import all_graphs, all_nodes, attribute
 from onnx_partition.model.weights import is_deferred, tensor_array
+from onnx_partition.verify.flow import feeding
+from onnx_partition.verify.instrument import copy_of, inline_functions
 
 _KEEPS_SHAPE = {"Cast", "Identity", "DequantizeLinear", "QuantizeLinear", "DynamicQuantizeLinear"}
 _KEEPS_VALUES = {
@@ -14,6 +16,26 @@ _KEEPS_VALUES = {
     "Concat", "Split", "Gather", "Pad",
 }  # fmt: skip
 _LOOKUPS = {"Gather", "GatherElements", "GatherBlockQuantized"}
+COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+_BOUNDED = COMPARISONS | {
+    "Shape",
+    "Size",
+    "ArgMax",
+    "ArgMin",
+    "NonZero",
+    "NonMaxSuppression",
+    "IsNaN",
+    "IsInf",
+}
+_SIZE_SLOTS = {
+    "ConstantOfShape": (0,), "Range": (0, 1, 2), "Loop": (0,), "Expand": (1,), "Tile": (1,), "Pad": (1,),
+    "OneHot": (1,), "Resize": (1, 2, 3), "Upsample": (1,), "MaxUnpool": (1, 2), "Col2Im": (1, 2), "DFT": (1,),
+    "STFT": (1, 3), "AffineGrid": (1,), "CenterCropPad": (1,), "HannWindow": (0,), "HammingWindow": (0,),
+    "BlackmanWindow": (0,), "MelWeightMatrix": (0, 1), "RotaryEmbedding": (1, 3), "TensorScatter": (2,),
+    "GroupQueryAttention": (5, 6), "MultiHeadAttention": (8,),
+}  # fmt: skip
+"""The inputs that set a size or a count, or that a kernel takes for an index without checking it."""
+_MASK_SLOTS = {"Attention": (3, 5), "MultiHeadAttention": (4, 5), "GroupQueryAttention": (10,)}
 
 
 @dataclass(slots=True)
@@ -25,9 +47,17 @@ class Hints:
     """By axis, the size that a weight demands; -1 is the last axis."""
     words: list[str] = field(default_factory=list)
     """Strings that the model knows."""
+    thresholds: list[float] = field(default_factory=list)
+    """The numbers that it is compared with or clipped to."""
+    sets_a_size: bool = False
+    """An extreme value could exhaust the memory, or loop for ever."""
+    is_mask: bool = False
+    """It masks attention scores, whatever its name."""
 
 
 def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
+    if proto.functions:
+        inline_functions(proto := copy_of(proto))
     readers: dict[str, list[NodeProto]] = defaultdict(list)
     weights: dict[str, TensorProto] = {}
     for graph in all_graphs(proto.graph):
@@ -37,17 +67,44 @@ def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
                 readers[name].append(node)
             if node.op_type == "Constant" and (value := attribute(node, "value")) is not None:
                 weights[node.output[0]] = value
+            elif node.op_type == "Constant" and (number := attribute(node, "value_int")) is not None:
+                weights[node.output[0]] = helper.make_tensor("", TensorProto.INT64, [], [number])
             elif node.op_type in _KEEPS_SHAPE and node.input and node.input[0] in weights:
                 weights[node.output[0]] = weights[node.input[0]]
-    hints = {name: Hints() for name in names}
+    sizes = _setting_sizes(proto)
+    hints = {name: Hints(sets_a_size=name in sizes) for name in names}
     for name, found in hints.items():
         for alias in _aliases(name, readers, _KEEPS_VALUES):
             for node in readers[alias]:
                 _note_values(found, alias, node, weights)
+                found.is_mask |= _masks(alias, node, readers)
         for alias in _aliases(name, readers, _KEEPS_SHAPE):
             for node in readers[alias]:
                 _note_sizes(found, alias, node, weights)
     return hints
+
+
+def _setting_sizes(proto: ModelProto) -> set[str]:
+    def passes_on(node: NodeProto) -> list[str]:
+        return [] if node.op_type in _BOUNDED else node.input[: 1 if node.op_type in _LOOKUPS else None]
+
+    sizes = []
+    for node in all_nodes(proto.graph):
+        sizes += _at(node, _SIZE_SLOTS)
+        if node.op_type == "Loop" and node.input:  # Any value may keep its condition true.
+            goes_on = attribute(node, "body").output[0].name
+            sizes += feeding(proto.graph, [goes_on, *node.input[1:2]], lambda other: other.input)
+    return feeding(proto.graph, filter(None, sizes), passes_on)
+
+
+def _at(node: NodeProto, slots: dict[str, tuple[int, ...]]) -> list[str]:
+    return [node.input[slot] for slot in slots.get(node.op_type, ()) if slot < len(node.input)]
+
+
+def _masks(name: str, node: NodeProto, readers: dict[str, list[NodeProto]]) -> bool:
+    if node.op_type in ("Add", "Where"):
+        return any(reader.op_type == "Softmax" for reader in readers[node.output[0]])
+    return name in _at(node, _MASK_SLOTS)
 
 
 def _aliases(name: str, readers: dict[str, list[NodeProto]], through: set[str]) -> list[str]:
@@ -69,10 +126,13 @@ def _note_values(hints: Hints, name: str, node: NodeProto, weights: dict[str, Te
     elif node.op_type == "EmbedLayerNormalization" and name in inputs[:2]:
         table = inputs[2] if inputs[0] == name else inputs[4]
         rows = weights[table].dims[0] if table in weights else None
-    elif node.op_type == "Equal":
+    elif node.op_type in COMPARISONS or node.op_type in ("Clip", "Min", "Max"):
         for other in (weights[other] for other in inputs if other in weights):
             if not is_deferred(other) and (value := tensor_array(other)).size == 1:
-                hints.compared_with += [value.item()] * (value.dtype.kind in "iu")
+                if value.dtype.kind in "iuf":
+                    hints.thresholds.append(value.item())
+                if value.dtype.kind in "iu" and node.op_type == "Equal":
+                    hints.compared_with.append(value.item())
     if rows:
         hints.limit = min(rows, hints.limit or rows)
     for key in ("keys_strings", "cats_strings", "pool_strings", "string_vocabulary"):

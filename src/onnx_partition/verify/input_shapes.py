@@ -16,6 +16,7 @@ class Scale:
     past: int
     height: int
     width: int
+    batch: int | None = None
 
 
 # Small sizes first, for speed; then those that audio and vision models tend to insist on.
@@ -57,7 +58,7 @@ def propose_shapes(
     """
     has_past = any(_PAST.search(name) and len(shape) > 2 for name, shape in declared.items())
     sizes = {
-        "batch": 2 if bold else 1,
+        "batch": (2 if bold else 1) if scale.batch is None else scale.batch,
         "total": scale.past + scale.length,
         "past": scale.past,
         "channels": 3,

@@ -30,12 +30,14 @@ class Recipe:
     scale: Scale
     shapes: dict[str, tuple[int, ...]]
     bold: bool
+    declared: dict[str, Declared]
+    """The shapes that the model states, with a guess for each rank that it does not."""
 
 
 class InputGenerator:
     def __init__(self, proto: ModelProto) -> None:
         self._types = {value.name: value.type for value in fed_inputs(proto)}
-        self._hints = find_hints(proto, list(self._types))
+        self.hints = find_hints(proto, [value.name for value in proto.graph.input])
 
     def recipes(self) -> Iterator[list[Recipe]]:
         """For each size, its recipes from the most demanding down. None repeats another."""
@@ -48,16 +50,20 @@ class InputGenerator:
             for index, scale in enumerate(SCALES):
                 fresh = []
                 for bold in (True, False) if index else (False,):  # The first is the cheapest and safest.
-                    proposal = propose_shapes(declared, self._hints, scale, bold=bold)
+                    proposal = propose_shapes(declared, self.hints, scale, bold=bold)
                     if (proposal, bold) not in seen and _affordable(proposal, declared):
                         seen.append((proposal, bold))
-                        fresh.append(Recipe(scale, proposal, bold))
+                        fresh.append(Recipe(scale, proposal, bold, declared))
                 yield fresh
+
+    def at_scale(self, recipe: Recipe, scale: Scale, *, bold: bool) -> Recipe:
+        shapes = propose_shapes(recipe.declared, self.hints, scale, bold=bold)
+        return Recipe(scale, shapes, bold, recipe.declared)
 
     def make(self, recipe: Recipe, seed: int) -> Feeds:
         random = np.random.default_rng(seed)
         return {
-            name: _Maker(name, self._hints[name], recipe, seed, random).value(kind)
+            name: _Maker(name, self.hints[name], recipe, seed, random).value(kind)
             for name, kind in self._types.items()
         }
 
@@ -147,7 +153,7 @@ class _Maker:
         others = {name: shape for name, shape in self.recipe.shapes.items() if len(shape) > 1}
         if not others:
             return self.recipe.scale.length
-        shape = others[max(others, key=lambda name: self.name.startswith(name) * len(name))]
+        shape = others[max(others, key=lambda name: len(name) if self.name.startswith(name) else 0)]
         wanted = self.recipe.scale.length
         return min(shape[1:] if len(shape) == 2 else shape, key=lambda size: abs(size - wanted))
 

@@ -1,12 +1,14 @@
 """Edits private copies of models, so that their insides can be seen, fed and repeated."""
 
+import contextlib
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
+import onnx.inliner
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from onnx_partition.model.walk import all_graphs, all_nodes, attribute
+from onnx_partition.model.walk import all_graphs, all_nodes, top_bodies
 from onnx_partition.model.weights import all_tensors
 from onnx_partition.verify.compare import TOLERANCES
 
@@ -30,6 +32,13 @@ def copy_of(proto: ModelProto) -> ModelProto:
     copy = ModelProto()
     copy.CopyFrom(proto)
     return copy
+
+
+def inline_functions(proto: ModelProto) -> None:
+    """Writes the model's own functions out in place, where ONNX can."""
+    if proto.functions:
+        with contextlib.suppress(RuntimeError, onnx.checker.ValidationError):
+            proto.CopyFrom(onnx.inliner.inline_local_functions(proto))
 
 
 def made_tensors(proto: ModelProto) -> list[str]:
@@ -112,10 +121,19 @@ def cut_open(proto: ModelProto, examples: Mapping[str, np.ndarray]) -> dict[str,
     return renamed
 
 
+def element_types(proto: ModelProto) -> set[int]:
+    """The types that the model computes with. A weight that is only stored in a type does not count."""
+    nodes = [node for body in top_bodies(proto) for node in all_nodes(body)]
+    used = {value.type.tensor_type.elem_type for value in (*proto.graph.input, *proto.graph.output)}
+    cast_only = {node.input[0] for node in nodes if node.op_type == "Cast" and node.input}
+    used.update(tensor.data_type for tensor in all_tensors(proto) if tensor.name not in cast_only)
+    used.update(
+        item.i for node in nodes if node.op_type == "Cast" for item in node.attribute if item.name == "to"
+    )
+    return used
+
+
 def model_tolerance(proto: ModelProto) -> float:
     """What rounding explains in the coarsest floating-point type that the model computes with."""
-    used = {value.type.tensor_type.elem_type for value in (*proto.graph.input, *proto.graph.output)}
-    cast_only = {node.input[0] for node in all_nodes(proto.graph) if node.op_type == "Cast" and node.input}
-    used.update(tensor.data_type for tensor in all_tensors(proto) if tensor.name not in cast_only)
-    used.update(attribute(node, "to") for node in all_nodes(proto.graph) if node.op_type == "Cast")
+    used = element_types(proto)
     return TOLERANCES[next((name for number, name in _FLOATS.items() if number in used), "float32")]

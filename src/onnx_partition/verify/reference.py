@@ -1,160 +1,176 @@
 """The original model's side of a check: inputs that it accepts, and what it computes from them."""
 
-import contextlib
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from onnx import ModelProto
 
-from onnx_partition.model.dims import fed_inputs, fix_dims
 from onnx_partition.model.files import Model
-from onnx_partition.runtime.feeds import Inputs, read_feeds
-from onnx_partition.runtime.signature import manifest_for
+from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.runtime.values import Value
-from onnx_partition.verify.compare import relative_error, results_vary
-from onnx_partition.verify.inputs import InputGenerator, Recipe
-from onnx_partition.verify.instrument import (
-    copy_of,
-    drop_annotations,
-    expose,
-    random_outputs,
-    seed_random_nodes,
-)
-from onnx_partition.verify.runner import RunFailed, Runner, Session, Values
+from onnx_partition.verify import instrument
+from onnx_partition.verify.compare import is_float, magnitude, relative_error
+from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
+from onnx_partition.verify.half import round_to_half
+from onnx_partition.verify.runner import Outcome, RunFailed, Runner, Session, Values
+from onnx_partition.verify.samples import Sample, nudged, shaken
+from onnx_partition.verify.sampling import CannotRun, Sampler
 
-_RUNS = 3
-_MOST_RUNS = 8
-_MOST_CRASHES = 3
-
-
-class CannotRun(Exception):
-    """The original does not run here. The message says why."""
+_numbers = itertools.count()
 
 
 class Reference:
-    """After `prepare`, `feeds` holds the input sets and `results` the original's tensors for each."""
+    """After `prepare`, `samples` holds the input sets and `results` the original's tensors for each.
 
-    def __init__(
-        self,
-        model: Model,
-        runner: Runner,
-        inputs: Inputs | None,
-        dims: Mapping[str, int] | None,
-        shapes: Mapping[str, Sequence[int]] | None,
-    ) -> None:
-        self._model, self._runner = model, runner
-        self._sized = fix_dims(model.proto, dims, shapes)
-        self.given: Values | None = None
-        if inputs is not None:
-            signature = manifest_for(self._sized, ())
-            self.given = read_feeds(inputs, signature.inputs, signature.overridable)
+    Inputs are generated for `sized`, the model with the sizes that are asked for, unless they are `given`.
+    """
+
+    def __init__(self, model: Model, runner: Runner, sized: ModelProto, given: Values | None) -> None:
+        self.model, self.runner, self.sized, self.given = model, runner, sized, given
         self.outputs = list(dict.fromkeys(value.name for value in model.proto.graph.output))
-        self.random = random_outputs(model.proto)
-        self.feeds: list[Values] = []
+        self.random = instrument.random_outputs(model.proto)
+        self.samples: list[Sample] = []
         self.results: list[Values] = []
-        self.varies = False
+        self.varies = self.in_half = False
+        self.notes: list[str] = []
+        self._slot = f"original{next(_numbers)}"
         self._names: list[str] = []
-        self._prepared: object = None
+        self._settings: tuple[set[str], int] = (set(), model.proto.ir_version)
         self._path = Path()
+        self._wide: list[Outcome] | None = None
+        self._remembered: dict[str, list[Outcome]] = {}
 
-    def prepare(self, tensors: Sequence[str], shared_random: Collection[str], ir_version: int) -> None:
+    def like(self, proto: ModelProto) -> "Reference":
+        """The reference for an edited copy of the model, with inputs of the same sizes."""
+        return Reference(
+            self.model.with_proto(proto), self.runner, with_inputs_of(self.sized, proto), self.given
+        )
+
+    @cached_property
+    def facts(self) -> Facts:
+        return infer_facts(self.sized)
+
+    @property
+    def feeds(self) -> list[Values]:
+        return [sample.feeds for sample in self.samples]
+
+    def prepare(
+        self, tensors: Sequence[str], shared_random: Collection[str], ir_version: int, *, awkward: bool = True
+    ) -> None:
         """Computes the outputs and these tensors, unless the last call did."""
-        settings = (set(shared_random), ir_version)
-        if settings == self._prepared and set(tensors) <= set(self._names):
+        settings, names = (set(shared_random), ir_version), list(dict.fromkeys([*tensors, *self.outputs]))
+        if self.results and settings == self._settings and set(names) <= set(self._names):
             return
-        self._prepared, self._names = None, list(dict.fromkeys([*tensors, *self.outputs]))
-        proto = copy_of(self._model.proto)
-        drop_annotations(proto)
-        proto.ir_version = ir_version
-        expose(proto, tensors)
-        seed_random_nodes(proto, shared_random)
-        self._path = self._runner.save(self._model.with_proto(proto), "original")
+        if settings != self._settings:
+            self._remembered.clear()
+        self._settings, self._names, self.results, self._wide = settings, names, [], None
+        proto = self.loadable_copy()
+        instrument.expose(proto, tensors)
+        self.in_half = round_to_half(proto)
+        self._path = self.runner.save(self.model.with_proto(proto), self._slot)
         try:
-            searched = not self.feeds
-            if searched:
-                self._search() if self.given is None else self._try_given(self.given)
-            if self.random or not searched:  # Trial runs have moved the random generators on.
-                self.results = []
-                with self._runner.open(self._path) as run:
-                    self.results = [run(feeds, self._names) for feeds in self.feeds]
+            results = [] if self.samples else self._find_samples(awkward)
+            if self.random or not results:  # Trial runs have moved the random generators on.
+                with Session(self.runner, self._path) as session:
+                    results = [session.run(feeds, names) for feeds in self.feeds]
         except RunFailed as error:
             raise CannotRun(f"the original does not run on the CPU here: {error}") from None
-        self._prepared = settings
+        self.results = results
 
-    def own_error(self) -> float:
-        """How far the original moves when it is optimised and its inputs change in their last bit."""
-        errors = [0.0]
-        with contextlib.suppress(RunFailed), self._runner.open(self._path, "all") as run:
-            for feeds, expected in zip(self.feeds, self.results, strict=True):
-                actual = run({name: nudged(value) for name, value in feeds.items()}, self._names)
-                errors += [relative_error(expected[name], actual[name]) for name in self._names]
-        return max(errors)
+    def loadable_copy(self) -> ModelProto:
+        """A copy to instrument: seeded, and without what could keep it from loading."""
+        proto = self._seeded_copy()
+        instrument.drop_annotations(proto)
+        return proto
 
-    def _try_given(self, feeds: Values) -> None:
-        with self._runner.open(self._path) as run:
-            try:
-                results = run(feeds, self._names)
-            except RunFailed as error:
-                raise CannotRun(f"the original fails on the given inputs: {error}") from None
-            self.feeds, self.results, self.varies = [feeds], [results], True
-            others = {name: _disturbed(value) for name, value in feeds.items()}
-            if any(relative_error(feeds[name], others[name]) for name in feeds):
-                with contextlib.suppress(RunFailed):
-                    self.varies = results_vary([results, run(others, self.outputs)], self.outputs)
+    def as_written(self, deployment: Deployment) -> list[Outcome]:
+        """The outputs of the user's own file, with no tensor exposed."""
+        if (key := repr(deployment)) not in self._remembered:
+            path = self.runner.save(self.model.with_proto(self._seeded_copy()), "written")
+            self._remembered[key] = self.runner.run_each(path, self.feeds, self.outputs, deployment)
+        return self._remembered[key]
 
-    def _search(self) -> None:
-        """Tries sizes until enough have run. If too few do, it repeats those with other values."""
-        generator, seeds = InputGenerator(self._sized), itertools.count()
-        failures: list[RunFailed] = []
-        working: list[Recipe] = []
-        has_inputs = bool(fed_inputs(self._sized))
-        with contextlib.ExitStack() as sessions:
-            run: Session = sessions.enter_context(self._runner.open(self._path))
+    @property
+    def wide_results(self) -> list[Outcome]:
+        """The same tensors as `results`, with float16 computed in float32, as the CPU provider does."""
+        if self._wide is None:
+            proto = self.loadable_copy()
+            instrument.expose(proto, self._names)
+            path = self.runner.save(self.model.with_proto(proto), "wide")
+            self._wide = self.runner.run_each(path, self.feeds, self._names)
+        return self._wide
 
-            def attempt(recipe: Recipe) -> bool:
-                nonlocal run
-                feeds = generator.make(recipe, next(seeds))
-                try:
-                    self.results.append(run(feeds, self._names))
-                except RunFailed as error:
-                    failures.append(error)
-                    if error.lost:
-                        if error.inconclusive or sum(failure.lost for failure in failures) >= _MOST_CRASHES:
-                            raise
-                        run = sessions.enter_context(self._runner.open(self._path))
-                    return False
-                self.feeds.append(feeds)
-                self.varies = not has_inputs or results_vary(self.results, self.outputs)
-                return True
+    def shaken_results(self, precision: float = 0.0) -> list[list[Outcome]]:
+        """Two more runs of each set, on inputs that differ by rounding."""
+        feed_sets = ([shaken(feeds, direction, precision) for feeds in self.feeds] for direction in (1, -1))
+        return [self.runner.run_each(self._path, each, self._names) for each in feed_sets]
 
-            for recipes in generator.recipes():
-                working += itertools.islice(filter(attempt, recipes), 1)
-                if len(working) == _RUNS:
-                    break
-            # One input set may be refused for its values alone, such as a count that is too large.
-            retries = working or [recipe for recipes in generator.recipes() for recipe in recipes][:2]
-            for recipe in itertools.islice(itertools.cycle(retries), _MOST_RUNS):
-                if len(self.feeds) >= (_RUNS if self.varies else _RUNS + 1):
-                    break
-                attempt(recipe)
-        if not self.feeds:
-            cause = failures[0] if failures else "they would be too large"
-            raise CannotRun(f"the original fails on generated inputs ({cause}); give --inputs FILE.npz")
+    def own_error(self, indices: Collection[int]) -> float:
+        """How far the original moves on these sets, when it is optimised and their last bits change."""
+        feed_sets = [{name: nudged(value) for name, value in feeds.items()} for feeds in self.feeds]
+        outcomes = self.runner.run_each(self._path, feed_sets[: max(indices) + 1], self._names, Deployment())
+        ran = {index: outcome for index in indices if not isinstance(outcome := outcomes[index], RunFailed)}
+        errors = (
+            self.error(index, name, self.results[index][name], actual[name])
+            for index, actual in ran.items()
+            for name in self._names
+        )
+        return max(errors, default=0.0)
+
+    def fails_as_written(self, index: int) -> bool:
+        """Whether the user's file fails on an awkward set that its instrumented copy took."""
+        if self.samples[index].is_ordinary:
+            return False
+        outcome = self.as_written(UNOPTIMIZED)[index]
+        return isinstance(outcome, RunFailed) and not outcome.loading
+
+    def error(self, index: int, name: str, expected: Value, actual: Value) -> float:
+        """The relative error of a tensor on one of the input sets.
+
+        An awkward set can leave a tensor nothing but rounding, so its size on the ordinary sets counts too.
+        Where such a set gives NaN, or overflows float16, the original has failed, and nothing is compared.
+        """
+        sample = self.samples[index]
+        if sample.is_ordinary or not (is_float(expected) and is_float(actual)):
+            return relative_error(expected, actual)
+        if expected.shape == actual.shape:
+            failed = ~np.isfinite(expected) if self.in_half and sample.kind == "large" else np.isnan(expected)
+            if failed.any():
+                expected, actual = expected[~failed], actual[~failed]
+        error = relative_error(expected, actual)
+        return error and relative_error(expected, actual, self._usual_size(name))
+
+    def _usual_size(self, name: str) -> float:
+        pairs = zip(self.samples, self.results, strict=True)
+        return max(magnitude(results[name]) for sample, results in pairs if sample.is_ordinary)
+
+    def _seeded_copy(self) -> ModelProto:
+        proto = instrument.copy_of(self.model.proto)
+        shared_random, proto.ir_version = self._settings
+        instrument.seed_random_nodes(proto, shared_random)
+        return proto
+
+    def _find_samples(self, awkward: bool) -> list[Values]:
+        sizes = {name: found.bytes or 0 for name, found in self.facts.types.items()}
+        if largest := max(sizes, key=sizes.__getitem__, default=None):
+            self.runner.limits.check_size(f"the tensor {largest!r}", sizes[largest])
+        with Session(self.runner, self._path) as session:
+            sampler = Sampler(session, self._names, self.outputs, self.runner.limits)
+            if self.given is None:
+                sampler.generate(self.sized, awkward=awkward)
+            else:
+                sampler.take(self.given)
+        self.samples, self.varies, self.notes = sampler.samples, sampler.varies, sampler.notes
+        return sampler.results
 
 
-def nudged(value: Value) -> Value:
-    """Floats changed in their last bit."""
-    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
-        return value
-    return np.asarray(np.nextafter(value, np.zeros_like(value)))
-
-
-def _disturbed(value: Value) -> Value:
-    """Other values that are most likely still valid: floats are scaled, and the rest change places."""
-    if not isinstance(value, np.ndarray) or not value.size:
-        return value
-    if value.dtype.kind != "f":
-        return np.roll(value, 1)
-    noise = np.random.default_rng(0).uniform(0.1, 0.5, value.shape)
-    return np.asarray(value * noise + noise, value.dtype)
+def with_inputs_of(source: ModelProto, proto: ModelProto) -> ModelProto:
+    """A copy of `proto` whose inputs are declared as in `source`."""
+    types, copy = {value.name: value.type for value in source.graph.input}, instrument.copy_of(proto)
+    for value in copy.graph.input:
+        if value.name in types:
+            value.type.CopyFrom(types[value.name])
+    return copy

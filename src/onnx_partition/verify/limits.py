@@ -1,0 +1,38 @@
+"""How long a check may run, and how much it may hold."""
+
+import math
+import time
+
+SECONDS = 600.0
+BYTES = 4 << 30
+HOW_TO_LIFT = "--no-check-limit lifts the limit"
+
+
+class OverLimit(Exception):
+    """The check has stopped. The message names the limit, and the flag that lifts it."""
+
+
+class Limits:
+    def __init__(self, enforced: bool = True) -> None:
+        self._seconds, self._bytes = (SECONDS, BYTES) if enforced else (math.inf, math.inf)
+        self.restart()
+
+    def restart(self) -> None:
+        self._started = time.monotonic()
+
+    @property
+    def seconds_left(self) -> float:
+        return self._seconds - (time.monotonic() - self._started)
+
+    def allow_more(self, held_bytes: int) -> bool:
+        """Whether there is room for another input set, which each later pass must run and hold too."""
+        return self.seconds_left >= self._seconds * 7 / 8 and held_bytes <= self._bytes / 4
+
+    def out_of_time(self) -> OverLimit:
+        return OverLimit(f"it was stopped after {self._seconds:g} s; {HOW_TO_LIFT}")
+
+    def check_size(self, what: str, size: int) -> None:
+        if size > self._bytes:
+            raise OverLimit(
+                f"{what} would take {size / 2**30:.3g} GiB, over {self._bytes / 2**30:.3g}; {HOW_TO_LIFT}"
+            )

@@ -1,0 +1,176 @@
+"""Finds the changed parts of a model that no input set reaches, and forces both models into them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+
+from onnx_partition.model.repair import sort_nodes
+from onnx_partition.model.symbolic import infer_facts
+from onnx_partition.model.walk import all_graphs, all_nodes, opsets, subgraphs
+from onnx_partition.verify import instrument
+from onnx_partition.verify.flow import made_after
+from onnx_partition.verify.reference import Reference
+from onnx_partition.verify.runner import RunFailed
+
+_FILTERS = ("NonMaxSuppression", "NonZero", "Compress")
+_HOLDERS = ("If", "Loop", "Scan")
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A nested graph, or with no `attribute`, a node that may select nothing."""
+
+    node: NodeProto
+    attribute: str
+    within: "Gate | None"
+
+    @property
+    def title(self) -> str:
+        node = f"{self.node.op_type} {self.node.name or self.node.output[0]!r}"
+        return f"the {self.attribute} of {node}" if self.attribute else f"what follows {node}"
+
+    @property
+    def path(self) -> list["Gate"]:
+        return [*self.within.path, self] if self.within else [self]
+
+
+def unreached(reference: Reference, candidate: ModelProto) -> list[Gate]:
+    """The gates that stay shut on every input set, and behind which the candidate differs."""
+    original = reference.model.proto
+    gates = list(_gates(original.graph, None))
+    changed = [gate for gate in gates if _guards_a_change(gate, original, candidate)]
+    if not changed:
+        return []
+    traced = reference.loadable_copy()
+    counters = _trace(traced.graph, iter(range(len(gates))))
+    instrument.expose(traced, counters.values())
+    path = reference.runner.save(reference.model.with_proto(traced), "traced")
+    outcomes = reference.runner.run_each(path, list(reference.feeds), list(counters.values()))
+    ran = [outcome for outcome in outcomes if not isinstance(outcome, RunFailed)]
+    opened = [gates[number] for number, name in counters.items() if any(np.any(each[name]) for each in ran)]
+    shut = [gate for gate in changed if not any(gate is other for other in opened)]
+    facts = infer_facts(candidate) if shut else None
+
+    def is_dead(gate: Gate) -> bool:
+        """The rewriter may rely on a condition that never varies, and nothing runs behind it."""
+        if gate.node.op_type != "If" or facts is None:
+            return False
+        twin = _twin(gate.node, original, candidate)
+        known = (
+            reference.facts.constant(gate.node.input[0]) if twin is None else facts.constant(twin.input[0])
+        )
+        return known is not None and bool(known.all()) != (gate.attribute == "then_branch")
+
+    return [gate for gate in shut if not any(map(is_dead, gate.path))]
+
+
+def forced(gate: Gate, original: ModelProto, candidate: ModelProto) -> tuple[ModelProto, ModelProto] | None:
+    """Copies of both models with the gate and those around it always open; None if that cannot be done."""
+    first, second = instrument.copy_of(original), instrument.copy_of(candidate)
+    if gate.node.op_type in ("Loop", "Scan"):
+        return None
+    pairs = [
+        (step, _twin(step.node, original, first), _twin(step.node, original, second))
+        for step in gate.path
+        if step.node.op_type not in ("Loop", "Scan")
+    ]
+    for number, (step, ours, theirs) in enumerate(pairs):
+        if ours is None or theirs is None:
+            return None
+        _open(first, ours, step.attribute, f"#forced{number}")
+        _open(second, theirs, step.attribute, f"#forced{number}")
+    sort_nodes(first.graph)
+    sort_nodes(second.graph)
+    return first, second
+
+
+def _gates(graph: GraphProto, within: Gate | None) -> Iterator[Gate]:
+    for node in graph.node:
+        if node.op_type in _FILTERS:
+            yield Gate(node, "", within)
+        for attribute, nested in subgraphs(node) if node.op_type in _HOLDERS else ():
+            yield (gate := Gate(node, attribute, within))
+            yield from _gates(nested, gate)
+
+
+def _twin(node: NodeProto, original: ModelProto, other: ModelProto) -> NodeProto | None:
+    """The same node in another model: by its place among its kind, or if their number differs, by name."""
+    ours, theirs = (
+        [each for each in all_nodes(proto.graph) if each.op_type == node.op_type]
+        for proto in (original, other)
+    )
+    if len(ours) == len(theirs):
+        return next(twin for each, twin in zip(ours, theirs, strict=True) if each is node)
+    return next((twin for twin in theirs if twin.output[0] == node.output[0]), None)
+
+
+def _guards_a_change(gate: Gate, original: ModelProto, candidate: ModelProto) -> bool:
+    if opsets(original) != opsets(candidate):
+        return True
+    if not gate.attribute:
+        after = made_after(original.graph, lambda node: node == gate.node)
+        return not after.isdisjoint(instrument.changed_tensors(original, candidate))
+    twin = _twin(gate.node, original, candidate)
+    if twin is None:
+        return True
+    before, after_it = (dict(subgraphs(node))[gate.attribute].node for node in (gate.node, twin))
+    return before != after_it
+
+
+def _trace(graph: GraphProto, numbers: Iterator[int]) -> dict[int, str]:
+    """For each gate in the graph, in the order of `_gates`, adds a scalar that is 0 if it stayed shut."""
+    counters: dict[int, str] = {}
+    for node in list(graph.node):
+        if node.op_type in _FILTERS:
+            number = next(numbers)
+            size = _add(graph, "Size", [node.output[0]], f"#size{number}")
+            counters[number] = _add(graph, "Cast", [size], f"#gate{number}", to=TensorProto.FLOAT)
+        elif node.op_type in _HOLDERS:
+            counters |= _trace_nested(graph, node, numbers)
+    return counters
+
+
+def _trace_nested(graph: GraphProto, node: NodeProto, numbers: Iterator[int]) -> dict[int, str]:
+    inside = []
+    for _, nested in subgraphs(node):
+        number = next(numbers)
+        own = _add(nested, "Constant", [], f"#gate{number}", value=_scalar(TensorProto.FLOAT, 1))
+        inside.append((nested, {number: own} | _trace(nested, numbers)))
+    counters = {number: name for _, found in inside for number, name in found.items()}
+    for number, name in counters.items():
+        for nested, found in inside:
+            if number not in found:
+                _add(nested, "Constant", [], name, value=_scalar(TensorProto.FLOAT, 0))
+            nested.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, []))
+        node.output.append(f"{name}^")
+        for item in node.attribute:
+            if item.name.startswith("scan_output_"):
+                item.ints.append(0)
+        counters[number] = _add(graph, "ReduceSum", [f"{name}^"], f"{name}+", keepdims=0)
+    return counters
+
+
+def _open(proto: ModelProto, node: NodeProto, attribute: str, name: str) -> None:
+    """Makes an If take a branch, or a filter keep everything."""
+    graph = next(each for each in all_graphs(proto.graph) if any(inner is node for inner in each.node))
+    true = helper.make_tensor("", TensorProto.BOOL, [1], [True])
+    if node.op_type == "If":
+        value = _scalar(TensorProto.BOOL, attribute == "then_branch")
+        node.input[0] = _add(graph, "Constant", [], name, value=value)
+    elif node.op_type == "NonMaxSuppression":
+        del node.input[4:]
+    else:
+        shape = _add(graph, "Shape", [node.input[-1]], f"{name}.shape")
+        node.input[-1] = _add(graph, "ConstantOfShape", [shape], name, value=true)
+
+
+def _add(graph: GraphProto, op_type: str, inputs: list[str], output: str, **attributes: Any) -> str:
+    graph.node.append(helper.make_node(op_type, inputs, [output], **attributes))
+    return output
+
+
+def _scalar(element: int, value: float) -> TensorProto:
+    return helper.make_tensor("", element, [], [value])

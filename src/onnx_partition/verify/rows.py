@@ -1,0 +1,102 @@
+"""Tensors that share an axis, seen as the rows of one table, and matching two such tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_partition.runtime.values import Value
+from onnx_partition.verify.compare import magnitude
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    axes: Mapping[str, int]
+    """For each tensor, the axis that counts its rows."""
+    ranked: bool
+    """The axes before that one hold a ranking each, as those of a TopK do."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """`keys` are the integer columns, and `numbers` the floats, each over the magnitude of its tensor."""
+
+    keys: np.ndarray
+    numbers: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return len(self.keys)
+
+    @classmethod
+    def of(cls, values: Mapping[str, Value], layout: Layout, like: Mapping[str, Value]) -> "Rows | None":
+        """None unless the tensors have one number of rows, and otherwise the types and shapes in `like`."""
+        keys, numbers = [], []
+        for name, axis in layout.axes.items():
+            value, model = values[name], like[name]
+            if not isinstance(value, np.ndarray) or _form(value, axis) != _form(model, axis):
+                return None
+            if not layout.ranked:
+                value, axis = np.moveaxis(value, axis, 0), 0
+            leading, trailing = value.shape[: axis + 1], value.shape[axis + 1 :]
+            table = value.reshape(int(np.prod(leading)), int(np.prod(trailing)))
+            keys.append((np.arange(len(table)) // max(leading[-1], 1))[:, None])
+            if value.dtype.kind == "f":
+                scale = magnitude(model) or magnitude(value) or 1
+                numbers.append(np.nan_to_num(table.astype(np.float32), nan=-1e30) / np.float64(scale))
+            else:
+                keys.append(table.astype(np.int64))
+        if len(set(map(len, keys))) > 1:
+            return None
+        return cls(np.hstack(keys), np.hstack([np.empty((len(keys[0]), 0)), *numbers]))
+
+    def partners(self, other: "Rows", tolerance: float) -> np.ndarray:
+        """For each row, the nearest row of `other` within the tolerance that is still free; -1 for none."""
+        alike: dict[bytes, list[int]] = {}
+        for index, key in enumerate(other.keys):
+            alike.setdefault(key.tobytes(), []).append(index)
+        groups = {key: np.array(indices) for key, indices in alike.items()}
+        found, free = np.full(self.count, -1), np.ones(other.count, bool)
+        for index, key in enumerate(self.keys):
+            if (group := groups.get(key.tobytes())) is not None and (group := group[free[group]]).size:
+                distances = np.abs(other.numbers[group] - self.numbers[index]).max(axis=1, initial=0)
+                if distances.min() <= tolerance:
+                    found[index] = group[distances.argmin()]
+                    free[found[index]] = False
+        return found
+
+
+def same_selection(expected: Rows, actual: Rows, noisy: Sequence[Rows], tolerance: float) -> bool:
+    """Whether `actual` differs from `expected` only as the `noisy` runs of the same model do.
+
+    A row that each of them has may not be lost, and one that none has may not appear. A few runs cannot
+    show every row that is in doubt, so where many are, a quarter as many again may come or go.
+    """
+    if not noisy or (not actual.count and all(run.count for run in noisy)):
+        return False
+    partners = expected.partners(actual, tolerance)
+    in_noisy = [expected.partners(run, tolerance) for run in noisy]
+    firm = np.all([found >= 0 for found in in_noisy], axis=0)
+    known = np.isin(np.arange(actual.count), partners)
+    for run in noisy:
+        known |= actual.partners(run, tolerance) >= 0
+    unexplained = np.sum(firm & (partners < 0)) + np.sum(~known)
+    changes = [_changes(found, run) for found, run in zip(in_noisy, noisy, strict=True)]
+    if unexplained > max(changes) // 4:
+        return False
+    return _out_of_order(partners) <= 2 * max(map(_out_of_order, in_noisy))
+
+
+def _form(value: np.ndarray, axis: int) -> object:
+    return value.dtype, value.ndim, value.shape[:axis], value.shape[axis + 1 :]
+
+
+def _changes(partners: np.ndarray, other: Rows) -> int:
+    """How many rows of the two tables have no partner."""
+    return len(partners) + other.count - 2 * int(np.sum(partners >= 0))
+
+
+def _out_of_order(partners: np.ndarray) -> int:
+    """How far the matched rows are from their order: the longest way that one of them has moved."""
+    matched = partners[partners >= 0]
+    return int(np.abs(np.argsort(np.argsort(matched)) - np.arange(len(matched))).max(initial=0))
