@@ -73,6 +73,10 @@ CORPUS = {
     "distilgpt2": _exported("causal", "distilbert/distilgpt2", 20),
     "whisper_enc": _exported("whisper", "openai/whisper-tiny", 20),
     "dinov2_op23": _exported("image", "facebook/dinov2-small", 23),
+    "whisper_dec_merged": _from_hub("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"),
+    "whisper_enc_q8": _from_hub("Xenova/whisper-tiny", "onnx/encoder_model_quantized.onnx"),
+    "smollm2_cached": _exported("cached", "HuggingFaceTB/SmolLM2-135M-Instruct", 20),
+    "yolox_det": _from_wheel("ddddocr==1.5.6", "common_det.onnx"),
 }
 
 
