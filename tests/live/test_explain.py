@@ -60,6 +60,10 @@ SAVED = {
     "powershell": through_powershell(LOG),
     "rust-logger": re.sub(r"(?m)^.*?\[.:onnxruntime[^\]]*\]", "2024-09-12T16:14:08Z DEBUG ort::env:", LOG),
     "other-output-in-between": LOG.replace("\n", "\nloading (step 1)\n"),
+    "docker-compose": "".join(f"app-1  | {line}\n" for line in LOG.splitlines()),
+    "docker-s-json": "".join(json.dumps({"log": f"{line}\n"}) + "\n" for line in LOG.splitlines()),
+    "letters-spaced": "\n".join(" ".join(line) for line in LOG.splitlines()),
+    "a-bytes-repr": repr(LOG.encode()),
     "the-same-session-twice": LOG * 2,
 }
 

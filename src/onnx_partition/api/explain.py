@@ -8,15 +8,19 @@ from typing import Any
 from onnx_partition.errors import InputError
 from onnx_partition.live.diagnosis import Diagnosis
 from onnx_partition.live.explaining.causes import Cause, find_causes
+from onnx_partition.live.explaining.hazards import hazards_in
 from onnx_partition.live.explaining.logs import read_log
 from onnx_partition.live.explaining.nodes import Fate, close_names, find_nodes
 from onnx_partition.live.explaining.profiles import is_profile, read_profile
 from onnx_partition.live.explaining.record import Record
+from onnx_partition.live.failed_nodes import failed_node
 from onnx_partition.live.known_errors import recognise
 from onnx_partition.live.log_text import log_text
+from onnx_partition.live.pasted import Pasted, as_printed
 from onnx_partition.model.files import Model
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
+from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.cures import name_cures
 from onnx_partition.runtime.providers import CPU, PROVIDERS
@@ -25,12 +29,9 @@ from onnx_partition.runtime.text import one_line
 _SIGNS = {
     "dml": r"Dml|DML|DirectML|\bdml\b|MLOperatorAuthorImpl",
     "openvino": "OpenVINO|openvino",
-    "cuda": "CUDA|cudnn|CUDNN",
-    "webgpu": "WebGpu|WebGPU",
+    "cuda": "CUDA|cuda|cudnn|CUDNN",
+    "webgpu": "WebGpu|WebGPU|webgpu",
 }
-_NAMED_NODE = re.compile(
-    r"Name:'(.{1,300}?)' Status|<Node\(\w+\): (.{1,300}?)>'|node with name '(.{1,300}?)'"
-)
 _SHORTEST_MESSAGE = 4
 """In words. Anything shorter was meant for a node's name."""
 
@@ -56,8 +57,14 @@ def explain(text: str, model: Model | None, options: Mapping[str, Any]) -> Expla
     if not text.strip():
         raise InputError("there is nothing to explain: the text is empty")
     words, text = text.strip(), log_text(text.encode(errors="replace"))
-    records = [read_profile(text)] if is_profile(text) else read_log(text)
-    diagnoses = () if is_profile(text) else recognise(text)
+    if is_profile(text):
+        records, diagnoses, failed = [read_profile(text)], list[Diagnosis](), None
+    else:
+        text = as_printed(text).encode(errors="replace").decode()  # An escape may be half a character.
+        pasted = Pasted(text)
+        records, diagnoses, failed = read_log(text), list(recognise(text)), failed_node(pasted)
+        if not model:
+            diagnoses += hazards_in(pasted, failed, _suspects(text, options))
     shown = _providers_in(text, records) if records or diagnoses else []
     if shown and "providers" not in options:
         options = {**options, "providers": shown}
@@ -66,8 +73,8 @@ def explain(text: str, model: Model | None, options: Mapping[str, Any]) -> Expla
     nodes: list[Fate] = []
     notes: list[str] = []
     if model and analysis:
-        names = ["".join(groups) for groups in _NAMED_NODE.findall(text)[:1]] or [words]
-        nodes = [] if records else find_nodes(names[0], model.proto, analysis)
+        name = (failed.name or failed.operator) if failed else words
+        nodes = [] if records else find_nodes(name, model.proto, analysis)
         notes += _mismatch(records, analysis)
         if not (records or diagnoses or nodes) and len(text.split()) < _SHORTEST_MESSAGE:
             close = close_names(words, analysis)
@@ -81,7 +88,15 @@ def explain(text: str, model: Model | None, options: Mapping[str, Any]) -> Expla
             analysis if analysis and provider and analysis.target.preferred.key == provider.key else None
         )
         sessions.append(Session(record, find_causes(record, provider, fitting)))
-    return Explanation(tuple(sessions), diagnoses, analysis, tuple(nodes), tuple(notes))
+    return Explanation(tuple(sessions), tuple(diagnoses), analysis, tuple(nodes), tuple(notes))
+
+
+def _suspects(text: str, options: Mapping[str, Any]) -> list[Provider]:
+    """The providers that were named or that the text speaks of. If it speaks of none, all."""
+    named = options.get("providers") or _providers_in(text, [])
+    if named:
+        return [make_target(**{**options, "providers": named}).preferred]
+    return [make_target(key, rules=options.get("rules")).preferred for key in _SIGNS]
 
 
 def _providers_in(text: str, records: Sequence[Record]) -> list[str]:

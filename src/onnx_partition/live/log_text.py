@@ -11,7 +11,10 @@ _MARK = "onnxruntime"
 
 def log_text(data: bytes) -> str:
     """UTF-8 or UTF-16, cut off anywhere, with any line ends and colour codes."""
-    text = _decode(data).replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
+    return without_colours(_decode(data).replace("\0", "").replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def without_colours(text: str) -> str:
     return _BARE_COLOURS.sub("", _ESCAPES.sub("", text))
 
 
