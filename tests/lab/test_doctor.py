@@ -68,6 +68,32 @@ def test_cuda_is_listed_but_its_libraries_are_missing(doctor):
     assert list(faults(report)) == ["cuda-libraries"] and statuses(report) == {"cuda": "does not start"}
 
 
+def test_pip_s_cuda_libraries_are_found_and_a_missing_cudnn_is_seen(doctor, tmp_path):
+    install(target := lab_target("cuda"))
+    [packages] = target.folder.glob("lib/*/site-packages")
+    (tmp_path / "onnxruntime").symlink_to(packages / "onnxruntime")
+    places = {"driver": ["cuda"], "nvidia/cu13/lib": ["cublas", "cublasLt", "cudart", "curand"]}
+    for folder, names in places.items():
+        (tmp_path / folder).mkdir(parents=True)
+        for library in (next(target.folder.glob(f"mock/lib{name}.so*")) for name in names):
+            (tmp_path / folder / library.name).symlink_to(library)
+    python = tmp_path / "python"
+    variables = f"PYTHONPATH={tmp_path} LD_LIBRARY_PATH={tmp_path / 'driver'}"
+    python.write_text(f'#!/bin/sh\n{variables} exec {target.interpreter} "$@"\n')
+    python.chmod(0o755)
+    report = doctor("--python", python, "-p", "cuda")
+    assert statuses(report) == {"cuda": "fails to run"}
+    assert "needs cuDNN," in faults(report)["cuda-libraries"]["message"]
+
+    (tmp_path / "nvidia/cudnn/lib").mkdir(parents=True)
+    (tmp_path / "nvidia/cudnn/lib/libcudnn.so.9").symlink_to(target.folder / "mock/libcudnn.so.9")
+    found = [
+        (each["severity"], each["code"]) for each in doctor("--python", python, "-p", "cuda")["diagnoses"]
+    ]
+    # The stand-in cuDNN loads, and cannot convolve. A program that does not preload finds no CUDA at all.
+    assert found[-2:] == [("error", "cudnn-failed"), ("warning", "cuda-libraries")]
+
+
 def test_an_intel_gpu_that_openvino_does_not_find(doctor, launcher):
     assert list(faults(doctor("--python", launcher("openvino"), "-p", "openvino:gpu"))) == ["openvino-device"]
 
@@ -102,6 +128,14 @@ def test_openvino_on_windows_without_its_libraries(run_python, doctor, tmp_path)
     assert (
         list(folder) == ["openvino-libraries"] and "openvino.dll" in folder["openvino-libraries"]["message"]
     )
+
+
+def test_the_real_webgpu_plugin_goes_with_a_runtime_of_another_release(doctor, tmp_path):
+    install(target := lab_target("webgpu"))
+    for library in target.folder.glob("lib/*/site-packages/onnxruntime*/**/libonnxruntime*.so*"):
+        (tmp_path / library.name).symlink_to(library)
+    report = doctor("--app", tmp_path)
+    assert report["wanted"] == ["webgpu"] and not report["diagnoses"]
 
 
 def test_real_libraries_are_read(doctor, windows_packages):

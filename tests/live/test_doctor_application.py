@@ -32,7 +32,54 @@ DOTNET = {
     "runtimes/win-arm64/native/onnxruntime.dll": CPU_BUILD | {"architecture": "arm64"},
 }
 BOTH = RELEASE | {"exports": [f"{ENTRY_POINT}DML", f"{ENTRY_POINT}OpenVINO"]}
+PLUGIN = {"exports": ["CreateEpFactories"], "version": (1, 8, 1)}
+OPENVINO_PLUGIN = OPENVINO | {
+    "onnxruntime.dll": CPU_BUILD,
+    "onnxruntime_providers_openvino.dll": None,
+    "onnxruntime_providers_openvino_plugin.dll": PLUGIN | {"imports": {"openvino.dll": ["compile"]}},
+}
+WEBGPU = {
+    "App.exe": {},
+    "onnxruntime.dll": CPU_BUILD,
+    "onnxruntime_providers_webgpu.dll": PLUGIN,
+    "dxcompiler.dll": {},
+    "dxil.dll": {},
+}
+CALLS_OPENVINO = {"App.exe": {"imports": {"onnxruntime.dll": [f"{ENTRY_POINT}OpenVINO"]}}}
+BRIDGE = RELEASE | {"exports": ["CreateEpFactories", "GetProvider"]}
+CUDA = {
+    "onnxruntime.dll": RELEASE | {"exports": [f"{ENTRY_POINT}CUDA"]},
+    "onnxruntime_providers_shared.dll": RELEASE,
+    "onnxruntime_providers_cuda.dll": BRIDGE,
+}
 CASES = {
+    "openvino-plugin": (OPENVINO_PLUGIN, ["note openvino-on-cpu"]),
+    "plugin-in-a-folder-of-its-own": (
+        {
+            (name if name in ("App.exe", "onnxruntime.dll") else f"ep/{name}"): each
+            for name, each in OPENVINO_PLUGIN.items()
+        },
+        ["note openvino-on-cpu"],
+    ),
+    "plugin-without-tbb": (OPENVINO_PLUGIN | {"tbb12.dll": None}, ["error openvino-libraries"]),
+    "plugin-called-by-entry-point": (OPENVINO_PLUGIN | CALLS_OPENVINO, ["warning entry-point"]),
+    "webgpu-plugin": (WEBGPU, []),
+    "webgpu-without-its-compiler": (WEBGPU | {"dxil.dll": None}, ["warning library-missing"]),
+    "plugin-and-an-old-runtime": (
+        WEBGPU | {"onnxruntime.dll": {"version": (1, 20, 1)}},
+        ["error old-runtime"],
+    ),
+    "a-bridge-of-another-release": (
+        CUDA | {"cudnn64_9.dll": {}, "onnxruntime_providers_cuda.dll": BRIDGE | {"version": (1, 23, 0)}},
+        ["error mixed-releases"],
+    ),
+    "the-cpu-package-won-over-a-bridge": (
+        OPENVINO
+        | CALLS_OPENVINO
+        | {"onnxruntime.dll": CPU_BUILD, "onnxruntime_providers_openvino.dll": BRIDGE},
+        ["error entry-point"],
+    ),
+    "cudnn-is-loaded-at-first-use": (CUDA, ["warning cuda-libraries"]),
     "directml": (DIRECTML, ["note directml-options"]),
     "dotnet": (DOTNET, ["note directml-options"]),
     "openvino-needs-a-device-type": (OPENVINO, ["note openvino-on-cpu"]),
@@ -74,7 +121,13 @@ def test_a_folder_s_fault_is_named(tmp_path, capsys, files, expected):
     status, report = examine(tmp_path, files, capsys)
     found = [f"{each['severity']} {each['code']}" for each in report["diagnoses"]]
     assert ([each for each in found if not each.startswith("note")] or found) == expected
-    assert status == expected[0].startswith("error")
+    assert status == any(each.startswith("error") for each in expected)
+
+
+def test_a_plugin_may_be_asked_for(tmp_path, capsys):
+    assert examine(tmp_path, WEBGPU, capsys, "-p", "webgpu")[1]["diagnoses"] == []
+    (tmp_path / "onnxruntime_providers_webgpu.dll").unlink()
+    assert "no WebGPU plugin" in examine(tmp_path, {}, capsys, "-p", "webgpu")[1]["diagnoses"][0]["message"]
 
 
 def test_it_lists_versions_and_entry_points_and_checks_what_is_asked(tmp_path, capsys):

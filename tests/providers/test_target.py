@@ -34,7 +34,7 @@ def on_cpu(model, **options):
         (["cpu", "cuda"], ["cpu", "cuda"]),
         ("openvino", ["openvino:cpu", "cpu"]),
         ("OpenVINO:GPU_FP16", ["openvino:gpu", "cpu"]),
-        ("openvino:GPU.1", ["openvino:gpu", "cpu"]),
+        ("openvino:GPU.1", ["openvino:gpu.1", "cpu"]),
     ],
 )
 def test_spellings_of_providers(spelling, labels):
@@ -106,8 +106,16 @@ def test_a_malformed_file_is_named_with_the_key_and_the_reason(tmp_path, name, t
         ("dml", {}),
         ("openvino", {"device_type": "CPU"}),
         ("openvino:gpu.1", {"device_type": "GPU.1"}),
+        ("dml:gpu.1", {"device_id": "1"}),
+        ("cuda:GPU.0", {"device_id": "0"}),
         ("openvino:GPU.1_FP32", {"device_type": "GPU.1", "precision": "FP32"}),
     ],
 )
 def test_a_device_s_number_and_precision_reach_the_session(spelling, options):
     assert make_target(spelling).preferred.options == options
+
+
+def test_a_number_is_kept_in_the_label_or_refused():
+    assert make_target("dml:gpu.1").preferred.label == "dml:gpu.1"
+    with pytest.raises(InputError, match="WebGPU has no option that chooses an adapter"):
+        make_target("webgpu:gpu.1")

@@ -19,7 +19,7 @@ from onnx_partition.model.files import Model, read_model
 from onnx_partition.model.text import TEXT_SUFFIXES
 from onnx_partition.model.writing import save_model
 from onnx_partition.plan.profiles import Profile, save_profile
-from onnx_partition.providers.target import Target, make_target
+from onnx_partition.providers.target import Target, adapter_options, make_target
 from onnx_partition.runtime.feeds import read_feeds
 from onnx_partition.runtime.manifest_file import read_manifest
 from onnx_partition.runtime.outputs import check_outputs
@@ -60,7 +60,7 @@ def bench(
     """Times the first path against the others; a lone model, against its own rewrite and split."""
     check_timing_options(seconds, tolerance)
     sources = [read_manifest(path) if path.is_dir() else read_model(path) for path in paths]
-    first = sources[0]
+    first, adapters = sources[0], adapter_options(options.get("providers") or list(workers or ()))
     if not any(isinstance(source, Model) for source in sources):
         options = {"providers": "cpu", **options}  # Each stage names its own.
     progress("Starting the provider")
@@ -71,7 +71,7 @@ def bench(
         scratch, entrants = Path(name), []
         for number, (path, source) in enumerate(zip(paths, sources, strict=True)):
             if not isinstance(source, Model):
-                entrants.append(Entrant(str(path), path))
+                entrants.append(Entrant(str(path), path, provider_options=adapters))
                 continue
             is_text = path.suffix.lower() in TEXT_SUFFIXES
             file = save_model(source, scratch / f"{number}.onnx")[0] if is_text else path

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
+from onnx_partition.runtime.manifest import Manifest
 from onnx_partition.runtime.pipeline import Pipeline
+from onnx_partition.runtime.providers import find_provider
 from onnx_partition.runtime.staging import staged_file
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value, is_ort_value
@@ -20,6 +22,19 @@ class Run:
     inputs: dict[str, np.ndarray]
     outputs: dict[str, np.ndarray]
     seconds: float
+
+
+def chosen_adapters(manifest: Manifest, spellings: str) -> dict[str, dict[str, str]]:
+    """The provider options that spellings such as `dml:gpu.1` lay over those of the stages."""
+    if not spellings.strip():
+        return {}
+    from onnx_partition.providers.target import adapter_options  # Loads onnx, which a plain run does without.
+
+    planned = {find_provider(stage.provider).key for stage in manifest.stages}
+    for spelling in filter(str.strip, spellings.split(",")):
+        if (provider := find_provider(spelling)).key not in planned:
+            raise InputError(f"no stage is planned for {provider.title}; split the model again for it")
+    return adapter_options(spellings)
 
 
 def run_first(pipeline: Pipeline, candidates: Iterable[Mapping[str, Value]]) -> Run:

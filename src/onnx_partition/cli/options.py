@@ -96,7 +96,8 @@ _TARGET = (
         "providers",
         str,
         "LIST",
-        "In priority order: dml, openvino[:cpu|gpu|npu], cuda, webgpu, cpu. Default: dml.",
+        "In priority order: dml, openvino[:cpu|gpu|npu], cuda, webgpu, cpu. Default: dml. "
+        "dml:gpu.1 names an adapter.",
         "-p",
     ),
     _option("ort", str, "RELEASE", "The ONNX Runtime release that you deploy, such as 1.24."),

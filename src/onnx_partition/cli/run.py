@@ -22,6 +22,12 @@ from onnx_partition.errors import InputError
 def run(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `partition split` wrote.")],
     target: TargetOptions,
+    providers: Annotated[
+        str | None,
+        typer.Option(
+            "--providers", "-p", metavar="LIST", help="Other adapters than the planned ones, as in dml:gpu.1."
+        ),
+    ] = None,
     inputs: InputsOption = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.npz", help="Save the outputs here.")
@@ -40,9 +46,10 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run the stages of a split model, once."""
-    from onnx_partition.api.run import run_first, save_arrays
+    from onnx_partition.api.run import chosen_adapters, run_first, save_arrays
     from onnx_partition.report import console
     from onnx_partition.report.run import run_document, run_lines
+    from onnx_partition.runtime.adapters import stage_adapters
     from onnx_partition.runtime.feeds import read_feeds
     from onnx_partition.runtime.manifest_file import read_manifest
     from onnx_partition.runtime.pipeline import Pipeline
@@ -53,6 +60,7 @@ def run(
     if output and output.suffix.lower() != ".npz":
         raise InputError(f"the output {output} must be named FILE.npz")
     protect_files([output], force=force, pipeline=folder, inputs=inputs, workers=pythons)
+    adapters = chosen_adapters(manifest, providers or "")
     candidates: Iterable[dict[str, Any]]
     if inputs and target:
         raise InputError("--dim and --shape size generated inputs, so they cannot go with --inputs")
@@ -60,16 +68,20 @@ def run(
         candidates = [read_feeds(inputs, manifest.inputs, manifest.overridable)]
     with (
         console.progress("Running the stages"),
-        Pipeline(folder, allow_cpu=allow_cpu, python=pythons, timeout=timeout) as pipeline,
+        Pipeline(
+            folder, provider_options=adapters, allow_cpu=allow_cpu, python=pythons, timeout=timeout
+        ) as pipeline,
     ):
         if not inputs:
             from onnx_partition.verify.pipeline_inputs import candidate_feeds
 
             candidates = candidate_feeds(folder, target.get("dims"), target.get("shapes"))
-        result, providers = run_first(pipeline, candidates), pipeline.get_providers()
+        result, used = run_first(pipeline, candidates), pipeline.get_providers()
     if output:
         save_arrays(output, result.outputs)
-    document = run_document(manifest, providers, result, generated=not inputs)
+    document = run_document(
+        manifest, used, stage_adapters(manifest.stages, adapters), result, generated=not inputs
+    )
     if moved := sum(stage["provider"] != stage["planned"] for stage in document["stages"]):
         console.warn(f"{console.plural(moved, 'stage')} ran on the CPU, for want of the planned provider")
     console.show_json(document) if as_json else console.show(run_lines(document, output))

@@ -25,7 +25,7 @@ def installed_options(
     """
     python = options.get("python")
     pythons = {find_provider(key).key: path for key, path in (workers or {}).items()}
-    providers = options.get("providers") or list(pythons)
+    providers = options.get("providers") or list(workers or ())
     if providers:
         target = make_target(**{**options, "providers": providers})
         for provider in target.providers:

@@ -40,6 +40,8 @@ class Entrant:
     path: Path
     target: Target | None = None
     """The providers and options that open a model file. None for a pipeline's folder."""
+    provider_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """Laid over those of a pipeline's stages."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Timing:
     failure: str | None = None
     rounds: tuple[float, ...] = field(default=(), repr=False)
     """The median of each burst."""
+    adapters: tuple[str, ...] = ()
+    """Those that it ran on, where the provider tells."""
 
     @property
     def usable(self) -> bool:
@@ -159,6 +163,7 @@ class _Lane:
         descriptors = [token for token in self._tokens if isinstance(token, int)]
         self._child = Child("onnx_partition.live.timing_child", python, descriptors=descriptors)
         self._load_seconds: float | None = None
+        self._adapters: tuple[str, ...] = ()
         self._bursts: list[list[float]] = []
         self.check = Timing("").check
         self.failure: str | None = None
@@ -183,10 +188,12 @@ class _Lane:
             "do": "load",
             "path": str(self._entrant.path.absolute()),
             "session": target and describe_session(target),
+            "provider_options": self._entrant.provider_options,
             "workers": self._workers,
             "memory": self._tokens,
         }
-        self._load_seconds = self._child.call(request, _SECONDS_A_LOAD)["seconds"]
+        reply = self._child.call(request, _SECONDS_A_LOAD)
+        self._load_seconds, self._adapters = reply["seconds"], tuple(reply["adapters"])
 
     def compute(self, feeds: Mapping[str, Value]) -> Outputs:
         values, block = pack(list(feeds.values()), self._feeds)
@@ -206,7 +213,9 @@ class _Lane:
         return other.check.status != "differs" and all(mine > theirs * _HOPELESS for mine, theirs in pairs)
 
     def timing(self) -> Timing:
-        timing = Timing(self._entrant.name, load_seconds=self._load_seconds, check=self.check)
+        timing = Timing(
+            self._entrant.name, load_seconds=self._load_seconds, check=self.check, adapters=self._adapters
+        )
         if self.failure:
             return replace(timing, failure=self.failure)
         times = np.concatenate(self._bursts)

@@ -9,9 +9,12 @@ import numpy as np
 
 from onnx_partition.errors import MachineError
 from onnx_partition.live.setups_child import open_described
+from onnx_partition.runtime.adapters import adapter_name, stage_adapters
+from onnx_partition.runtime.manifest_file import read_manifest
 from onnx_partition.runtime.messages import plain_message
 from onnx_partition.runtime.parcels import pack, unpack
 from onnx_partition.runtime.pipeline import Pipeline
+from onnx_partition.runtime.providers import find_provider
 from onnx_partition.runtime.sessions import import_onnxruntime
 from onnx_partition.runtime.shared_memory import SharedMemory
 from onnx_partition.runtime.values import Value
@@ -32,8 +35,9 @@ class _Contender:
             self._runner = open_described(request["path"], request["session"])
         else:
             self._runner = Pipeline(
-                request["path"], python=request["workers"], timeout=None, check_hashes=False
-            )
+                request["path"], provider_options=request["provider_options"], python=request["workers"],
+                timeout=None, check_hashes=False,
+            )  # fmt: skip
         self.load_seconds = time.perf_counter() - start
 
     def compute(self, request: dict[str, Any]) -> dict[str, Any]:
@@ -61,6 +65,15 @@ class _Contender:
         return times
 
 
+def _adapters(request: dict[str, Any]) -> list[str]:
+    if not request["session"]:
+        names = stage_adapters(read_manifest(request["path"]).stages, request["provider_options"])
+    else:
+        providers = request["session"]["providers"]
+        names = [adapter_name(find_provider(key), options) for key, options in providers.items()]
+    return [name for name in dict.fromkeys(names) if name]
+
+
 def _settle() -> None:
     """Waits until the thread pools stop spinning, or they would take cores from the next one to be timed."""
     deadline = time.perf_counter() + _MOST_SETTLING_SECONDS
@@ -79,7 +92,7 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     try:
         if request["do"] == "load":
             _contender = _Contender(request)
-            return {"seconds": _contender.load_seconds}
+            return {"seconds": _contender.load_seconds, "adapters": _adapters(request)}
         if request["do"] == "compute":
             return _contender.compute(request)
         return {"times": _contender.burst(request["seconds"])}

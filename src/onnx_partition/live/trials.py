@@ -15,8 +15,13 @@ SECONDS_A_TRIAL = 60.0
 _LOG_BYTES = 1 << 16
 _TINY_MODEL = """
     <ir_version: 7, opset_import: ["" : 13]>
-    trial (float[4, 4] x) => (float[4, 4] y) { product = MatMul(x, x) y = Relu(product) }
+    trial (float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] y) <float[1, 1, 1, 1] half = {0.5}> {
+        halved = Conv(x, half)
+        product = MatMul(halved, x)
+        y = Relu(product)
+    }
 """
+"""The Conv is there for cuDNN, which newer releases load only when a node needs it."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx_partition.live.setups_child import FATAL_ONLY, log_to
+from onnx_partition.runtime.adapters import adapter_name, numbered_adapters
 from onnx_partition.runtime.messages import error_text
 from onnx_partition.runtime.providers import CPU, PROVIDERS
 from onnx_partition.runtime.sessions import import_onnxruntime, open_session, session_options
@@ -121,12 +122,22 @@ def _try(provider: str, provider_options: dict[str, str], model: bytes, run: boo
         _report_directml(ort, provider)
     if not run:
         return {}
+    facts: dict[str, Any] = {"started": True, "devices": _device_names(ort, session.get_providers()[0])}
+    if known := PROVIDERS.get(provider):
+        facts |= {"adapter": adapter_name(known, provider_options), "adapters": numbered_adapters(known)}
+    return facts | _run(session)
+
+
+def _run(session: Any) -> dict[str, Any]:
     import numpy as np
 
-    x = np.arange(16, dtype=np.float32).reshape(4, 4) / 8 - 1
-    (y,) = session.run(None, {"x": x})
-    right = bool(np.allclose(y, np.maximum(x @ x, 0), atol=0.02))
-    return {"right": right, "devices": _device_names(ort, session.get_providers()[0])}
+    x = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4) / 8 - 1
+    session.disable_fallback()
+    try:
+        (y,) = session.run(None, {"x": x})
+    except Exception as error:
+        return {"failure": error_text(error)}
+    return {"right": bool(np.allclose(y, np.maximum(x / 2 @ x, 0), atol=0.02))}
 
 
 def _open_unknown(ort: Any, provider: str, model: bytes, options: Any) -> Any:

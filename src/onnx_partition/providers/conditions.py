@@ -30,6 +30,8 @@ class Facts:
     _insight: Insight | None = None
     _fusable: Collection[Node] = ()
     _lineage: Lineage | None = None
+    numbered: bool = False
+    """Whether the device was named with a number, as in `gpu.1`."""
 
     @property
     def op(self) -> str:

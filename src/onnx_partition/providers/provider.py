@@ -43,10 +43,14 @@ class Provider:
     layout: str = "nchw"
     options: Mapping[str, str] = field(default_factory=dict)
     """The provider options that pick the device as the user spelled it."""
+    number: int | None = None
+    """The adapter's, if the user gave one."""
     _matches: dict[object, Kernel | Refusal] = field(default_factory=dict, repr=False)
 
     @property
     def label(self) -> str:
+        if self.number is not None:
+            return f"{self.key}:{self.device}.{self.number}"
         return f"{self.key}:{self.device}" if len(self.behaviour.devices) > 1 else self.key
 
     @property
@@ -113,8 +117,18 @@ class Provider:
     ) -> Facts:
         kernel = None if self.compiles else self.kernel(node)
         pinned = kernel.host_inputs if kernel else ()
+        numbered = self.number is not None
         return Facts(
-            node, self.device, self.layout, self.without, pinned, companions, insight, fusable, lineage
+            node,
+            self.device,
+            self.layout,
+            self.without,
+            pinned,
+            companions,
+            insight,
+            fusable,
+            lineage,
+            numbered,
         )
 
     def _match(self, node: Node, widened: bool = False) -> Kernel | Refusal:

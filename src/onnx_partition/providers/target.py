@@ -12,11 +12,11 @@ from onnx_partition.providers.folders import RuleFolders, read_fields, release_n
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.tables import Signatures, load_table
 from onnx_partition.runtime.manifest import OPTIMIZATION_LEVELS
-from onnx_partition.runtime.providers import find_provider
+from onnx_partition.runtime.providers import KnownProvider, find_provider
 from onnx_partition.runtime.text import StrPath
 
 _LAYOUTS = ("nhwc", "nchw")
-_DEVICE = re.compile(r"([a-z]+)(?:_(?P<precision>fp16|fp32)|(?P<number>\.\d+))*")
+_DEVICE = re.compile(r"([a-z]+)(?:_(?P<precision>fp16|fp32)|\.(?P<number>\d{1,4}))*")
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,12 @@ def make_target(
     )
 
 
+def adapter_options(providers: str | Iterable[str]) -> dict[str, dict[str, str]]:
+    """For each provider that is spelled with a device, as `dml:gpu.1` is, the options that choose it."""
+    chosen = [make_target(word).providers[0] for word in _words(providers) if ":" in word]
+    return {provider.key: dict(provider.options) for provider in chosen}
+
+
 def _words(listed: str | Iterable[str]) -> list[str]:
     items = [listed] if isinstance(listed, str) else list(listed)
     if not all(isinstance(item, str) for item in items):
@@ -142,15 +148,33 @@ def _load_provider(
     behaviour = load_behaviour(fields, release)
     spelled = _DEVICE.fullmatch(device or behaviour.devices[0])
     if not spelled or spelled[1] not in behaviour.devices:
-        raise InputError(f"{key} has no device {device!r}; it has {', '.join(behaviour.devices)}")
+        hint = f", and {key}:gpu.1 names an adapter" if known.has_device_id else ""
+        raise InputError(f"{key} has no device {device!r}; it has {', '.join(behaviour.devices)}{hint}")
     layouts = fields.items("layouts", str) or ("nchw",)
     table = load_table(folders, key, release)
-    options = {"device_type": spelled[1] + (spelled["number"] or ""), "precision": spelled["precision"]}
+    number = int(spelled["number"]) if spelled["number"] else None
+    if len(behaviour.devices) > 1:
+        options = _device_type(spelled[1], number, spelled["precision"])
+    else:
+        options = _device_id(known, number)
     return Provider(
         key, known.name, known.title, spelled[1], release, table, behaviour,
         (without | table.without) & behaviour.capabilities, layout if layout in layouts else layouts[0],
-        {name: value.upper() for name, value in options.items() if value and len(behaviour.devices) > 1},
+        options, number,
     )  # fmt: skip
+
+
+def _device_type(kind: str, number: int | None, precision: str | None) -> dict[str, str]:
+    options = {"device_type": kind.upper() if number is None else f"{kind.upper()}.{number}"}
+    return options | ({"precision": precision.upper()} if precision else {})
+
+
+def _device_id(known: KnownProvider, number: int | None) -> dict[str, str]:
+    if number is None:
+        return {}
+    if not known.has_device_id:
+        raise InputError(f"{known.title} has no option that chooses an adapter by its number; leave it out")
+    return {"device_id": str(number)}
 
 
 _load_shipped_provider = cache(_load_provider)

@@ -35,9 +35,11 @@ def bench_lines(bench: Bench) -> list[Line]:
     rows += [_row(timing, base) for timing in bench.timings]
     preferred = bench.target.preferred
     where = f" on {provider_title(preferred, release=False)}" * (not preferred.is_cpu)
+    adapters = dict.fromkeys(name for each in bench.timings if not each.failure for name in each.adapters)
     lines: list[Line] = [
         *wrap(f"{bench.model}{where}, ONNX Runtime {bench.runtime}", style="bold"),
         *wrap(_inputs(bench), f"{'Generated' if bench.generated else 'Given'} inputs: ", "  "),
+        *(wrap(", ".join(adapters), "Ran on: ", "  ") if adapters else []),
         "",
         *table(rows, "<>>>>><"),
         "",
@@ -83,6 +85,7 @@ def _timing_document(timing: Timing) -> dict[str, Any]:
     return {"name": timing.name, **times, "runs": timing.runs, "load_seconds": timing.load_seconds} | {
         "failure": timing.failure,
         "check": timing.check.to_dict(),
+        "adapters": list(timing.adapters),
     }
 
 

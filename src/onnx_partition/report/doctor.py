@@ -26,7 +26,12 @@ def checkup_document(checkup: Checkup) -> dict[str, Any]:
         "runtime": checkup.runtime,
         "adapters": [asdict(adapter) for adapter in checkup.adapters],
         "providers": [
-            {"provider": outcome.subject.label, "status": outcome.status, "devices": list(outcome.devices)}
+            {
+                "provider": outcome.subject.label,
+                "status": outcome.status,
+                "devices": list(outcome.devices),
+                "adapter": outcome.adapter or None,
+            }
             for outcome in checkup.outcomes
         ],
         "directml": directml and {"path": directml.path, "version": spelled(directml.version)},
@@ -95,7 +100,8 @@ def application_lines(application: Application) -> list[Line]:
 
 def _row(outcome: Outcome) -> list[str]:
     status = styled(outcome.status, _STYLES.get(outcome.status, "error"))
-    return [outcome.subject.title, status, ", ".join(dict.fromkeys(outcome.devices))]
+    ran = outcome.adapter.partition(" ")[2] if "(" in outcome.adapter else ""
+    return [outcome.subject.title, status, ran or ", ".join(dict.fromkeys(outcome.devices))]
 
 
 def _binary_row(binary: Binary, folder: Path) -> list[str]:

@@ -23,7 +23,7 @@ _MOST_FLAGS = 5
 
 def provider_title(provider: Provider, *, release: bool = True) -> str:
     """`DirectML 1.24`, or `OpenVINO GPU 1.24` for a provider that has several devices."""
-    device = f" {provider.device.upper()}" if ":" in provider.label else ""
+    device = f" {provider.label.partition(':')[2].upper()}".rstrip()
     return f"{provider.title}{device}" + (f" {provider.release}" if release and provider.name != CPU else "")
 
 

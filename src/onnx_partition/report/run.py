@@ -13,12 +13,19 @@ from onnx_partition.runtime.providers import find_provider
 FORMAT = 1
 
 
-def run_document(manifest: Manifest, providers: list[str], run: Run, *, generated: bool) -> dict[str, Any]:
+def run_document(
+    manifest: Manifest, providers: list[str], adapters: list[str], run: Run, *, generated: bool
+) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "stages": [
-            {"file": stage.file, "planned": stage.provider, "provider": provider}
-            for stage, provider in zip(manifest.stages, providers, strict=True)
+            {
+                "file": stage.file,
+                "planned": stage.provider,
+                "provider": provider,
+                "adapter": adapter if adapter and provider == stage.provider else None,
+            }
+            for stage, provider, adapter in zip(manifest.stages, providers, adapters, strict=True)
         ],
         "generated_inputs": generated,
         "inputs": [_summary(name, array) for name, array in run.inputs.items()],
@@ -28,7 +35,7 @@ def run_document(manifest: Manifest, providers: list[str], run: Run, *, generate
 
 
 def run_lines(document: dict[str, Any], saved: Path | None) -> list[Line]:
-    titles = [find_provider(stage["provider"]).title for stage in document["stages"]]
+    titles = [stage["adapter"] or find_provider(stage["provider"]).title for stage in document["stages"]]
     where = ", ".join(f"{titles.count(title)} on {title}" for title in dict.fromkeys(titles))
     source = "generated" if document["generated_inputs"] else "the given"
     rows = [["", "name", "type", "shape", "values"]]

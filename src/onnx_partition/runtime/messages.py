@@ -19,6 +19,8 @@ _NOISE = re.compile(
     r"|(?:Exception from|Check '[^']*' failed at) \S+:\d+: "
     r"|\S+!\w{8,16}: \(caller: \w+\) \w+\(\d+\) tid\(\w+\) "
 )
+NO_NPU_FALLBACK = "NO_NPU_FALLBACK"
+"""A setting that `open_session` gives OpenVINO's CPU device, so that it refuses to stand in for the NPU."""
 _SYSTEM_ENCODING = "mbcs" if sys.platform == "win32" else "utf-8"
 
 
@@ -30,6 +32,8 @@ def error_text(error: object) -> str:
     """
     if isinstance(error, UnicodeDecodeError):
         return error.object.decode(_SYSTEM_ENCODING, "replace")
+    if NO_NPU_FALLBACK in str(error):
+        return "OpenVINO cannot compile the model for the NPU, and would run it on its CPU device"
     return str(error)
 
 

@@ -18,6 +18,8 @@ class KnownProvider:
     """ONNX Runtime's name for its device memory; None if callers see its tensors in host memory only."""
     plugin: str | None = None
     """The module that brings it as a plugin, if there is one."""
+    has_device_id: bool = False
+    """Whether the option `device_id` chooses among its adapters."""
 
     @property
     def install(self) -> str:
@@ -28,12 +30,17 @@ CPU = KnownProvider("cpu", "CPUExecutionProvider", "CPU", "onnxruntime", "cpu")
 PROVIDERS = {
     provider.key: provider
     for provider in (
-        KnownProvider("dml", "DmlExecutionProvider", "DirectML", "onnxruntime-directml", "directml", "dml"),
+        KnownProvider(
+            "dml", "DmlExecutionProvider", "DirectML", "onnxruntime-directml", "directml", "dml",
+            has_device_id=True,
+        ),
         KnownProvider(
             "openvino", "OpenVINOExecutionProvider", "OpenVINO", "onnxruntime-openvino", "openvino",
             plugin="onnxruntime_ep_openvino",
         ),
-        KnownProvider("cuda", "CUDAExecutionProvider", "CUDA", "onnxruntime-gpu", "cuda", "cuda"),
+        KnownProvider(
+            "cuda", "CUDAExecutionProvider", "CUDA", "onnxruntime-gpu", "cuda", "cuda", has_device_id=True
+        ),
         KnownProvider(
             "webgpu", "WebGpuExecutionProvider", "WebGPU", "onnxruntime-ep-webgpu", "webgpu", "webgpu",
             plugin="onnxruntime_ep_webgpu",

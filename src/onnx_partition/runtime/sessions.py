@@ -1,17 +1,22 @@
 """Opens an InferenceSession on exactly the provider asked for, or says why it cannot."""
 
+import contextlib
 import importlib
 import importlib.util
+import io
+import json
 import os
 import sys
 import threading
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from onnx_partition.errors import MachineError
+from onnx_partition.runtime.adapters import numbered_adapters
 from onnx_partition.runtime.manifest import SessionSettings
-from onnx_partition.runtime.messages import error_text
+from onnx_partition.runtime.messages import NO_NPU_FALLBACK, error_text
 from onnx_partition.runtime.providers import CPU, PROVIDERS, KnownProvider, find_provider
 from onnx_partition.runtime.text import StrPath
 
@@ -71,7 +76,11 @@ def open_session(
     options = options or session_options()
     if PROVIDERS["openvino"] in wanted and sys.platform == "win32":
         _add_openvino_wheel_to_path()
+    if PROVIDERS["cuda"] in wanted and PROVIDERS["cuda"].name in ort.get_available_providers():
+        _load_cuda_wheels(ort)
     built_in = [known for known, settings in wanted.items() if not _add_plugin(ort, known, settings, options)]
+    if PROVIDERS["openvino"] in built_in:
+        _forbid_npu_fallback(wanted[PROVIDERS["openvino"]])
     if PROVIDERS["dml"] in wanted:
         options.enable_mem_pattern = False
         options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
@@ -79,7 +88,12 @@ def open_session(
         raise ProviderUnavailable("one Python session cannot hold both a plugin and a built-in provider")
     providers = [(known.name, wanted[known]) for known in built_in] if len(built_in) == len(wanted) else None
     source = model if isinstance(model, bytes) else os.fspath(model)
-    session = ort.InferenceSession(source, options, providers=providers, enable_fallback=False)
+    try:
+        session = ort.InferenceSession(source, options, providers=providers, enable_fallback=False)
+    except Exception:
+        for known, settings in wanted.items():
+            _check_adapter_exists(known, settings.get("device_id"))
+        raise
     session.disable_fallback()
     for known, settings in wanted.items():
         if known.name not in session.get_providers():
@@ -89,6 +103,33 @@ def open_session(
                 "install the device's driver and the provider's libraries (`partition doctor` checks them)"
             )
     return session
+
+
+def _check_adapter_exists(provider: KnownProvider, number: str | None) -> None:
+    adapters = numbered_adapters(provider) if number else {}
+    if adapters and number not in adapters:
+        listed = ", ".join(adapters.values())
+        raise ProviderUnavailable(f"{provider.title} has no adapter GPU.{number}, only {listed}") from None
+
+
+@cache
+def _load_cuda_wheels(ort: Any) -> None:
+    """pip puts NVIDIA's libraries where the provider does not look. From 1.21, this call finds them."""
+    if hasattr(ort, "preload_dlls"):
+        with _registering, contextlib.redirect_stdout(io.StringIO()):  # It prints each one that it misses.
+            ort.preload_dlls()
+
+
+def _forbid_npu_fallback(settings: dict[str, str]) -> None:
+    """What does not compile for the NPU goes to OpenVINO's CPU device, at load or in a run, with no error.
+
+    ONNX Runtime's own switch against that also forbids every node on the CPU provider. So the CPU device
+    gets a setting that it refuses, which it reads only when it is asked to stand in.
+    """
+    if settings.get("device_type", "").startswith("NPU"):
+        with contextlib.suppress(ValueError, TypeError):  # The provider says what is wrong with the user's.
+            config = json.loads(settings.get("load_config") or "{}")
+            settings["load_config"] = json.dumps({"CPU": {"PERFORMANCE_HINT": NO_NPU_FALLBACK}} | config)
 
 
 def _add_openvino_wheel_to_path() -> None:

@@ -1,11 +1,13 @@
 """What leaves a GPU idle although nothing is broken: the wrong wheel, and the program's own options."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 from onnx_partition.live.diagnosis import Diagnosis
 from onnx_partition.live.doctor.adapters import Adapter
 from onnx_partition.live.doctor.wheels import Interpreter
 from onnx_partition.live.known_errors import cure_of
+from onnx_partition.providers.target import adapter_options
 from onnx_partition.runtime.child import Message
 from onnx_partition.runtime.providers import CPU, PROVIDERS, find_provider
 
@@ -22,6 +24,18 @@ MIXED_PROVIDERS = Diagnosis(
     "warning", "mixed-providers", "this build has DirectML and OpenVINO; one session may not hold both",
     cure_of("mixed-providers"),
 )  # fmt: skip
+NEEDS_PRELOAD = Diagnosis(
+    "warning", "cuda-libraries",
+    "NVIDIA's libraries are in pip's wheels only, where your own program does not find them",
+    "call onnxruntime.preload_dlls() before the first session, as `partition` and its Pipeline do",
+)  # fmt: skip
+
+
+def several_adapters(key: str, names: Sequence[str]) -> Diagnosis:
+    default = "the fastest in Python, and GPU.0 in C# and C++" if key == "dml" else "GPU.0"
+    message = f"{PROVIDERS[key].title} has {', '.join(names)}; by default it takes {default}"
+    cure = f"choose one with the provider option device_id, and with -p {key}:gpu.N in `partition`"
+    return Diagnosis("note", "several-adapters", message, cure)
 
 
 def driver_faults(adapters: Sequence[Adapter]) -> list[Diagnosis]:
@@ -58,16 +72,17 @@ def advice(
             "so your own program fails with error 126 unless it adds them"
         )
         yield Diagnosis("warning", "openvino-libraries", message, cure_of("openvino-libraries"))
-    if "openvino:gpu" in devices:
+    if any(label.startswith("openvino:gpu") for label in devices):
         yield OPENVINO_ON_CPU
-    if "dml" in devices:
+    if any(label.startswith("dml") for label in devices):
         yield DIRECTML_OPTIONS
     if devices:
         yield _how_to_ask(devices[0], runtime)
 
 
 def _how_to_ask(label: str, runtime: Message) -> Diagnosis:
-    provider, device = find_provider(label), label.partition(":")[2].upper()
+    provider = find_provider(label)
+    options = adapter_options(label).get(provider.key)
     default = runtime["default"]
     if default is None:
         message = "this release opens no session without a list of providers"
@@ -81,7 +96,7 @@ def _how_to_ask(label: str, runtime: Message) -> Diagnosis:
             "and call add_provider_for_devices()"
         )
     else:
-        entry = f'("{provider.name}", {{"device_type": "{device}"}})' if device else f'"{provider.name}"'
+        entry = f'("{provider.name}", {json.dumps(options)})' if options else f'"{provider.name}"'
         ask = f"give providers=[{entry}], as a list and never a bare string"
     baseline = f'To time the CPU, give ["{CPU.name}"], or run `partition bench`'
     return Diagnosis("note", "default-provider", message, f"{ask}. {baseline}")

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnx_partition.errors import InputError
-from onnx_partition.live.diagnosis import Diagnosis, worst_first
+from onnx_partition.live.diagnosis import Diagnosis, Severity, worst_first
 from onnx_partition.live.doctor.advice import DIRECTML_OPTIONS, MIXED_PROVIDERS, OPENVINO_ON_CPU
 from onnx_partition.live.doctor.binaries import Binary, spelled
 from onnx_partition.live.doctor.folders import (
@@ -28,7 +27,11 @@ _PACKAGES = {
 _OLDEST_DIRECTML = {(1, 19): (1, 15), (1, 18): (1, 14), (1, 17): (1, 13), (1, 15): (1, 12)}
 """From a release of ONNX Runtime on, the DirectML that it ships with."""
 _SHIPPED_BY = {"openvino": ("openvino", "tbb"), "cuda": ("cudnn", "cudart", "cublas", "cufft", "curand")}
+_SHADER_COMPILER = ("dxcompiler.dll", "dxil.dll")
 _BY_USER = "--providers"
+_REGISTERED = "CreateEpFactories"
+"""The export of a provider that a program registers by its path, and that needs no entry point."""
+_FIRST_WITH_PLUGINS = (1, 23)
 _SAME_PACKAGE = "copy all of ONNX Runtime's libraries from one package"
 
 
@@ -48,10 +51,6 @@ class Application:
 def examine_application(folder: Path, providers: Sequence[str] = ()) -> Application:
     """Without `providers`, it checks those that the folder's own files ask for."""
     keys = [key for spelling in providers if (key := find_provider(spelling).key) != CPU.key]
-    if unknown := [key for key in keys if key not in ENTRY_NAMES]:
-        raise InputError(
-            f"--app checks {', '.join(ENTRY_NAMES)}; {unknown[0]} is a plugin, with no entry point"
-        )
     contents = read_folder(folder)
     wanted = dict.fromkeys(keys, _BY_USER) if providers else contents.wishes or _shipped(contents)
     diagnoses = [
@@ -66,7 +65,8 @@ def examine_application(folder: Path, providers: Sequence[str] = ()) -> Applicat
         diagnoses.append(_no_runtime(folder, contents.programs, runtimes, fitting))
     for runtime in reachable:
         diagnoses += _Home(runtime, folder, contents).faults(wanted)
-    homes = {folder, *(runtime.path.parent for runtime in reachable or runtimes)}
+    plugins = [each for each in contents.libraries if _is_plugin(each) and _fits(each, contents.programs)]
+    homes = {folder, *(each.path.parent for each in (*(reachable or runtimes), *plugins))}
     present = sorted(
         (each for each in contents.libraries if each.path.parent in homes), key=lambda each: each.version
     )
@@ -86,14 +86,19 @@ def examine_application(folder: Path, providers: Sequence[str] = ()) -> Applicat
 
 def _shipped(contents: Contents) -> dict[str, str]:
     """Where no program says what it wants, the libraries that were shipped do."""
-    signs = {"dml": "directml", "openvino": "providers_openvino", "cuda": "providers_cuda"}
+    signs = {"dml": "directml"} | {key: f"providers_{key}" for key in ("openvino", "cuda", "webgpu")}
     return {
         key: each.path.name for key, sign in signs.items() for each in contents.libraries if sign in each.name
     }
 
 
 def _exports(runtime: Binary, key: str) -> bool:
-    return ENTRY_POINT + ENTRY_NAMES[key] in runtime.exports
+    return key in ENTRY_NAMES and ENTRY_POINT + ENTRY_NAMES[key] in runtime.exports
+
+
+def _is_plugin(library: Binary) -> bool:
+    """A plugin has releases of its own. A library that also exports GetProvider is tied to one runtime."""
+    return _REGISTERED in library.exports and "GetProvider" not in library.exports
 
 
 def _fits(library: Binary, programs: Sequence[Binary]) -> bool:
@@ -143,10 +148,17 @@ class _Home:
 
     def __init__(self, runtime: Binary, folder: Path, contents: Contents) -> None:
         self._runtime = runtime
+        self._registered = [
+            library
+            for library in contents.libraries
+            if _REGISTERED in library.exports
+            and (library.system, library.architecture) == (runtime.system, runtime.architecture)
+        ]
+        self._callers = contents.wishes
         self._damaged = {path.name.lower() for path in contents.unreadable}
         self._near = {
             library.name: library
-            for place in (folder, runtime.path.parent)
+            for place in (*(each.path.parent for each in self._registered), folder, runtime.path.parent)
             for library in contents.libraries
             if library.path.parent == place and (library.system == runtime.system or library.managed)
         }
@@ -156,20 +168,50 @@ class _Home:
         if _exports(self._runtime, "dml") and _exports(self._runtime, "openvino"):
             yield MIXED_PROVIDERS
         for key, asker in wanted.items():
-            if not _exports(self._runtime, key):
-                message = (
-                    f"{asker} asks for {PROVIDERS[key].title}, "
-                    f"but {self._runtime.path.name} is a build without it: "
-                    f"it lacks the entry point {ENTRY_POINT}{ENTRY_NAMES[key]}"
-                )
-                cure = (
-                    f"reference {_PACKAGES[key]} alone: every ONNX Runtime package has a library of this name"
-                )
-                # A program may offer several providers, and be shipped with one.
-                spare = asker != _BY_USER and any(_exports(self._runtime, other) for other in wanted)
-                yield Diagnosis("warning" if spare else "error", "entry-point", message, cure)
-            else:
+            plugin = self._plugin(key)
+            if _exports(self._runtime, key) and not (plugin and _is_plugin(plugin)):
                 yield from self._directml() if key == "dml" else self._provider_libraries(key)
+            elif plugin:
+                yield from self._plugin_faults(key, plugin)
+            elif key in ENTRY_NAMES:
+                # A program may offer several providers, and be shipped with one.
+                shipped = any(_exports(self._runtime, other) or self._plugin(other) for other in wanted)
+                spare = asker != _BY_USER and (shipped or bool(self._registered))
+                yield self._no_entry_point("warning" if spare else "error", key, asker)
+            else:
+                title = PROVIDERS[key].title
+                message = f"the folder holds no {title} plugin, so {title} must be built into ONNX Runtime"
+                cure = f"unless it is, ship {self._file_name(f'onnxruntime_providers_{key}')} and register it"
+                yield Diagnosis("warning", "library-missing", message, cure)
+
+    def _no_entry_point(self, severity: Severity, key: str, asker: str) -> Diagnosis:
+        message = (
+            f"{asker} asks for {PROVIDERS[key].title}, but {self._runtime.path.name} is a build without it: "
+            f"it lacks the entry point {ENTRY_POINT}{ENTRY_NAMES[key]}"
+        )
+        cure = f"reference {_PACKAGES[key]} alone: every ONNX Runtime package has a library of this name"
+        return Diagnosis(severity, "entry-point", message, cure)
+
+    def _plugin(self, key: str) -> Binary | None:
+        return next((each for each in self._registered if f"providers_{key}" in each.name), None)
+
+    def _plugin_faults(self, key: str, plugin: Binary) -> Iterator[Diagnosis]:
+        runtime = self._runtime
+        if () < runtime.version < _FIRST_WITH_PLUGINS:
+            message = (
+                f"{plugin.path.name} needs ONNX Runtime {spelled(_FIRST_WITH_PLUGINS)} or later, "
+                f"and {runtime.path.name} is {spelled(runtime.version)}"
+            )
+            yield Diagnosis("error", "old-runtime", message, "upgrade ONNX Runtime")
+        if key in self._callers and not _exports(runtime, key):
+            unmet = self._no_entry_point("error", key, self._callers[key])
+            cure = f"that call cannot reach {plugin.path.name}: register the library, and choose its device"
+            yield replace(unmet, severity="warning", help=cure) if _is_plugin(plugin) else unmet
+        if key in _SHIPPED_BY:
+            yield from self._device_libraries(key, plugin.name)
+        elif runtime.system == "windows" and (missing := [n for n in _SHADER_COMPILER if not self._has(n)]):
+            message = f"{plugin.path.name} comes with {' and '.join(missing)}, which the folder lacks"
+            yield Diagnosis("warning", "library-missing", message, "copy all of the plugin's package")
 
     def _mismatches(self) -> Iterator[Diagnosis]:
         runtime = self._runtime
@@ -182,7 +224,7 @@ class _Home:
                     f"and {runtime.path.name} for {runtime.architecture}"
                 )
                 yield Diagnosis("error", "architecture", message, f"copy its {runtime.architecture} build")
-            elif not (library.version and runtime.version):
+            elif not (library.version and runtime.version) or _is_plugin(library):
                 continue
             elif library.name == MANAGED and library.version[:2] > runtime.version[:2]:
                 yield Diagnosis("error", "old-runtime", f"{theirs} is newer than {ours}", _SAME_PACKAGE)
@@ -220,10 +262,16 @@ class _Home:
         if lacking := [name for name in own if name not in self._near and name not in self._damaged]:
             message = f"{PROVIDERS[key].title} needs {' and '.join(lacking)} beside {self._runtime.path.name}"
             yield Diagnosis("error", "library-missing", message, _SAME_PACKAGE)
-        needed = self._needs(own[1], _SHIPPED_BY[key])
+        yield from self._device_libraries(key, own[1])
+
+    def _device_libraries(self, key: str, provider_name: str) -> Iterator[Diagnosis]:
+        needed = self._needs(provider_name, _SHIPPED_BY[key])
+        provider = self._near.get(provider_name)
+        if key == "cuda" and provider and not any("cudnn" in name for name in needed):
+            yield from self._cudnn_at_first_use()
         if key == "openvino":  # OpenVINO opens these itself, so no table lists them.
             needed += map(self._file_name, ("openvino_onnx_frontend", "openvino_intel_cpu_plugin"))
-            yield from self._openvino(own[1])
+            yield from self._openvino(provider_name)
         if missing := [name for name in needed if not self._has(name)]:
             elsewhere = all(map(self._is_on_path, missing))
             message = f"{PROVIDERS[key].title} needs {', '.join(missing)}, not in the folder"
@@ -231,6 +279,12 @@ class _Home:
             message += " (error 126)" * (self._runtime.system == "windows" and not elsewhere)
             cure = "put them beside the program, or on the search path of every machine that runs it"
             yield Diagnosis("warning" if elsewhere else "error", f"{key}-libraries", message, cure)
+
+    def _cudnn_at_first_use(self) -> Iterator[Diagnosis]:
+        name = "cudnn64_9.dll" if self._runtime.system == "windows" else "libcudnn.so.9"
+        if not self._has(name) and not self._is_on_path(name):
+            message = f"{name} is not in the folder or on the search path, so the first Conv on CUDA fails"
+            yield Diagnosis("warning", "cuda-libraries", message, "put cuDNN 9 beside the program")
 
     def _openvino(self, provider_name: str) -> Iterator[Diagnosis]:
         provider, core = self._near.get(provider_name), self._near.get("openvino.dll")

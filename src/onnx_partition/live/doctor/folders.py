@@ -17,7 +17,7 @@ MANAGED = "microsoft.ml.onnxruntime.dll"
 RUNTIME = re.compile(r"onnxruntime\.dll|libonnxruntime\.so[.\d]*")
 
 _LIBRARY = re.compile(
-    r"(?:(?:lib)?(?:onnxruntime|openvino|tbb|cudnn|cudart|cublas|cufft|curand)\w*|directml|msvcp140)\.(?:dll|so[.\d]*)"
+    r"(?:(?:lib)?(?:onnxruntime|openvino|tbb|cudnn|cudart|cublas|cufft|curand)\w*|directml|dxcompiler|dxil|msvcp140)\.(?:dll|so[.\d]*)"
     rf"|{re.escape(MANAGED)}"
 )
 _PACKAGES = {

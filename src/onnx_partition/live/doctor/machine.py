@@ -8,18 +8,23 @@ from typing import Literal
 from onnx_partition.errors import InputError, MachineError
 from onnx_partition.live.diagnosis import Diagnosis, worst_first
 from onnx_partition.live.doctor.adapters import Adapter, find_adapters
-from onnx_partition.live.doctor.advice import advice, driver_faults
+from onnx_partition.live.doctor.advice import NEEDS_PRELOAD, advice, driver_faults, several_adapters
 from onnx_partition.live.doctor.directml import DirectML, directml_faults, find_directml
 from onnx_partition.live.doctor.wheels import Interpreter, wheel_faults
 from onnx_partition.live.known_errors import cure_of, recognise
 from onnx_partition.live.trials import SECONDS_A_TRIAL, Answer, ask_interpreter, ask_runtime, try_provider
+from onnx_partition.providers.target import adapter_options
 from onnx_partition.runtime.messages import plain_message
 from onnx_partition.runtime.providers import CPU, PROVIDERS, KnownProvider, find_provider
 from onnx_partition.runtime.text import StrPath
 
-Status = Literal["works", "no device", "not installed", "does not start", "crashes", "hangs", "wrong result"]
+Status = Literal[
+    "works", "no device", "not installed", "does not start", "fails to run", "crashes", "hangs",
+    "wrong result",
+]  # fmt: skip
 
 _OPENVINO_DEVICES = ("gpu", "npu", "cpu")
+_FIRST_WITH_CUDA_EXTRAS = (1, 21)
 _NOT_LOCAL = "AzureExecutionProvider"
 
 
@@ -30,6 +35,11 @@ class Subject:
     key: str
     """One of ours, or else another provider's full name, or another plugin's module."""
     device: str = ""
+    """As in `gpu` or `gpu.1`."""
+
+    @property
+    def options(self) -> dict[str, str]:
+        return adapter_options(self.label)[self.key] if self.device else {}
 
     @property
     def label(self) -> str:
@@ -47,6 +57,8 @@ class Outcome:
     subject: Subject
     status: Status
     devices: tuple[str, ...] = ()
+    adapter: str = ""
+    """The one that ran the trial."""
 
 
 @dataclass(frozen=True)
@@ -84,14 +96,14 @@ def examine_machine(
 
     listed, outcomes, directml = list(_listed(runtime)), [], None
     for subject in [each for wish in wanted for each in _matching(wish, listed)] or listed:
-        if subject not in listed:
+        if all(subject.key != each.key for each in listed):
             outcomes.append(Outcome(subject, "not installed"))
             diagnoses.append(_missing(PROVIDERS[subject.key], interpreter))
             continue
         progress(f"Trying {subject.title}")
-        options = {"device_type": subject.device.upper()} if subject.device else {}
-        answer = try_provider(subject.key, options, python, timeout)
-        outcome = Outcome(subject, _status(answer), tuple(answer.facts.get("devices", ())))
+        answer = try_provider(subject.key, subject.options, python, timeout)
+        facts = answer.facts
+        outcome = Outcome(subject, _status(answer), tuple(facts.get("devices", ())), facts.get("adapter", ""))
         faults = _faults(outcome, answer, interpreter)
         if _lacks_device(answer) and subject not in wanted and not _is_present(subject, adapters):
             outcome, faults = replace(outcome, status="no device"), []
@@ -99,6 +111,10 @@ def examine_machine(
             directml = find_directml(answer.directml, Path(interpreter.origin or "").parent / "capi")
             if cause := directml_faults(directml, interpreter, works=outcome.status == "works"):
                 faults = cause
+        if subject.key == "cuda" and _needs_preload(answer, python, timeout):
+            faults.append(NEEDS_PRELOAD)
+        if len(facts.get("adapters", ())) > 1:
+            faults.append(several_adapters(subject.key, list(facts["adapters"].values())))
         outcomes.append(outcome)
         diagnoses += faults
     working = [outcome.subject.label for outcome in outcomes if outcome.status == "works"]
@@ -110,12 +126,8 @@ def examine_machine(
 
 
 def _subject(spelling: str) -> Subject:
-    key, device = find_provider(spelling).key, spelling.partition(":")[2].strip().lower()
-    if device and (key != "openvino" or device not in _OPENVINO_DEVICES):
-        raise InputError(
-            f"unknown device in {spelling!r}; only openvino has any: {', '.join(_OPENVINO_DEVICES)}"
-        )
-    return Subject(key, device)
+    adapter_options(spelling)  # Refuses a device that the provider cannot have.
+    return Subject(find_provider(spelling).key, spelling.partition(":")[2].strip().lower())
 
 
 def _matching(wish: Subject, listed: list[Subject]) -> list[Subject]:
@@ -133,13 +145,24 @@ def _status(answer: Answer) -> Status:
     if answer.died:
         return "hangs" if "no answer" in answer.failure else "crashes"
     if answer.failure:
-        return "does not start"
+        return "fails to run" if answer.facts.get("started") else "does not start"
     return "works" if answer.facts["right"] else "wrong result"
 
 
 def _lacks_device(answer: Answer) -> bool:
     codes = [diagnosis.code for diagnosis in recognise(answer.log)]
     return "openvino-device" in codes or "OpenVINO plugin finds no" in answer.failure
+
+
+def _needs_preload(answer: Answer, python: StrPath | None, timeout: float) -> bool:
+    """By its full name, the provider is opened as a user's own program opens it, with nothing preloaded."""
+    if not answer.facts.get("started") or _lacks_cuda_libraries(answer):
+        return False
+    return _lacks_cuda_libraries(try_provider(PROVIDERS["cuda"].name, {}, python, timeout))
+
+
+def _lacks_cuda_libraries(answer: Answer) -> bool:
+    return any(each.code == "cuda-libraries" for each in recognise(f"{answer.log} {answer.failure}"))
 
 
 def _is_present(subject: Subject, adapters: Sequence[Adapter]) -> bool:
@@ -156,7 +179,7 @@ def _faults(outcome: Outcome, answer: Answer, interpreter: Interpreter) -> list[
         return []
     if outcome.status == "wrong result":
         faults = [Diagnosis("error", "wrong-result", f"{title} runs a tiny model, and gets it wrong", update)]
-    elif known := [each for each in recognise(f"{answer.log} {answer.failure}") if each.code != "crash"]:
+    elif known := _machine_causes(answer):
         faults = [_with_commands(each, interpreter) for each in known]
     elif answer.died:
         code = "hang" if outcome.status == "hangs" else "crash"
@@ -168,6 +191,12 @@ def _faults(outcome: Outcome, answer: Answer, interpreter: Interpreter) -> list[
                 "error", code, f"{title} {outcome.status} on a tiny model", cure, evidence=answer.failure
             )
         ]
+    elif outcome.status == "fails to run":
+        message, evidence = (
+            f"{title} starts, and fails to run a tiny model",
+            plain_message(answer.failure, 300),
+        )
+        faults = [Diagnosis("error", "run-failed", message, update, evidence=evidence)]
     else:
         message = f"{title} is listed but does not start, so a session would run on the CPU"
         faults = [
@@ -178,7 +207,18 @@ def _faults(outcome: Outcome, answer: Answer, interpreter: Interpreter) -> list[
     ]
 
 
+def _machine_causes(answer: Answer) -> list[Diagnosis]:
+    """The trial's model is sound, so a cause that blames a model is not the true one here."""
+    return [
+        each for each in recognise(f"{answer.log}\n{answer.failure}", of_machine=True) if each.code != "crash"
+    ]
+
+
 def _with_commands(fault: Diagnosis, interpreter: Interpreter) -> Diagnosis:
+    if fault.code == "cuda-libraries" and (wheel := interpreter.active) and wheel.name == "onnxruntime-gpu":
+        extras = f"{wheel.name}[cuda,cudnn]=={wheel.version}"
+        if tuple(map(int, wheel.version.split(".")[:2])) >= _FIRST_WITH_CUDA_EXTRAS:
+            return replace(fault, commands=(interpreter.pip("install", extras),))
     if fault.code == "silent-cpu":
         return replace(fault, help="a device, its driver or one of the provider's libraries is missing")
     if fault.code in ("openvino-libraries", "openvino-version") and (wheel := interpreter.active):
@@ -202,7 +242,7 @@ def _missing(provider: KnownProvider, interpreter: Interpreter) -> Diagnosis:
 def _import_faults(
     runtime: Answer, interpreter: Interpreter, wanted: KnownProvider | None
 ) -> list[Diagnosis]:
-    known = [each for each in recognise(f"{runtime.log} {runtime.failure}") if each.code != "crash"]
+    known = _machine_causes(runtime)
     verb = "crashes" if runtime.died else "fails"
     unknown = Diagnosis(
         "error", "damaged-runtime", f"`import onnxruntime` {verb}", cure_of("damaged-runtime"),
