@@ -172,3 +172,31 @@ def test_analyze_names_the_rewrite_that_cures(name, provider):
     named = [each.rewrite for each in costly]
     after = rewrite(case(name), None, provider, only=named, check=False).after
     assert not after.crossings and not after.errors
+
+
+def test_an_unchecked_result_says_so_first_and_can_be_refused(command, out, tmp_path):
+    assert command(CONV22, "--no-check").startswith("Not checked: conv_opset22")
+    out.unlink()
+    never_runs = parse(
+        """(float[4] x) => (float[4] y) <int64 offset = {9000000}>
+        { a = Neg(x) b = Sign(a) c = Gather(b, offset) y = Mul(c, b) }"""
+    )
+    assert command(never_runs, "-p", "webgpu").startswith("Not checked: in.onnx")
+    out.unlink()
+    assert "could not be checked" in command(never_runs, "-p", "webgpu", "--require-check", status=1)
+    assert not out.exists()
+    assert "contradict" in command(CONV22, "--require-check", "--no-check", status=2)
+    assert not command(CONV22, "--require-check").startswith("Not checked")
+
+
+def test_a_rewrite_whose_result_fails_is_left_out_and_the_others_are_kept(command, sabotage, out):
+    sabotage("sign", lambda g, node: g.op("Reshape", g.op("Tanh", g.op("Mul", node.input[0], 1e30)), [-1, 2]))
+    model = parse(
+        """(float[n, 2] x, float[n, 3] z) => (float[n, 2] y, float[n, 3] w)
+        { a = Neg(x) b = Round(a) y = Neg(b) c = Neg(z) d = Sign(c) w = Neg(d) }"""
+    )
+    text = command(model, "-p", "webgpu")
+    assert "the rewrite sign was left out, since" in text
+    operators = [node.op_type for node in onnx.load(out).graph.node]
+    assert "Sign" in operators and "Round" not in operators
+    assert "made a model that fails" in command(model, "-p", "webgpu", "--only", "sign", "--force", status=1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onnx_partition.errors import CheckError, InputError
 from onnx_partition.model.files import Model
 from onnx_partition.providers.target import Target
-from onnx_partition.rewrites.checking import check_rewrites, check_validity
+from onnx_partition.rewrites.checking import DeploymentError, check_rewrites, check_validity
 from onnx_partition.rewrites.improve import Improved, improve
 from onnx_partition.rewrites.rule import Rewrite
 from onnx_partition.runtime.feeds import Inputs
@@ -21,6 +21,7 @@ class Checking:
 
     on: bool
     required: bool
+    limited: bool
     inputs: Inputs | None
     tolerance: float | None
 
@@ -35,6 +36,21 @@ class Checking:
             raise CheckError(f"the result could not be checked, so nothing was written: {check.reason}")
 
 
+@dataclass(frozen=True)
+class Checked:
+    improved: Improved
+    check: Check
+    left_out: tuple[str, ...]
+    """The rewrites whose results failed as they would be run."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(
+            f"the rewrite {name} was left out, since its result was wrong or failed as it would be run"
+            for name in self.left_out
+        )
+
+
 def checked_improvement(
     model: Model,
     target: Target,
@@ -42,13 +58,26 @@ def checked_improvement(
     checking: Checking,
     progress: Callable[[str], None],
     everywhere: bool = False,
-) -> tuple[Improved, Check]:
-    """Rewrites a model and checks the result. Raises CheckError where it may not be written."""
-    improved = improve(model, target, rewrites, progress, everywhere)
-    check_validity(improved)
-    if not checking.on:
-        return improved, UNCHECKED
-    progress("Checking the rewrites")
-    check = check_rewrites(improved, checking.inputs, checking.tolerance)
-    checking.insist_on(check)
-    return improved, check
+) -> Checked:
+    """Rewrites a model and checks the result. Raises CheckError where it may not be written.
+
+    A rewrite that trips the optimiser or the provider is left out, and the search looks for another way.
+    """
+    left_out: tuple[str, ...] = ()
+    while True:
+        admitted = [each for each in rewrites if each.name not in left_out]
+        improved = improve(model, target, admitted, progress, everywhere)
+        check_validity(improved)
+        if not checking.on:
+            return Checked(improved, UNCHECKED, left_out)
+        progress("Checking the rewrites")
+        try:
+            check = check_rewrites(improved, checking.inputs, checking.tolerance, limit=checking.limited)
+        except DeploymentError as error:
+            blamed = [each.name for each in admitted if each.name in error.rewrites]
+            if everywhere or len(blamed) in (0, len(admitted)):
+                raise
+            left_out += tuple(blamed)
+        else:
+            checking.insist_on(check)
+            return Checked(improved, check, left_out)

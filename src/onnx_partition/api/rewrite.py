@@ -32,6 +32,7 @@ def rewrite(
     everywhere: bool = False,
     check: bool = True,
     require_check: bool = False,
+    check_limit: bool = True,
     inputs: Inputs | None = None,
     tolerance: float | None = None,
     force: bool = False,
@@ -44,13 +45,14 @@ def rewrite(
     `narrow`. `everywhere` applies those in `only` wherever they fit, whether or not that helps. Unless
     `check` is false, the result is first run against the original, on `inputs` or on generated ones; a
     mismatch raises `CheckError` and writes nothing, and with `require_check` so does a check that cannot be
-    made. The other options are those of `analyze`; `dims` and `shapes` are written into the model.
+    made. Without `check_limit` the check may take any time and memory. The other options are those of
+    `analyze`; `dims` and `shapes` are written into the model.
     """
     report = progress or (lambda _: None)
     rewrites, target = select(only, skip, allow), make_target(providers, **target_options)
     if everywhere and not only:
         raise InputError("--everywhere applies rewrites whether or not they help, so it needs --only NAMES")
-    checking = Checking(check, require_check, inputs, tolerance)
+    checking = Checking(check, require_check, check_limit, inputs, tolerance)
     if not check and (inputs is not None or tolerance is not None):
         raise InputError("inputs and a tolerance are for the check, which is turned off")
     optimizer.start(target.python)
@@ -59,8 +61,10 @@ def rewrite(
     if output is not None:
         check_output_path(original, output, force, read)
 
-    improved, outcome = checked_improvement(original, target, rewrites, checking, report, everywhere)
-    after = with_cures_left_out(improved.model, improved.after, rewrites, report)
+    checked = checked_improvement(original, target, rewrites, checking, report, everywhere)
+    improved = checked.improved
+    after = with_cures_left_out(improved.model, improved.after, rewrites, checked.left_out, report)
+    after = replace(after, notes=(*checked.notes, *after.notes))
     report("Writing")
     files: tuple[Path, ...] = ()
     if output is not None:
@@ -72,4 +76,6 @@ def rewrite(
     if files:
         after = replace(after, model=files[0].name)
     before = name_cures(improved.before)
-    return RewriteResult(before, after, improved.changes, outcome, files, improved.model, improved.footprints)
+    return RewriteResult(
+        before, after, improved.changes, checked.check, files, improved.model, improved.footprints
+    )

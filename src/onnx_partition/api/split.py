@@ -25,6 +25,7 @@ from onnx_partition.plan.survey import Survey
 from onnx_partition.plan.writing import stage_files, write_plan
 from onnx_partition.providers.target import Target, make_target
 from onnx_partition.rewrites.catalogue import select
+from onnx_partition.rewrites.checking import deployment_of
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.improve import has_ruled_out_branches
 from onnx_partition.rewrites.result import Change
@@ -92,6 +93,7 @@ def split(
     workers: Mapping[str, StrPath] | None = None,
     check: bool = True,
     require_check: bool = False,
+    check_limit: bool = True,
     inputs: Inputs | None = None,
     tolerance: float | None = None,
     force: bool = False,
@@ -110,6 +112,7 @@ def split(
     workers: for a provider, the interpreter that runs its stages while they are timed.
     check: run the stages against the original first, on `inputs` or on generated ones.
     require_check: fail where the check cannot be made.
+    check_limit: false lets the check take any time and memory.
     force: replace an earlier split in `output`. Other files there stay.
     progress: called with a few words as each phase starts.
     The other options are those of `analyze`. A mismatch or an unmet demand raises CheckError, and
@@ -124,7 +127,7 @@ def split(
     pinned_providers(demands.pins, machine.providers)
     if single_file:
         check_switch(target)
-    checking = Checking(check, require_check, inputs, tolerance)
+    checking = Checking(check, require_check, check_limit, inputs, tolerance)
     if (only or skip or allow) and not rewrite:
         raise InputError("--only, --skip and --allow pick among the rewrites, so they need --rewrite")
     if workers and not measure:
@@ -148,19 +151,21 @@ def split(
             return planner, stack.enter_context(
                 Checker(
                     subject, inputs=inputs, dims=sizes.dims, shapes=sizes.shapes, tolerance=tolerance,
-                    python=sizes.python,
+                    python=sizes.python, deployment=deployment_of(sizes), limit=check_limit,
                 )
             )  # fmt: skip
 
         planner, checker = given, given_checker = prepare(original, target)
         rewritten = None
+        notes: list[str] = []
         if not rewrite:  # Sizes may rule out branches, and ONNX Runtime then refuses a stage that holds them.
             rewrites = [inline_if] if has_ruled_out_branches(original, target) else []
         if rewrites:
-            improved, outcome = checked_improvement(original, target, rewrites, checking, report)
-        if rewrites and improved.steps:
-            rewritten = Rewritten(improved.changes, outcome, given.whole())
-            planner, checker = prepare(improved.model, improved.target)
+            checked = checked_improvement(original, target, rewrites, checking, report)
+            notes += checked.notes
+            if (improved := checked.improved).steps:
+                rewritten = Rewritten(improved.changes, checked.check, given.whole())
+                planner, checker = prepare(improved.model, improved.target)
 
         trials: tuple[Trial, ...] = ()
         draft = stack.enter_context(staged_split(output, force))
@@ -175,15 +180,16 @@ def split(
             report("Writing the stages")
             write_plan(plan, draft)
         if rewrite and not rewritten and not measure:
-            plan = replace(plan, notes=("no rewrite helps this model", *plan.notes))
+            notes.append("no rewrite helps this model")
         if fixed := describe_fixed(original.proto, target.dims, target.shapes):
-            plan = replace(plan, notes=(f"{fixed}; the stages take no other size", *plan.notes))
+            notes.insert(0, f"{fixed}; the stages take no other size")
+        plan = replace(plan, notes=(*notes, *plan.notes))
         report("Checking the stages")
         result = checker.check_pipeline(draft) if check and checker else UNCHECKED
         if result.status == "differs":
+            way_out = "try real --inputs, or a --tolerance" if result.fault == "results" else "try a --pin"
             raise CheckError(
-                f"the stages differ from the original, so nothing was written: {result.reason}; "
-                "try real --inputs, or a --tolerance"
+                f"the stages differ from the original, so nothing was written: {result.reason}; {way_out}"
             )
         checking.insist_on(result)
     return SplitResult(Path(output), plan, result, rewritten, trials)
@@ -221,5 +227,6 @@ def _trial_document(trial: Trial) -> Document:
         "crossings": len(trial.plan.crossings),
         **times,
         "failure": timing.failure,
+        "adapters": list(timing.adapters),
         "check": timing.check.status,
     }

@@ -55,6 +55,9 @@ ToleranceOption = Annotated[
     typer.Option("--tolerance", metavar="ERROR", help="The relative error that the check allows."),
 ]
 NoCheckOption = Annotated[bool, typer.Option("--no-check", help="Don't run the result against the original.")]
+NoCheckLimitOption = Annotated[
+    bool, typer.Option("--no-check-limit", help="Let the check take any time and memory.")
+]
 RequireCheckOption = Annotated[
     bool, typer.Option("--require-check", help="Fail, and write nothing, if the result cannot be checked.")
 ]

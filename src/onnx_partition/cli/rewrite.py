@@ -12,6 +12,7 @@ from onnx_partition.cli.options import (
     InputsOption,
     JsonOption,
     ModelArgument,
+    NoCheckLimitOption,
     NoCheckOption,
     OnlyOption,
     RequireCheckOption,
@@ -50,6 +51,7 @@ def rewrite(
     inputs: InputsOption = None,
     tolerance: ToleranceOption = None,
     no_check: NoCheckOption = False,
+    no_check_limit: NoCheckLimitOption = False,
     require_check: RequireCheckOption = False,
     force: ForceOption = False,
     as_json: JsonOption = False,
@@ -73,8 +75,8 @@ def rewrite(
         )
         result = rewrite_model(
             source, output, only=only or (), skip=skip or (), allow=allow or (), everywhere=everywhere,
-            check=not no_check, require_check=require_check, inputs=inputs, tolerance=tolerance, force=force,
-            progress=progress, **target,
+            check=not no_check, require_check=require_check, check_limit=not no_check_limit, inputs=inputs,
+            tolerance=tolerance, force=force, progress=progress, **target,
         )  # fmt: skip
     console.show_json(result.to_dict()) if as_json else console.show(rewrite_lines(result))
     if html:

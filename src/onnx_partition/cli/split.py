@@ -14,6 +14,7 @@ from onnx_partition.cli.options import (
     InputsOption,
     JsonOption,
     ModelArgument,
+    NoCheckLimitOption,
     NoCheckOption,
     OnlyOption,
     RequireCheckOption,
@@ -70,6 +71,7 @@ def split(
     inputs: InputsOption = None,
     tolerance: ToleranceOption = None,
     no_check: NoCheckOption = False,
+    no_check_limit: NoCheckLimitOption = False,
     require_check: RequireCheckOption = False,
     force: ForceOption = False,
     as_json: JsonOption = False,
@@ -101,8 +103,8 @@ def split(
             source, output, placement=placement.lower(), objective=objective.lower(),
             pins=parse_pins(pin or ()), max_stages=max_stages, device=device, single_file=single_file,
             rewrite=rewrite, only=only or (), skip=skip or (), allow=allow or (), measure=measure,
-            workers=workers, check=not no_check, require_check=require_check, inputs=inputs,
-            tolerance=tolerance, force=force, progress=progress, **target,
+            workers=workers, check=not no_check, require_check=require_check, check_limit=not no_check_limit,
+            inputs=inputs, tolerance=tolerance, force=force, progress=progress, **target,
         )  # fmt: skip
     console.show_json(result.to_dict()) if as_json else console.show(split_lines(result))
     if html:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.placement.document import fallback_nodes
+from onnx_partition.report.check import check_lines, device_warning
 from onnx_partition.report.console import (
     Line,
     diagnostic,
@@ -51,8 +52,8 @@ def _headline(result: RewriteResult) -> list[Line]:
     before, after = result.before, result.after
     headline, tone = _outcome(result)
     parts = []
-    if before.errors and not after.errors:
-        parts.append("its results are now right" if _only_wrong(before) else "it no longer fails")
+    if before.errors and not after.errors and not device_warning(result.check):
+        parts.append("its wrong results are gone" if _only_wrong(before) else "it no longer fails")
     if len(before.crossings) != len(after.crossings):
         parts.append(f"{plural(len(before.crossings), 'copy')} before, {len(after.crossings):,} now")
     if parts:
@@ -67,6 +68,8 @@ def _headline(result: RewriteResult) -> list[Line]:
 def _outcome(result: RewriteResult) -> tuple[str, str]:
     """A few words, and their console style."""
     before, after = Score.of(result.before), Score.of(result.after)
+    if seen := device_warning(result.check):
+        return seen, "error"
     if after.errors:
         what = "gives wrong results." if _only_wrong(result.after) else "fails."
         return f"Still {what}" if before.errors else what.capitalize(), "error"
@@ -145,15 +148,9 @@ def _help(finding: Finding) -> str:
 
 
 def _check(result: RewriteResult) -> list[Line]:
-    check = result.check
     if not result.changes:
         return []
-    if check.status != "matches":
-        return wrap(check.reason, [styled("Not checked:", "warning"), " "], "  ")
-    if any(change.lossy for change in result.changes):
-        text = f"the outputs differ from the original's by {check.output_error or 0:.2g} of their size"
-        return wrap(f"{text} ({check.reason})", [styled("Lossy:", "warning"), " "], "  ")
-    return wrap(check.reason, [styled("Matches the original:", "good"), " "], "  ")
+    return check_lines(result.check, lossy=any(change.lossy for change in result.changes))
 
 
 def _written(result: RewriteResult) -> list[Line]:

@@ -9,6 +9,7 @@ from onnx_partition.placement.document import total_bytes
 from onnx_partition.plan.machine import Estimate
 from onnx_partition.plan.plan import Plan
 from onnx_partition.plan.writing import stage_files
+from onnx_partition.report.check import check_lines, device_warning
 from onnx_partition.report.console import (
     Line,
     format_bytes,
@@ -21,7 +22,6 @@ from onnx_partition.report.console import (
     wrap,
 )
 from onnx_partition.report.phrases import operator_counts, provider_title, size_advice
-from onnx_partition.verify.check import Check
 
 _MOST_STAGES_SHOWN = 8
 
@@ -29,12 +29,8 @@ _MOST_STAGES_SHOWN = 8
 def split_lines(split: SplitResult) -> list[Line]:
     plan = split.plan
     despite = " all the same" * (plan.advice.verdict != "split" and len(plan.stages) > 1)
-    checks = [split.check, *([split.rewritten.check] if split.rewritten else [])]
-    unchecked = any(check.status == "not checked" for check in checks)
     lines = [
-        *wrap(
-            plan.advice.text, [styled("Not checked.", "warning"), " "] if unchecked else "", "", style="bold"
-        ),
+        *wrap(plan.advice.text, _notice(split), "", style="bold"),
         "",
         *(_measured(split.trials) if split.trials else _estimated(split)),
         "",
@@ -46,21 +42,22 @@ def split_lines(split: SplitResult) -> list[Line]:
         names = ", ".join(dict.fromkeys(change.rewrite for change in rewritten.changes))
         details = (f"; {change.rewrite}: {change.detail}" for change in rewritten.changes if change.detail)
         lines += wrap(names + "".join(details), "Rewritten first: ", "    ")
-        lossy = rewritten.check.status == "matches" and any(change.lossy for change in rewritten.changes)
-        lines += _check_lines("Rewrites", rewritten.check, "lossy" if lossy else "")
-    lines += _check_lines("Stages", split.check)
+        lossy = any(change.lossy for change in rewritten.changes)
+        lines += check_lines(rewritten.check, lossy=lossy, subject="Rewrites")
+    lines += check_lines(split.check, subject="Stages")
     for note in (*plan.notes, *plan.analysis.notes):
         lines += wrap(note, [styled("note", "note"), ": "])
     return lines
 
 
-def _check_lines(subject: str, check: Check, status: str = "") -> list[Line]:
-    status = status or check.status.replace("matches", "match")
-    return wrap(
-        check.reason,
-        [styled(f"{subject} {status}:", "good" if status == "match" else "warning"), " "],
-        "    ",
-    )
+def _notice(split: SplitResult) -> Line:
+    """What the first line must say of the checks."""
+    if seen := device_warning(split.check):
+        return [styled(seen, "error"), " "]
+    checks = [split.check, *([split.rewritten.check] if split.rewritten else [])]
+    if any(check.status == "not checked" for check in checks):
+        return [styled("Not checked.", "warning"), " "]
+    return ""
 
 
 def _measured(trials: Sequence[Trial]) -> list[Line]:
@@ -75,7 +72,11 @@ def _measured(trials: Sequence[Trial]) -> list[Line]:
                 [timing.name, *counts, styled("fails" if timing.failure else "wrong", "error"), "", ""]
             )
             failures += wrap(timing.failure or timing.check.reason, f"  {timing.name}: ", "    ", style="dim")
-    return [*table(rows, "<>>>><"), *failures]
+    adapters = dict.fromkeys(
+        name for trial in trials if trial.timing.usable for name in trial.timing.adapters
+    )
+    ran_on = wrap(", ".join(adapters), "  Ran on: ", "    ", style="dim") if adapters else []
+    return [*table(rows, "<>>>><"), *ran_on, *failures]
 
 
 def _estimated(split: SplitResult) -> list[Line]:

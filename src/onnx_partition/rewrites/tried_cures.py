@@ -1,7 +1,7 @@
 """Keeps a proposed cure only if the search, let loose on that model, really lessens the finding."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -29,11 +29,15 @@ def with_cures(model: Model, analysis: Analysis) -> Analysis:
 
 
 def with_cures_left_out(
-    model: Model, analysis: Analysis, used: Sequence[Rewrite], progress: Callable[[str], None]
+    model: Model,
+    analysis: Analysis,
+    used: Sequence[Rewrite],
+    faulty: Collection[str],
+    progress: Callable[[str], None],
 ) -> Analysis:
     """For a rewritten model: names the rewrites outside `used` that would have helped it further."""
     proposed = name_cures(analysis, among=REWRITES.keys() - {each.name for each in used})
-    return _confirmed(model, proposed, used, progress)
+    return _confirmed(model, proposed, [each for each in used if each.name not in faulty], progress)
 
 
 def _confirmed(

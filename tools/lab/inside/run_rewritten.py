@@ -13,7 +13,8 @@ from onnx_partition.verify import instrument
 from onnx_partition.verify.compare import relative_error
 
 CLOSE = 1e-3
-AMPLIFIERS = ("Atan", "CumSum", "Div", "Floor", "Greater", "Less", "Round", "Sin")
+AMPLIFIERS = ("Atan", "CumSum", "Div", "Floor", "Greater", "Less", "Round", "Sin", "Sigmoid")
+QUANTISERS = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "QuantizeLinear")
 
 
 def worst_part(original: onnx.ModelProto, rewritten: onnx.ModelProto) -> float:
@@ -23,10 +24,11 @@ def worst_part(original: onnx.ModelProto, rewritten: onnx.ModelProto) -> float:
         *(
             node.input
             for node in original.graph.node
-            if node.op_type in AMPLIFIERS or changed & {*node.output}
+            if node.op_type in AMPLIFIERS + QUANTISERS or changed & {*node.output}
         )
     )
     cuts.intersection_update(*map(instrument.made_tensors, (original, rewritten)))
+    cuts.difference_update(node.output[0] for node in original.graph.node if node.op_type == "Constant")
     instrument.expose(original, sorted(cuts))
     names = [value.name for value in original.graph.output]
     expected = dict(zip(names, open_session(original.SerializeToString()).run(None, feeds), strict=True))
