@@ -44,11 +44,15 @@ def floats(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
 
 def masks(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
     """Padding on either side, and a row that is all padding. A float mask may be added or multiplied."""
-    names = [
-        name
-        for name in _of_kind(feeds, "biuf")
-        if feeds[name].size > 1 and (hints[name].is_mask or _named_mask(name) or feeds[name].dtype == bool)
-    ]
+    arrays = [name for name in _of_kind(feeds, "biuf") if feeds[name].size > 1]
+    named = [name for name in arrays if _named_mask(name) or feeds[name].dtype == bool]
+    yield from _masked(feeds, named)
+    for name in arrays:
+        if hints[name].is_mask and name not in named:  # It may be the scores, and its partner the mask.
+            yield from _masked(feeds, [name])
+
+
+def _masked(feeds: Feeds, names: Sequence[str]) -> Iterator[list[Sample]]:
     added = [name for name in names if feeds[name].dtype.kind == "f"]
     for side in ("padding on the left", "a fully masked row", "padding on the right"):
         kept = {name: _kept(feeds[name].shape, side) for name in names}

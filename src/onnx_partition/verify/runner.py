@@ -23,6 +23,8 @@ from onnx_partition.verify.limits import Limits
 
 Values = dict[str, Value]
 
+# Several children take turns, and one that has finished would keep the cores busy.
+_NO_SPINNING = {"session.intra_op.allow_spinning": "0"}
 _OUT_OF_MEMORY = ("signal 9 ", "bad_alloc", "Failed to allocate", "cannot share")
 
 
@@ -117,7 +119,7 @@ class Session:
             return self._loaded
         deployment = self._deployment
         engine = self._runner.engine(deployment)
-        settings = SessionSettings(deployment.optimization, config=dict(deployment.config))
+        settings = SessionSettings(deployment.optimization, config={**_NO_SPINNING, **deployment.config})
         options = dict(deployment.provider_options)
         stage = Stage(self._path.name, deployment.known_provider.name, (), (), options, settings)
         try:
