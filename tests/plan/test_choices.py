@@ -152,6 +152,7 @@ def test_a_stage_limit_is_met(tmp_path, limit):
         ({"pins": {"*": "dml"}}, CheckError, "add --pin Det=cpu after it"),
         ({"pins": {"det": "cpu"}}, InputError, "no node that runs has this name"),
         ({"pins": {"Det": "cuda"}}, InputError, "not among --providers"),
+        ({"pins": {"MatMul": "dml:gpu.1"}}, InputError, "not among --providers"),
         ({"pins": {"MatMul": "dml"}, "max_stages": 2}, CheckError, "pinned nodes in place.* 3 stages"),
         ({"objective": "copies", "max_stages": 2}, CheckError, "every heavy node on its device"),
         ({"placement": "ort", "max_stages": 2}, CheckError, "own placement needs 3 stages"),
@@ -208,3 +209,11 @@ def test_rewriting_first_can_leave_nothing_to_cut(tmp_path):
     report = result.to_dict()
     assert [report[side]["crossings"] for side in ("default", "rewritten", "plan")] == [2, 0, 0]
     assert report["rewritten"]["rewrites"] == ["opset"]
+
+
+def test_a_node_that_would_give_wrong_results_leaves_even_onnx_runtimes_placement(tmp_path):
+    text = """(float[1,1,4] x) => (float[1,1,?] y)
+        { a = Neg(x) y = AveragePool<kernel_shape = [2], strides = [2], pads = [0, 1], ceil_mode = 1>(a) }"""
+    result = quick_split(text, tmp_path, placement="ort")
+    assert layout(result) == ["dml: Neg", "cpu: AveragePool"]
+    assert "AveragePool kept off DirectML" in result.plan.notes[0]

@@ -1,5 +1,6 @@
 """`--pin`: which steps the user has tied to which provider."""
 
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -21,12 +22,19 @@ def pinned_providers(pins: Mapping[str, str], providers: Sequence[Provider]) -> 
                 f"a pin is a pattern and a provider, both text, not {pattern!r} and {spelling!r}"
             )
         index = indices.get(find_provider(spelling).key)
-        device = spelling.partition(":")[2].strip().lower()
-        if index is None or not device.startswith(providers[index].device if device else ""):
+        if index is None or not _is_on_device(providers[index], spelling.partition(":")[2].strip().lower()):
             listed = ", ".join(provider.label for provider in (*providers[1:], providers[0]))
             raise InputError(f"--pin {pattern}={spelling}: that provider is not among --providers ({listed})")
         found[pattern] = index
     return found
+
+
+def _is_on_device(provider: Provider, device: str) -> bool:
+    """A pin may leave out the device, or its number."""
+    number = re.search(r"\.(\d+)", device)
+    return not device or (
+        device.startswith(provider.device) and (not number or int(number[1]) == provider.number)
+    )
 
 
 def pinned_steps(pins: Mapping[str, int], labels: Labels) -> dict[int, tuple[str, int]]:

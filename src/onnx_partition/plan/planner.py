@@ -41,7 +41,7 @@ class Planner:
         self._chains = ChainMaker(survey, self.source, types, machine, self._progress)
 
     def plan(self, demands: Demands) -> Plan:
-        # ONNX Runtime's placement is kept wherever it loads; a failure in a run then gets a note.
+        # ONNX Runtime's placement is kept wherever it loads and is right. A failed run gets a note.
         lessons = Lessons(fatal=("load",) if demands.own_placement else ("load", "run"))
         framing = frame(self.survey, self.source, self.machine, demands, lessons)
         whole = None if demands.pins else self._pure_whole(framing, demands, lessons)
@@ -117,7 +117,7 @@ class Planner:
         analysis = self.survey.alone[provider - 1].analysis
         if _providers(analysis) != _providers(self.survey.analysis) or copy_nodes(analysis):
             return None
-        if any(hazard.when in lessons.fatal for hazard in analysis.errors):
+        if any(map(lessons.is_fatal, analysis.errors)):
             return None
         if demands.objective == "copies" and analysis.crossings:
             return None
@@ -203,5 +203,6 @@ def _doubts(chain: Chain) -> Iterator[str]:
 
 def _failure_note(hazard: Hazard) -> str:
     place = f" at {hazard.op_type} {hazard.node!r}" if hazard.node else ""
-    when = "to load" if hazard.when == "load" else "when it runs"
-    return f"a stage is predicted to fail {when}{place}: {hazard.reason}; {hazard.help}"
+    failure = "fail to load" if hazard.when == "load" else "fail when it runs"
+    fate = "give wrong results" if hazard.wrong_result else failure
+    return f"a stage is predicted to {fate}{place}: {hazard.reason}; {hazard.help}"

@@ -31,6 +31,10 @@ class Lessons:
     def __len__(self) -> int:
         return sum(map(len, (self.unfused, self.refusals, self.no_guests, self.apart, self.grounded)))
 
+    def is_fatal(self, hazard: Hazard) -> bool:
+        """A wrong result always is: unlike a failed run, nobody would notice it."""
+        return hazard.wrong_result or hazard.when in self.fatal
+
     def amend(self, ability: Ability, provider: int, node: int) -> Ability:
         key = provider, node
         if key in self.refusals:
@@ -81,7 +85,7 @@ class _Inspection:
         for hazard in self.analysis.errors:
             for node in blamed_for(hazard, self.analysis, self.draft.pieces):
                 ours = hazard.provider == provider.name or provider.is_cpu
-                if ours and hazard.when in self.lessons.fatal:
+                if ours and self.lessons.is_fatal(hazard):
                     self._refuse(node, hazard.reason)
                     self.lessons.hazards[self.intent.provider, node] = hazard
         if provider.compiles:
