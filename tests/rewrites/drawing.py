@@ -1,143 +1,20 @@
-"""Draws small models with their inputs, and runs them on ONNX Runtime's CPU."""
+"""Makes small models, and runs them on ONNX Runtime's CPU."""
 
 import os
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
 import onnxruntime
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
-from onnx import helper, numpy_helper
+
+from tools.lab.differential.drawing import Draw
 
 EXAMPLES = int(os.environ.get("REWRITE_EXAMPLES", 10))
-SEEDED = settings(
-    max_examples=EXAMPLES, derandomize=True, deadline=None, database=None,
-    suppress_health_check=list(HealthCheck), phases=[Phase.generate], report_multiple_bugs=False,
-)  # fmt: skip
 NEWEST_OPSET = 24
 """That every ONNX Runtime under test loads. Replacements for newer operators use none that has changed."""
 
-AWKWARD = (
-    np.nan,
-    np.inf,
-    -np.inf,
-    0.0,
-    -0.0,
-    0.5,
-    -0.5,
-    1.5,
-    2.5,
-    1.0,
-    -1.0,
-    1e-20,
-    88.9,
-    -89.0,
-    3e38,
-    0.49999997,
-)
 
-
-@dataclass
-class Case:
-    model: onnx.ModelProto
-    feeds: dict
-    tolerance: float = 1e-5
-    reference: bool = False
-    """ONNX Runtime has no kernel for the original, so ONNX's reference evaluator runs it."""
-
-
-@dataclass
-class Weight:
-    array: np.ndarray
-
-
-def const(value, dtype=None):
-    array = np.asarray(value, dtype)
-    return Weight(array.astype(np.float32) if dtype is None and array.dtype == np.float64 else array)
-
-
-class Draw:
-    def __init__(self, data):
-        self._draw = data.draw
-        self.random = np.random.default_rng(data.draw(st.integers(0, 2**16)))
-
-    def one(self, *choices):
-        return choices[self._draw(st.integers(0, len(choices) - 1))]
-
-    def flag(self):
-        return self.one(0, 1)
-
-    def number(self, low, high):
-        return self._draw(st.integers(low, high))
-
-    def numbers(self, count, low, high):
-        return [self.number(low, high) for _ in range(count)]
-
-    def shape(self, least_rank=0, most_rank=4, smallest=0):
-        sizes = [2, 3, 1, 4, 5, 2, 3] + [0] * (smallest == 0)
-        return tuple(self.one(*sizes) for _ in range(self.number(least_rank, most_rank)))
-
-    def axis(self, rank):
-        return self.number(-rank, rank - 1)
-
-    def floats(self, *shape, dtype=np.float32):
-        return self.random.standard_normal(shape).astype(dtype)
-
-    def awkward(self, *shape, dtype=np.float32):
-        with np.errstate(over="ignore"):
-            special = self.random.choice(AWKWARD, shape)
-            return np.where(self.random.random(shape) < 0.6, special, 3 * self.floats(*shape)).astype(dtype)
-
-    def integers(self, low, high, *shape, dtype=np.int64):
-        return np.asarray(self.random.integers(low, high + 1, shape)).astype(dtype)
-
-    def booleans(self, *shape):
-        return np.asarray(self.random.random(shape) < 0.5)
-
-    def graph(self, text, opset=18, outputs="y", free=None, tolerance=1e-5, reference=False, **tensors):
-        """`free` are the axes that may be symbolic, in every input; None for all."""
-        graph = onnx.parser.parse_graph(f"case () => ({outputs}) {{ {text} }}")
-        return self._case(graph, opset, free, tolerance, reference, tensors)
-
-    def node(
-        self, operator, *inputs, opset=18, outputs=1, free=None, tolerance=1e-5, reference=False, **attributes
-    ):
-        """`outputs` is a count, or a flag for each that says whether it is used."""
-        domain, _, op_type = operator.rpartition(":")
-        used = [True] * outputs if isinstance(outputs, int) else outputs
-        names = ["" if given is None else f"x{slot}" for slot, given in enumerate(inputs)]
-        while names and not names[-1]:
-            names.pop()
-        node = helper.make_node(
-            op_type, names, [f"y{slot}" for slot in range(len(used))], domain=domain, **attributes
-        )
-        results = [
-            onnx.ValueInfoProto(name=name) for name, keep in zip(node.output, used, strict=True) if keep
-        ]
-        tensors = {name: given for name, given in zip(names, inputs, strict=False) if name}
-        return self._case(
-            helper.make_graph([node], "case", [], results), opset, free, tolerance, reference, tensors
-        )
-
-    def _case(self, graph, opset, free, tolerance, reference, tensors):
-        symbolic, feeds = self.flag(), {}
-        for name, given in tensors.items():
-            if isinstance(given, Weight):
-                graph.initializer.append(numpy_helper.from_array(given.array, name))
-                continue
-            feeds[name] = np.asarray(given)
-            shape = [
-                f"{name}_{axis}" if symbolic and (free is None or axis in free) else size
-                for axis, size in enumerate(feeds[name].shape)
-            ]
-            element = helper.np_dtype_to_tensor_dtype(feeds[name].dtype)
-            graph.input.append(helper.make_tensor_value_info(name, element, shape))
-        versions = {"": opset, "com.microsoft": 1, "ai.onnx.ml": 3}
-        imports = [helper.make_opsetid(*entry) for entry in versions.items()]
-        return Case(
-            helper.make_model(graph, opset_imports=imports, ir_version=10), feeds, tolerance, reference
-        )
+def draws():
+    return map(Draw, range(EXAMPLES))
 
 
 def run(model, feeds):
@@ -147,6 +24,14 @@ def run(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run(
         None, feeds
     )
+
+
+def runs(case):
+    try:
+        run(case.model, case.feeds)
+    except Exception:
+        return False
+    return True
 
 
 def assert_same(case, rewritten):

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import onnxruntime
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from onnx_partition.model.walk import operator_key
 from onnx_partition.rewrites.catalogue import REWRITES
@@ -14,8 +12,8 @@ from onnx_partition.rewrites.editing import Editor, prepared
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import identity
 from onnx_partition.rewrites.rule import NodeRewrite
-from tests.rewrites.cases import CASES
-from tests.rewrites.drawing import SEEDED, Draw, assert_same
+from tests.rewrites.drawing import assert_same, draws, runs
+from tools.lab.differential.patterns import CASES
 
 
 def applied(rewrite, model):
@@ -37,21 +35,22 @@ def applied(rewrite, model):
     ("name", "draw_case"),
     [
         pytest.param(name, draw, id=f"{name}-{draw.__name__}")
-        for name, draws in CASES.items()
-        for draw in draws
+        for name, functions in CASES.items()
+        for draw in functions
+        if isinstance(REWRITES[name], NodeRewrite)
     ],
 )
-@SEEDED
-@given(st.data())
-def test_a_rewrite_keeps_the_results(name, draw_case, data):
-    case = draw_case(Draw(data))
-    edit = applied(REWRITES[name], case.model)
-    assert edit.sites, "the rewrite did not apply"
-    assert_same(case, edit.proto)
+def test_a_rewrite_keeps_the_results(name, draw_case):
+    for case in map(draw_case, draws()):
+        if case.may_fail and not runs(case):
+            continue
+        edit = applied(REWRITES[name], case.model)
+        assert edit.sites or case.may_refuse, "the rewrite did not apply"
+        assert_same(case, edit.proto)
 
 
-def test_every_rewrite_of_a_node_has_a_case():
-    assert set(CASES) == {name for name, rewrite in REWRITES.items() if isinstance(rewrite, NodeRewrite)}
+def test_every_rewrite_has_a_case():
+    assert set(CASES) == set(REWRITES)
 
 
 def test_the_manual_lists_every_rewrite():

@@ -27,6 +27,8 @@ from tests.rewrites.test_families import applied
 
 NEWEST_LOADED = 24
 """The newest opset that every ONNX Runtime under test loads."""
+RELEASE = "1.24"
+"""Some guards are about the faults of one release."""
 SOURCE = Path(nodes.__file__).parent
 GUARD = re.compile(r"require\(|raise (InapplicableError|OpsetTooOldError)\b")
 REFUSALS = [
@@ -63,7 +65,7 @@ def attempt(refusal):
     model = model_of(refusal)
     with mock.patch.object(nodes.InapplicableError, "__init__", record):
         if refusal.to:
-            edit = moved_to(Graph(prepared(model), onnxruntime.__version__), refusal.to)
+            edit = moved_to(Graph(prepared(model), RELEASE), refusal.to)
         else:
             edit = applied(REWRITES[refusal.rewrite], model)
     return bool(edit), places

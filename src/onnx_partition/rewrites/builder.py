@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
+from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.types import ELEMENT_NAMES, Dim, ValueType
 from onnx_partition.model.walk import all_graphs, attribute
@@ -28,6 +29,7 @@ from onnx_partition.rewrites.nodes import (
     require,
     set_attribute,
 )
+from onnx_partition.rewrites.portability import runs_on_cpu
 
 DIALECT = 21
 LAST = 2**63 - 1
@@ -49,6 +51,7 @@ class Builder:
         self.seen: dict[object, str] = {}
         """For rewrites that share work between nodes: tensors in scope, by a key of their choosing."""
         self._stem = ""
+        self._replaced = NodeProto()
         self._types: dict[str, ValueType] = {}
         self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
         self._measured: dict[str, tuple[str, int]] = {}
@@ -60,6 +63,7 @@ class Builder:
         """Begins a replacement. New names are made from the node's, so that users can trace them."""
         self.nodes = []
         self._stem = node.name or identity(node)
+        self._replaced = node
 
     def fresh(self, hint: str) -> str:
         return self._unique(f"{self._stem}/{hint}")
@@ -169,6 +173,8 @@ class Builder:
         if not node.domain and (results := adapters.adapt(self, node, opset)):
             return results
         self._infer(node)
+        if not self._runs_on_cpu(node, self.opset) and self._runs_on_cpu(self._replaced, self.graph.opset):
+            raise OpsetTooOldError
         self.keep(node)
         return list(node.output)
 
@@ -354,6 +360,11 @@ class Builder:
         while names and not names[-1]:
             names.pop()
         return names
+
+    def _runs_on_cpu(self, node: NodeProto, opset: int) -> bool:
+        schema = None if node.domain else find_schema("", node.op_type, opset)
+        elements = [self.type(name).name if self.type(name).is_tensor else "" for name in node.input]
+        return schema is None or runs_on_cpu(schema, opset, elements, self.graph.release)
 
     def _infer(self, node: NodeProto) -> None:
         types = {name: self.type(name) for name in node.input if name}

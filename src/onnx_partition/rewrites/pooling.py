@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _FIRST_CLIPPED_OPSET = 19
 _FIRST_CLIPPED_RELEASE = "1.29"
 """From this release, `ceil_mode` leaves the overhang out in the older opsets too."""
+_FIRST_WITH_RIGHT_PADS = "1.25"
+"""Before this release, the kernel of opset 19 looks for each axis's last padding in the wrong place."""
 
 
 @dataclass(frozen=True)
@@ -66,20 +68,25 @@ class _Window:
 
 
 def _windows(g: "Builder", node: NodeProto) -> list[_Window]:
-    """None for SAME padding, which every window fits."""
-    automatic = attribute(node, "auto_pad", "NOTSET")
-    if automatic.startswith("SAME"):
-        return []
-    kernel = attribute(node, "kernel_shape")
+    """No windows where the padding is SAME and depends on a free size. They then fit without overhang."""
+    kernel, automatic = attribute(node, "kernel_shape"), attribute(node, "auto_pad", "NOTSET")
     rank, rounds_up = len(kernel), bool(attribute(node, "ceil_mode"))
     sizes = (g.type(node.input[0]).shape or [None] * rank)[-rank:]
     pads = (automatic != "VALID" and attribute(node, "pads")) or [0] * 2 * rank
     strides, dilations = (attribute(node, name) or [1] * rank for name in ("strides", "dilations"))
-    rows = zip(sizes, kernel, dilations, strides, pads[:rank], pads[rank:], strict=True)
-    return [
-        _Window(size, width, (width - 1) * dilation + 1, stride, before, after, rounds_up)
-        for size, width, dilation, stride, before, after in rows
-    ]
+    windows = []
+    for axis, (size, width, stride) in enumerate(zip(sizes, kernel, strides, strict=True)):
+        before, after = pads[axis], pads[rank + axis]
+        if automatic.startswith("SAME"):
+            total = width - ((size - 1) % stride + 1 if isinstance(size, int) else 1)
+            if total < 0 or dilations[axis] > 1 or (stride > 1 and not isinstance(size, int)):
+                return []
+            before = total // 2 if automatic == "SAME_UPPER" else (total + 1) // 2
+            after = total - before
+        windows.append(
+            _Window(size, width, (width - 1) * dilations[axis] + 1, stride, before, after, rounds_up)
+        )
+    return windows
 
 
 def _counts_overhang(g: "Builder", node: NodeProto, opset: int) -> bool:
@@ -87,16 +94,25 @@ def _counts_overhang(g: "Builder", node: NodeProto, opset: int) -> bool:
     return opset < _FIRST_CLIPPED_OPSET and not clipped
 
 
+def _misreads(g: "Builder", pads: list[int]) -> bool:
+    """Whether the kernel of opset 19 may divide by a wrong number. No `pads` stands for unknown ones."""
+    return not g.graph.has_release(_FIRST_WITH_RIGHT_PADS) and (
+        not pads or pads[1::2] != pads[len(pads) // 2 :]
+    )
+
+
 def adapted(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
     """A pool of opset `source` at `g.opset`; None if it means the same there as it stands."""
     windows = _windows(g, node)
     counted = _counts_overhang(g, node, source)
-    divides_otherwise = attribute(node, "count_include_pad") and counted != _counts_overhang(g, node, g.opset)
-    if (divides_otherwise and any(window.overhangs for window in windows)) or (
-        g.opset < 22 <= source and any(window.drops_one for window in windows)
-    ):
-        return rounded_down(g, node, counted)
-    return None
+    differs = g.opset < 22 <= source and any(window.drops_one for window in windows)
+    if attribute(node, "count_include_pad"):
+        differs |= counted != _counts_overhang(g, node, g.opset) and any(each.overhangs for each in windows)
+        if _misreads(g, [each.before for each in windows] + [each.after for each in windows]):
+            differs |= (source < _FIRST_CLIPPED_OPSET) != (g.opset < _FIRST_CLIPPED_OPSET)
+            # To keep the runtime's mistake would bring it to providers that do not make it.
+            require(not differs or (windows and source < _FIRST_CLIPPED_OPSET))
+    return rounded_down(g, node, counted) if differs else None
 
 
 def window_means(g: "Builder", pool: NodeProto, x: str) -> str:
@@ -110,22 +126,28 @@ def window_means(g: "Builder", pool: NodeProto, x: str) -> str:
 def rounded_down(g: "Builder", node: NodeProto, counts_overhang: bool) -> list[str]:
     """The same pool without `ceil_mode`. `counts_overhang` is about an average that counts the padding."""
     x, windows = node.input[0], _windows(g, node)
+    require(windows)
     before, after = (
         [window.before for window in windows],
         [window.padding_to_round_down for window in windows],
     )
-    own = attributes(node, "ceil_mode", "pads", *(["auto_pad"] if windows else []))
-    if attribute(node, "count_include_pad") and any(window.overhangs for window in windows):
+    own = attributes(node, "ceil_mode", "pads", "auto_pad")
+    overhangs = any(window.overhangs for window in windows)
+    if attribute(node, "count_include_pad") and (overhangs or _misreads(g, before + after)):
+        # Padding that is part of the input counts, and the rest does not.
+        inside: list[int | str] = list(after)
         if not counts_overhang:
-            # Padding that is part of the input counts, and the rest does not.
             inside = [min(window.after, end) for window, end in zip(windows, after, strict=True)]
-            x = _padded(g, x, before, list(inside))
-            before, after = [0] * len(windows), [end - part for end, part in zip(after, inside, strict=True)]
-            own["count_include_pad"] = 0
-        elif not windows[0].rounds_up and g.opset >= _FIRST_CLIPPED_OPSET:
-            x = _padded(g, x, [0] * len(windows), [_shortfall(g, x, *each) for each in enumerate(windows, 2)])
+            after = [max(end - window.after, 0) for window, end in zip(windows, after, strict=True)]
+        else:
+            if not windows[0].rounds_up:
+                inside = [
+                    g.sum([each.after, _shortfall(g, x, axis, each)]) for axis, each in enumerate(windows, 2)
+                ]
+            after = [0] * len(windows)
+        x, before, own["count_include_pad"] = _padded(g, x, before, inside), [0] * len(windows), 0
     require(all(end < window.kernel for window, end in zip(windows, after, strict=True)))
-    results = g.ops(len(node.output), node.op_type, x, pads=before + after or None, **own)
+    results = g.ops(len(node.output), node.op_type, x, pads=before + after, **own)
     for axis, window in enumerate(windows, 2):
         room = window.least_room - window.after + window.padding_to_round_down
         if window.rounds_up and room < 0 and window.stride > 1:

@@ -29,6 +29,8 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     windows = [attribute(node, f"{side}_window_size", -1) for side in ("left", "right")]
     require(not unpadded and windows == [-1, -1])
     packed, element = g.rank(query) == 3, g.element(query)
+    # float64 has no kernel, and the function body that runs in its place masks in other ways.
+    require(element != "double" or not (mask or attribute(node, "is_causal")))
     if packed:
         query = _split_heads(g, query, attribute(node, "q_num_heads"))
         key, value = (_split_heads(g, name, attribute(node, "kv_num_heads")) for name in (key, value))
@@ -42,12 +44,11 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     scores = product = _scores(g, node, query, _repeat_heads(g, key, heads))
     caps_first = g.graph.has_release(_FIRST_CAPPED_BEFORE_MASK)
     scores = _capped(g, node, scores) if caps_first else scores
-    if mask:
-        # In a row that is all masked, only rounding the sum hides the scores. The CPU would skip that
-        # rounding between two float16 nodes, but it keeps a Cast.
-        scores = g.cast(g.op("Add", g.widened(scores), g.widened(bias)), element)
-    elif bias:
-        scores = g.op("Add", scores, bias)
+    scores = g.op("Add", scores, bias) if bias else scores
+    if mask and element == "float16":
+        # In a row that is all masked, only rounding the sum hides the scores. The CPU leaves that out, and
+        # even drops a Cast, unless two nodes in a row have float16 kernels.
+        scores = g.op("Min", g.op("Min", scores, largest(element)), largest(element))
     scores = scores if caps_first else _capped(g, node, scores)
     precision = ELEMENT_NAMES.get(attribute(node, "softmax_precision"), element)
     precision = precision if holds(precision, element) else element

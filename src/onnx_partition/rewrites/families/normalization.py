@@ -89,9 +89,10 @@ def mean_variance(g: Builder, node: NodeProto) -> str:
     wide = g.widened(x)
     centred = g.op("Sub", wide, g.op("ReduceMean", wide, axes))
     deviation = g.op("Sqrt", g.op("ReduceMean", g.op("Mul", centred, centred), axes))
-    return g.cast(
-        g.op("Div", centred, g.op("Add", deviation, attribute(node, "epsilon", 1e-9))), g.element(x)
-    )
+    # Where the operator has no such attribute, the kernel adds nothing, though ONNX's function body does.
+    if epsilon := attribute(node, "epsilon"):
+        deviation = g.op("Add", deviation, epsilon)
+    return g.cast(g.op("Div", centred, deviation), g.element(x))
 
 
 @rewrite("lrn", "LRN")
@@ -106,8 +107,9 @@ def lrn(g: Builder, node: NodeProto) -> str:
         batch, area = g.op("Mul", g.op("Sub", 1, is_empty), g.join(batch)), g.op("Add", area, is_empty)
     require(area != 0)
     squares = g.reshape(g.op("Mul", x, x), batch, 1, g.size(x, 1), area)
-    pads = [(size - 1) // 2, 0, size // 2, 0]
-    mean = g.op("AveragePool", squares, kernel_shape=[size, 1], pads=pads, count_include_pad=1)
+    # Before 1.25, AveragePool counts the wrong padding unless all axes but the last have the same.
+    padded = g.op("Pad", squares, [0, 0, (size - 1) // 2, 0, 0, 0, size // 2, 0])
+    mean = g.op("AveragePool", padded, kernel_shape=[size, 1])
     mean = g.reshape(mean, *dims)
     base = g.op("Add", g.op("Mul", mean, attribute(node, "alpha", 1e-4)), attribute(node, "bias", 1.0))
     return g.op("Div", x, g.op("Pow", base, g.constant(attribute(node, "beta", 0.75), g.element(x))))
@@ -131,7 +133,6 @@ def lp_pool(g: Builder, node: NodeProto) -> str:
     if node.op_type == "GlobalLpPool":
         total = g.op("ReduceSum", powers, list(range(2, g.rank(x))))
     else:
-        require("SAME" not in attribute(node, "auto_pad", ""))
         total = g.op("Mul", pooling.window_means(g, node, powers), math.prod(attribute(node, "kernel_shape")))
     return g.op("Pow", total, g.constant(1 / p, g.element(x)))
 

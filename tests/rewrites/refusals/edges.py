@@ -1,0 +1,13 @@
+"""Models that a rewrite refuses because ONNX Runtime's kernels differ between opsets or types."""
+
+from tests.rewrites.refusals import Refusal
+
+REFUSALS = [
+    Refusal("attention", "float64 runs as a function body",
+        "(double[1,2,3,4] x) => (y) { y = Attention<is_causal = 1>(x, x, x) }", opset=23),
+    Refusal("opset", "an average whose padding the runtime miscounts",
+        """(float[1,1,4,4] x) => (y) {
+        y = AveragePool<kernel_shape = [2, 2], pads = [1, 0, 1, 0], count_include_pad = 1>(x) }""",
+        opset=19, to=18),
+    Refusal("mod", "the CPU has no Where for int8", "(int8[2] x, int8[2] n) => (y) { y = Mod(x, n) }"),
+]  # fmt: skip

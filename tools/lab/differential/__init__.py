@@ -1,0 +1,1 @@
+"""The differential sweep: rewrites random graphs, and holds each result against its original."""
