@@ -136,8 +136,13 @@ class _Run:
         return self.baseline.reference.as_written(self.deployment)
 
     @cached_property
+    def _as_today(self) -> Selections:
+        return Selections(self.baseline.reference, deployment=self.deployment)
+
+    @cached_property
     def _shaken(self) -> list[list[Outcome]]:
-        return self.baseline.reference.shaken_results(_COARSE_PRECISION if self.coarse else 0.0)
+        reference = self.baseline.reference
+        return reference.shaken_results(_COARSE_PRECISION if self.coarse or reference.in_half else 0.0)
 
     def _failure(self, index: int, failure: RunFailed) -> _Finding:
         sample = self.baseline.reference.samples[index]
@@ -164,9 +169,27 @@ class _Run:
 
         names = beyond(beyond(reference.outputs, expected), reference.results[index])
         if names and self.deployment.on_cpu:  # What the user has today is right by definition.
-            names = beyond(names, self._originals[index])
-        agreeing = self.baseline.selections.agreeing(index, expected, actual, names, self.tolerance)
-        return [name for name in names if name not in agreeing]
+            original = self._originals[index]
+            names = beyond(names, original)
+            if not isinstance(original, RunFailed):
+                names = _without(
+                    names, self._as_today.agreeing(index, original, actual, names, self.tolerance)
+                )
+        return _without(names, self._agreeing(self.baseline.selections, index, expected, actual, names))
+
+    def _agreeing(
+        self,
+        selections: Selections,
+        index: int,
+        expected: Values,
+        actual: Values,
+        names: list[str],
+        *more: Outcome,
+    ) -> set[str]:
+        def others() -> list[Outcome]:
+            return [*(run[index] for run in self._shaken), *more]
+
+        return selections.agreeing(index, expected, actual, names, self.tolerance, others)
 
     def _difference(self, index: int, name: str, expected: Values, actual: Values) -> _Finding:
         reference = self.baseline.reference
@@ -176,7 +199,26 @@ class _Run:
         ours = gap(reference, index, name, expected[name], actual[name], self.tolerance)
         fault = describe_error(expected[name], actual[name], ours.error, self.tolerance)
         text = f"{name!r} {fault}{sample.mention}"
-        return _Finding(self._cause(index, name, ours), text, sample.is_ordinary, tensor=name)
+        tables = () if reference.random else self.baseline.selections.tables(expected)
+        if any(name in layout.axes for layout in tables):
+            cause = self._cause_in_rows(index, name, expected, actual)
+        else:
+            cause = self._cause(index, name, ours)
+        return _Finding(cause, text, sample.is_ordinary, tensor=name)
+
+    def _cause_in_rows(self, index: int, name: str, expected: Values, actual: Values) -> _Cause:
+        reference, original = self.baseline.reference, self._originals[index]
+        if isinstance(original, RunFailed):
+            return "fails too"
+        if self._agreeing(self.baseline.selections, index, expected, actual, [name], original):
+            return "rounding"
+        before = reference.results[index]
+        is_right = reference.error(index, name, before[name], original[name]) <= self.tolerance
+        return (
+            "ours"
+            if is_right or self._agreeing(Selections(reference), index, before, original, [name])
+            else "wrong too"
+        )
 
     def _cause(self, index: int, name: str, ours: Gap) -> _Cause:
         reference, original = self.baseline.reference, self._originals[index]
@@ -186,9 +228,7 @@ class _Run:
             return "fails too"
         expected = self._undeployed(index)
         own = gap(reference, index, name, expected[name], original[name], self.tolerance / MARGIN)
-        if own.error > self.tolerance and not Selections(reference).agreeing(
-            index, expected, original, [name], self.tolerance
-        ):
+        if own.error > self.tolerance:
             return "rounding" if reference.in_half and self.deployment.on_cpu else "wrong too"
         # A flip of one rounded number is a matter of luck, so the ordinary sets speak for each other.
         gaps = [own]
@@ -217,3 +257,7 @@ class _Run:
 
     def _gaps(self, runs: list[list[Outcome]], index: int, name: str) -> list[Gap]:
         return own_gaps(self.baseline.reference, runs, index, name, self.tolerance)
+
+
+def _without(names: list[str], others: set[str]) -> list[str]:
+    return [name for name in names if name not in others]

@@ -8,6 +8,9 @@ import numpy as np
 from onnx_partition.runtime.values import Value
 from onnx_partition.verify.compare import magnitude
 
+# A box at the threshold, or one that takes another's place, is no sign of wider doubt.
+_FEW_SURPRISES = 2
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -69,34 +72,35 @@ class Rows:
 def same_selection(expected: Rows, actual: Rows, noisy: Sequence[Rows], tolerance: float) -> bool:
     """Whether `actual` differs from `expected` only as the `noisy` runs of the same model do.
 
-    A row that each of them has may not be lost, and one that none has may not appear. A few runs cannot
-    show every row that is in doubt, so where many are, a quarter as many again may come or go.
+    A row that each of them has may not be lost, and one that none has may not appear. Where many rows are
+    in doubt, a few runs cannot show them all: then the runs surprise each other, and so may `actual`.
     """
     if not noisy or (not actual.count and all(run.count for run in noisy)):
         return False
-    partners = expected.partners(actual, tolerance)
-    in_noisy = [expected.partners(run, tolerance) for run in noisy]
-    firm = np.all([found >= 0 for found in in_noisy], axis=0)
-    known = np.isin(np.arange(actual.count), partners)
-    for run in noisy:
-        known |= actual.partners(run, tolerance) >= 0
-    unexplained = np.sum(firm & (partners < 0)) + np.sum(~known)
-    changes = [_changes(found, run) for found, run in zip(in_noisy, noisy, strict=True)]
-    if unexplained > max(changes) // 4:
-        return False
-    return _out_of_order(partners) <= 2 * max(map(_out_of_order, in_noisy))
+    if surprises := _surprises(actual, [expected, *noisy], tolerance):
+        own = max(
+            _surprises(run, [expected, *(other for other in noisy if other is not run)], tolerance)
+            for run in noisy
+        )
+        if surprises > 2 * (own - _FEW_SURPRISES):
+            return False
+    ours, *others = (_displacement(expected.partners(run, tolerance)) for run in (actual, *noisy))
+    return ours <= 2 * max(others)
+
+
+def _surprises(rows: Rows, others: Sequence[Rows], tolerance: float) -> int:
+    """How many rows it lacks that all the others have, or has that none of them has."""
+    first = others[0]
+    firm = np.all([first.partners(other, tolerance) >= 0 for other in others], axis=0)
+    known = np.any([rows.partners(other, tolerance) >= 0 for other in others], axis=0)
+    return int(np.sum(firm & (first.partners(rows, tolerance) < 0)) + np.sum(~known))
 
 
 def _form(value: np.ndarray, axis: int) -> object:
     return value.dtype, value.ndim, value.shape[:axis], value.shape[axis + 1 :]
 
 
-def _changes(partners: np.ndarray, other: Rows) -> int:
-    """How many rows of the two tables have no partner."""
-    return len(partners) + other.count - 2 * int(np.sum(partners >= 0))
-
-
-def _out_of_order(partners: np.ndarray) -> int:
+def _displacement(partners: np.ndarray) -> int:
     """How far the matched rows are from their order: the longest way that one of them has moved."""
     matched = partners[partners >= 0]
     return int(np.abs(np.argsort(np.argsort(matched)) - np.arange(len(matched))).max(initial=0))

@@ -4,8 +4,9 @@ Rounding can move a score across a threshold, or past its neighbour. To learn wh
 the model runs again with noise of the tolerance's size on whatever it compares or ranks.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,13 +18,14 @@ from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.model.types import ELEMENT_NAMES
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute
 from onnx_partition.verify.compare import MASK_VALUE
+from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.flow import made_after
 from onnx_partition.verify.half import round_to_half
 from onnx_partition.verify.hints import COMPARISONS
 from onnx_partition.verify.instrument import copy_of
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.rows import Layout, Rows, same_selection
-from onnx_partition.verify.runner import RunFailed, Values
+from onnx_partition.verify.runner import Outcome, RunFailed, Values
 
 _SELECTORS = {"NonMaxSuppression", "NonZero", "Compress", "Unique", "TopK"}
 _DECIDING_SLOTS = {"NonMaxSuppression": (0, 1), "TopK": (0,), "ArgMax": (0,), "ArgMin": (0,)}
@@ -31,16 +33,22 @@ _DECIDING_SLOTS |= dict.fromkeys(COMPARISONS - {"Equal"}, (0,))
 _FLOATS = {
     ELEMENT_NAMES[number]: number for number in (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 }
+_MOST_ROWS = 3000
 _SHIFT, _SPREAD = "#shift", "#spread"
 _NOISES = ((1, 0), (-1, 0), (0, 1), (0, 1), (0, 1), (0, 1))
 
 
 class Selections:
-    """`model` is the one that gave the expected results, if that was not the original."""
+    """The expected results are those of `model`, by default the original, in true float16.
 
-    def __init__(self, reference: Reference, model: Model | None = None) -> None:
-        self._reference, self._model = reference, model
-        self._noisy: dict[tuple[int, float], list[Values]] = {}
+    With a `deployment` they are those that the CPU provider gives there.
+    """
+
+    def __init__(
+        self, reference: Reference, model: Model | None = None, deployment: Deployment | None = None
+    ) -> None:
+        self._reference, self._model, self._deployment = reference, model, deployment
+        self._noisy: dict[tuple[int, float], list[Outcome]] = {}
 
     @cached_property
     def tensors(self) -> set[str]:
@@ -54,24 +62,34 @@ class Selections:
             value = expected[name]
             if name in self.tensors and isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
                 axis, ranked = self._row_axis(name, value)
-                if axis is not None:
+                if axis is not None and math.prod(value.shape[: axis + 1]) <= _MOST_ROWS:
                     groups[ranked, value.shape[: axis + 1] if ranked else value.shape[axis]][name] = axis
         return [Layout(axes, ranked=key[0]) for key, axes in groups.items()]
 
     def agreeing(
-        self, index: int, expected: Values, actual: Values, names: Collection[str], tolerance: float
+        self,
+        index: int,
+        expected: Values,
+        actual: Values,
+        names: Collection[str],
+        tolerance: float,
+        others: Callable[[], Sequence[Outcome]] = tuple,
     ) -> set[str]:
-        """Those of the named outputs that differ only by rows which rounding can add, drop or swap."""
+        """Those of the named outputs that differ only by rows which rounding can add, drop or swap.
+
+        `others` gives more runs of the same input set that differ by rounding alone.
+        """
         wanted = self.tensors.intersection(names, self._reference.outputs)
-        if not wanted or self._reference.random or not (noisy := self._noisy_runs(index, tolerance)):
+        if not wanted or self._reference.random:
             return set()
+        noisy = [
+            run for run in (*self._noisy_runs(index, tolerance), *others()) if not isinstance(run, RunFailed)
+        ]
         agreeing = {name for name in wanted if _count_within(actual[name], [run[name] for run in noisy])}
         for layout in self.tables(expected):
             if not wanted.isdisjoint(layout.axes):
-                ours, theirs, *others = (
-                    Rows.of(each, layout, expected) for each in (expected, actual, *noisy)
-                )
-                if ours and theirs and same_selection(ours, theirs, list(filter(None, others)), tolerance):
+                ours, theirs, *rest = (Rows.of(each, layout, expected) for each in (expected, actual, *noisy))
+                if ours and theirs and same_selection(ours, theirs, list(filter(None, rest)), tolerance):
                     agreeing.update(layout.axes)
         return agreeing
 
@@ -98,20 +116,23 @@ class Selections:
                 counts.add(attribute(node, "k", -1) if count is None else count.item())
         return counts
 
-    def _noisy_runs(self, index: int, tolerance: float) -> list[Values]:
+    def _noisy_runs(self, index: int, tolerance: float) -> list[Outcome]:
         if (index, tolerance) not in self._noisy:
             reference = self._reference
             proto = copy_of(self._model.proto) if self._model else reference.loadable_copy()
             _add_noise(proto, infer_facts(proto))
-            round_to_half(proto)
+            if self._deployment is None:
+                round_to_half(proto)
             sizes = np.array(_NOISES, np.float32) * tolerance / 2
             feed_sets = [
                 reference.feeds[index] | {_SHIFT: np.asarray(shift), _SPREAD: np.asarray(spread)}
                 for shift, spread in sizes
             ]
             path = reference.runner.save(reference.model.with_proto(proto), "noisy")
-            outcomes = reference.runner.run_each(path, feed_sets, reference.outputs)
-            self._noisy[index, tolerance] = [each for each in outcomes if not isinstance(each, RunFailed)]
+            settings = self._deployment or UNOPTIMIZED
+            self._noisy[index, tolerance] = reference.runner.run_each(
+                path, feed_sets, reference.outputs, settings
+            )
         return self._noisy[index, tolerance]
 
 
@@ -120,7 +141,7 @@ def _count_within(actual: object, others: Sequence[np.ndarray]) -> bool:
     if not (isinstance(actual, np.ndarray) and actual.dtype.kind in "iu" and actual.size == 1):
         return False
     counts = [other.item() for other in others if (other.shape, other.dtype) == (actual.shape, actual.dtype)]
-    return len(counts) == len(others) and bool(min(counts) <= actual.item() <= max(counts))
+    return 0 < len(counts) == len(others) and bool(min(counts) <= actual.item() <= max(counts))
 
 
 def _add_noise(proto: ModelProto, facts: Facts) -> None:
