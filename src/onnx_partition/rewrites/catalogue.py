@@ -12,12 +12,14 @@ from onnx_partition.rewrites.families import (
     domains,
     einsum,
     elementwise,
+    grouped_attention,
     hazards,
     layout,
     normalization,
     opset,
     products,
     quantized,
+    results,
     sampling,
     shapes,
     signal,
@@ -26,11 +28,20 @@ from onnx_partition.rewrites.families import (
 from onnx_partition.rewrites.rule import Rewrite, rewrites_in
 
 FAMILIES = {
-    "Hazards": [*rewrites_in(hazards, products), branches.viable_branch],
+    "Hazards": [*rewrites_in(hazards, products, results), branches.viable_branch],
     "Opset": rewrites_in(opset),
     "Quantisation": rewrites_in(quantized),
     "Equivalents": rewrites_in(
-        attention, activations, elementwise, normalization, layout, sampling, signal, einsum, domains
+        attention,
+        grouped_attention,
+        activations,
+        elementwise,
+        normalization,
+        layout,
+        sampling,
+        signal,
+        einsum,
+        domains,
     ),
     "Shapes": rewrites_in(shapes),
     "Control flow": rewrites_in(control),

@@ -115,6 +115,11 @@ def adapted(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
     return rounded_down(g, node, counted) if differs else None
 
 
+def without_ceil_mode(g: "Builder", node: NodeProto) -> list[str]:
+    """The same pool in the same opset, with as much padding at the end as its last window needs."""
+    return rounded_down(g, node, _counts_overhang(g, node, g.opset))
+
+
 def window_means(g: "Builder", pool: NodeProto, x: str) -> str:
     """The sum of `x` under each of a pool's windows, over the size of the whole kernel."""
     average = NodeProto(op_type="AveragePool", input=[x], output=pool.output[:1])

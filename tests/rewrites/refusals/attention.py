@@ -21,8 +21,8 @@ REFUSALS = [
     Refusal("fused-attention", "it rotates",
         """(float[1,3,64] x, float[64,192] w, float[192] b) => (y) {
         y = ms.Attention<num_heads = 2, do_rotary = 1>(x, w, b) }"""),
-    Refusal("fused-attention", "keys that are split by head",
-        "(float[1,3,8] q, float[1,2,3,4] k) => (y) { y = ms.MultiHeadAttention<num_heads = 2>(q, k, k) }"),
+    Refusal("fused-attention", "keys that are packed with the values",
+        "(float[1,3,8] q, float[1,3,2,2,4] k) => (y) { y = ms.MultiHeadAttention<num_heads = 2>(q, k) }"),
     Refusal("fused-attention", "a past with no present",
         """(float[1,3,8] q, float[1,2,5,4] p) => (y) {
         y = ms.MultiHeadAttention<num_heads = 2>(q, q, q, "", "", "", p, p) }"""),

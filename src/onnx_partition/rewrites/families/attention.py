@@ -32,8 +32,8 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     # float64 has no kernel, and the function body that runs in its place masks in other ways.
     require(element != "double" or not (mask or attribute(node, "is_causal")))
     if packed:
-        query = _split_heads(g, query, attribute(node, "q_num_heads"))
-        key, value = (_split_heads(g, name, attribute(node, "kv_num_heads")) for name in (key, value))
+        query = split_heads(g, query, attribute(node, "q_num_heads"))
+        key, value = (split_heads(g, name, attribute(node, "kv_num_heads")) for name in (key, value))
     bias = mask and _as_bias(g, mask, element)
     if attribute(node, "is_causal"):
         bias = _causal_bias(g, _last_seen(g, query, key, past_key), key, past_key, bias, element)
@@ -41,15 +41,15 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
         key, value = g.op("Concat", past_key, key, axis=2), g.op("Concat", past_value, value, axis=2)
     heads = g.size(query, 1)
 
-    scores = product = _scores(g, node, query, _repeat_heads(g, key, heads))
+    scores = product = scaled_scores(g, node, query, _repeat_heads(g, key, heads))
     caps_first = g.graph.has_release(_FIRST_CAPPED_BEFORE_MASK)
-    scores = _capped(g, node, scores) if caps_first else scores
+    scores = capped(g, node, scores) if caps_first else scores
     scores = g.op("Add", scores, bias) if bias else scores
     if mask and element == "float16":
         # In a row that is all masked, only rounding the sum hides the scores. The CPU leaves that out, and
         # even drops a Cast, unless two nodes in a row have float16 kernels.
         scores = g.op("Min", g.op("Min", scores, largest(element)), largest(element))
-    scores = scores if caps_first else _capped(g, node, scores)
+    scores = scores if caps_first else capped(g, node, scores)
     precision = ELEMENT_NAMES.get(attribute(node, "softmax_precision"), element)
     precision = precision if holds(precision, element) else element
     weights = g.cast(g.op("Softmax", g.cast(scores, precision), axis=-1), element)
@@ -58,22 +58,22 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
         weights = g.op("Where", g.op("Greater", g.op("ReduceSum", allowed, [-1]), 0), weights, 0)
     result = g.op("MatMul", weights, _repeat_heads(g, value, heads))
     if packed:
-        result = _join_heads(g, result, heads * g.size(value, 3))
+        result = join_heads(g, result, heads * g.size(value, 3))
     # The modes between these two have changed their meaning from one ONNX release to the next.
     return [result, key, value, {0: product, 3: weights}.get(attribute(node, "qk_matmul_output_mode", 0), "")]
 
 
-def _scores(g: Builder, node: NodeProto, query: str, key: str) -> str:
+def scaled_scores(g: Builder, node: NodeProto, query: str, key: str) -> str:
     scale = attribute(node, "scale") or 1 / math.sqrt(g.size(query, 3))
     return g.op("MatMul", g.op("Mul", query, scale), g.transpose(key, (0, 1, 3, 2)))
 
 
-def _capped(g: Builder, node: NodeProto, scores: str) -> str:
+def capped(g: Builder, node: NodeProto, scores: str) -> str:
     cap = attribute(node, "softcap", 0)
     return g.op("Mul", g.op("Tanh", g.op("Div", scores, cap)), cap) if cap > 0 else scores
 
 
-def _split_heads(g: Builder, x: str, heads: int) -> str:
+def split_heads(g: Builder, x: str, heads: int) -> str:
     return g.transpose(_by_head(g, x, heads), _SWAP_HEADS)
 
 
@@ -82,7 +82,7 @@ def _by_head(g: Builder, x: str, heads: int) -> str:
     return g.op("Reshape", x, [0, 0, heads, g.size(x, 2) // heads])
 
 
-def _join_heads(g: Builder, x: str, width: int) -> str:
+def join_heads(g: Builder, x: str, width: int) -> str:
     return g.op("Reshape", g.transpose(x, _SWAP_HEADS), [0, 0, width])
 
 
@@ -137,21 +137,25 @@ def _last_seen_when_fused(g: Builder, query: str, key: str, past_key: str) -> st
 @rewrite("fused-attention", microsoft("Attention MultiHeadAttention"))
 def fused_attention(g: Builder, node: NodeProto) -> list[str]:
     """Microsoft's Attention and MultiHeadAttention as matrix products and a Softmax."""
+    heads = attribute(node, "num_heads")
     if node.op_type == "Attention":
         x, weights, bias, mask, past, added = padded_inputs(node, 6)
         require(not past and not attribute(node, "do_rotary") and not any(node.output[1:]))
         widths = attribute(node, "qkv_hidden_sizes") or [g.size(weights, 1) // 3] * 3
-        parts = [g.op("MatMul", x, part) for part in _parts(g, weights, widths)]
+        parts = [g.op("MatMul", x, part) for part in cut(g, weights, widths)]
         past_key = past_value = ""
     else:
         *parts, bias, mask, added, past_key, past_value = padded_inputs(node, 8)
-        require(not any(node.input[8:]) and all(part and g.rank(part) == 3 for part in parts))
+        require(not any(node.input[8:]) and all(parts) and g.rank(parts[0]) == 3)
         # Where it gives no present state, the kernel ignores the past.
         require(not past_key or (len(node.output) >= 3 and all(node.output[1:3])))
-        widths = [g.size(part, 2) for part in parts]
-    if bias:
-        parts = [g.op("Add", *pair) for pair in zip(parts, _parts(g, bias, widths), strict=True)]
-    query, key, value = (_split_heads(g, part, attribute(node, "num_heads")) for part in parts)
+        widths = [g.size(part, -1) * (1 if g.rank(part) == 3 else heads) for part in parts]
+    # Keys and values that come split into heads are a cache, which already holds its share of the bias.
+    biases = cut(g, bias, widths) if bias else [""] * 3
+    query, key, value = (
+        part if g.rank(part) == 4 else split_heads(g, g.op("Add", part, own) if own else part, heads)
+        for part, own in zip(parts, biases, strict=True)
+    )
     # Beside a padding penalty, float16 has no digits left for the scores.
     penalties, filtered = "", g.constant(attribute(node, "mask_filter_value", -10000), "float")
     if mask:
@@ -163,12 +167,12 @@ def fused_attention(g: Builder, node: NodeProto) -> list[str]:
         penalties = g.op("Add", g.widened(added), penalties) if penalties else g.widened(added)
     if past_key:
         key, value = g.op("Concat", past_key, key, axis=2), g.op("Concat", past_value, value, axis=2)
-    scores = _scores(g, node, g.widened(query), g.widened(key))
+    scores = scaled_scores(g, node, g.widened(query), g.widened(key))
     weights = g.op("Softmax", g.op("Add", scores, penalties) if penalties else scores, axis=-1)
-    return [_join_heads(g, g.op("MatMul", g.cast(weights, g.element(value)), value), widths[2]), key, value]
+    return [join_heads(g, g.op("MatMul", g.cast(weights, g.element(value)), value), widths[2]), key, value]
 
 
-def _parts(g: Builder, name: str, widths: list[int]) -> list[str]:
+def cut(g: Builder, name: str, widths: list[int]) -> list[str]:
     return [g.slice(name, g.rank(name) - 1, *ends) for ends in pairwise(accumulate(widths, initial=0))]
 
 

@@ -95,12 +95,28 @@ def gather_as_slice(g: Builder, node: NodeProto) -> str:
     return g.slice(node.input[0], attribute(node, "axis", 0), start, end, step)
 
 
-@rewrite("split-as-slices", "Split", ("empty-part",))
+def _split_at(graph: Graph, node: NodeProto) -> list[NodeProto]:
+    """The Split that is blamed, or whose part the blamed node reads."""
+    near = [node] if node.op_type == "Split" else graph.feeders(node)
+    return [each for each in near if each.op_type == "Split"]
+
+
+@rewrite("split-as-slices", "Split Mul", ("empty-part", "fused-gate"), locate=_split_at)
 def split_as_slices(g: Builder, node: NodeProto) -> list[str]:
-    """Split into parts of known sizes, as one Slice for each."""
+    """Split as one Slice for each part."""
     axis = attribute(node, "axis", 0)
-    bounds = accumulate((g.size(name, axis) for name in node.output), initial=0)
-    return [g.slice(node.input[0], axis, start, end) for start, end in pairwise(bounds)]
+    bounds = accumulate(_part_sizes(g, node, axis), lambda *sizes: g.sum(sizes), initial=0)
+    return [g.slice(node.input[0], axis, start, end) for start, end in pairwise([*bounds, LAST])]
+
+
+def _part_sizes(g: Builder, split: NodeProto, axis: int) -> list[int | str]:
+    """Of all parts but the last, which takes the rest."""
+    count, stated = len(split.output), input_at(split, 1)
+    if stated and g.value(stated) is None:
+        return [g.slice(stated, 0, slot, slot + 1) for slot in range(count - 1)]
+    if sizes := g.setting(split, "split", 1):
+        return list(sizes[:-1])
+    return [_divided(g, g.sum([g.dim(split.input[0], axis), count - 1]), count)] * (count - 1)
 
 
 @rewrite("scatter-elements", "ScatterND", (HAZARD,))

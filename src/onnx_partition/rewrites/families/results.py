@@ -1,0 +1,41 @@
+"""Cures for nodes that a provider runs, and whose results it gets wrong."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import TYPE_CHECKING
+
+from onnx import NodeProto
+
+from onnx_partition.model.walk import all_graphs, attribute
+from onnx_partition.rewrites import pooling
+from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import require
+from onnx_partition.rewrites.rule import Edit, model_rewrite, rewrite
+
+if TYPE_CHECKING:
+    from onnx_partition.placement.analysis import Analysis
+
+
+@model_rewrite("free-sizes", ("stale-size",))
+def free_sizes(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
+    """Frees the dimensions of outputs and inner tensors that are declared fixed, but need not be."""
+    proto, count = deepcopy(graph.proto), 0
+    for inner in all_graphs(proto.graph):
+        for value in (*inner.output, *inner.value_info):
+            declared, real = value.type.tensor_type.shape.dim, graph.facts.type(value.name).shape
+            if value.name not in graph.producers or real is None or len(real) != len(declared):
+                continue
+            for dim, size in zip(declared, real, strict=True):
+                if dim.HasField("dim_value") and size not in (None, dim.dim_value):
+                    dim.ClearField("dim_value")
+                    count += 1
+    if count:
+        yield Edit(proto, notes={"free-sizes": f"{count} freed"})
+
+
+@rewrite("ceil-mode", "AveragePool LpPool MaxPool", ("pool-last-window",))
+def ceil_mode(g: Builder, node: NodeProto) -> list[str]:
+    """A pool that rounds its size up, as one that rounds down and has more padding."""
+    require(attribute(node, "ceil_mode"))
+    return pooling.without_ceil_mode(g, node)
