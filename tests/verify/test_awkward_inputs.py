@@ -91,6 +91,12 @@ PAIRS = {
         "e = Exp(x) a = Add(e, one) y = Log(a)",
         "values up to 300",
     ),
+    "a NaN that the model looks for": (
+        "(float[8] x) => (float[8] y) <float zero = {0}>",
+        "c = IsNaN(x) y = Where(c, zero, x)",
+        "y = Identity(x)",
+        "NaN and infinities",
+    ),
     "a tie": (
         "(float[32] x) => (float[32] y) <float half = {0.5}>",
         "y = Round(x)",

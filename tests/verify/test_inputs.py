@@ -56,3 +56,9 @@ def test_a_size_that_the_graph_demands_is_found_by_running():
     with Checker(odd) as checker:
         check = checker.check_model(odd)
     assert (check.status, "--inputs" in check.reason) == ("not checked", True)
+
+
+def test_integers_whose_misuse_is_undefined_stay_in_range():
+    body = "r = com.microsoft.RotaryEmbedding(x, at, table, table) y = Mod(a, b)"
+    for feeds in generated("float[1, n, 4] x, int64[1, n] at, int32[n] a, int32[n] b", body, table=(3, 2)):
+        assert feeds["at"].max() < 3 and feeds["b"].all()

@@ -54,7 +54,7 @@ def _kinds(
     return [
         map(sized, awkward_sizes.scaled_sizes(generator, base)),
         awkward_values.masks(bases[0], hints),
-        awkward_values.floats(bases[0], hints),
+        awkward_values.floats(proto, bases[0], hints),
         awkward_values.integers(bases[0], hints),
         awkward_values.switches(bases, hints),
         awkward_values.overrides(proto, bases, hints),

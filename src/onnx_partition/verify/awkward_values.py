@@ -7,6 +7,7 @@ import numpy as np
 from onnx import ModelProto
 
 from onnx_partition.model.types import ValueType
+from onnx_partition.model.walk import all_nodes
 from onnx_partition.model.weights import tensor_array
 from onnx_partition.runtime.signature import overridable_inputs
 from onnx_partition.verify.hints import Hints
@@ -21,7 +22,8 @@ _MOST_OVERRIDDEN_BYTES = 1 << 24
 _EDGES = [0, 1, -1, 2**24 + 1, 2**31 - 1, 2**31, -(2**31) - 1, 2**32 + 1, 2**53 + 1]
 
 
-def floats(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
+def floats(proto: ModelProto, feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
+    """NaN and the infinities go only to a model that looks for them."""
     random = np.random.default_rng(0)
     names = [name for name in _of_kind(feeds, "f") if not (hints[name].sets_a_size or _named_mask(name))]
 
@@ -38,6 +40,9 @@ def floats(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
         ("awkward", "negative values", lambda name: random.uniform(-12, -4, feeds[name].shape)),
         ("ties", "whole numbers, halves and ties", ties),
     ]
+    if any(node.op_type in ("IsNaN", "IsInf") for node in all_nodes(proto.graph)):
+        special = np.array([np.nan, 1.5, np.inf, -2.0, -np.inf])
+        ways.append(("awkward", "NaN and infinities", lambda name: np.resize(special, feeds[name].shape)))
     for kind, about, make in ways:
         yield _together_or_alone(feeds, {name: make(name) for name in names}, kind, about)
 
@@ -73,7 +78,7 @@ def integers(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]
     free = [name for name in names if not hints[name].sets_a_size]
 
     def drawn(pools: Mapping[str, Sequence[int]], kind: Kind, about: str) -> list[Sample]:
-        fitting = {name: _fitting(pool, feeds[name].dtype) for name, pool in pools.items()}
+        fitting = {name: _fitting(pool, feeds[name].dtype, hints[name]) for name, pool in pools.items()}
         changes = {
             name: random.permutation(np.resize(random.permutation(pool), feeds[name].size))
             for name, pool in fitting.items()
@@ -99,7 +104,11 @@ def switches(bases: Sequence[Feeds], hints: Mapping[str, Hints]) -> Iterator[lis
     for name in _of_kind(bases[0], "biu"):
         dtype = bases[0][name].dtype
         if all(feeds[name].size == 1 for feeds in bases):
-            numbers = [True, False] if dtype.kind == "b" else _fitting(_near_thresholds(hints[name]), dtype)
+            numbers = (
+                [True, False]
+                if dtype.kind == "b"
+                else _fitting(_near_thresholds(hints[name]), dtype, hints[name])
+            )
             for number in numbers[:_FEW]:
                 changed = [feeds | {name: np.full_like(feeds[name], number)} for feeds in bases]
                 yield [Sample(feeds, "awkward", f"{name}={number}") for feeds in changed]
@@ -188,6 +197,7 @@ def _near_thresholds(hints: Hints) -> list[int]:
     return [number for number in near if not hints.sets_a_size or abs(number) <= _LARGEST_SIZE]
 
 
-def _fitting(numbers: Sequence[int], dtype: np.dtype) -> np.ndarray:
+def _fitting(numbers: Sequence[int], dtype: np.dtype, hints: Hints) -> np.ndarray:
     info = np.iinfo(dtype)
-    return np.array([number for number in numbers if info.min <= number <= info.max], dtype)
+    allowed = (number for number in numbers if number or not hints.divides)
+    return np.array([number for number in allowed if info.min <= number <= info.max], dtype)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from onnx_partition.model.types import Dim, ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute
 from onnx_partition.model.weights import is_deferred, tensor_array
 from onnx_partition.verify.flow import feeding
@@ -53,6 +54,8 @@ class Hints:
     """An extreme value could exhaust the memory, or loop for ever."""
     is_mask: bool = False
     """It masks attention scores, whatever its name."""
+    divides: bool = False
+    """An integer division by 0 is undefined, and may end the process."""
 
 
 def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
@@ -71,12 +74,17 @@ def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
                 weights[node.output[0]] = helper.make_tensor("", TensorProto.INT64, [], [number])
             elif node.op_type in _KEEPS_SHAPE and node.input and node.input[0] in weights:
                 weights[node.output[0]] = weights[node.input[0]]
+    shapes = {value.name: ValueType.from_proto(value.type).shape or () for value in proto.graph.input}
+    shapes |= {name: tuple(tensor.dims) for name, tensor in weights.items()}
     sizes = _setting_sizes(proto)
     hints = {name: Hints(sets_a_size=name in sizes) for name in names}
     for name, found in hints.items():
         for alias in _aliases(name, readers, _KEEPS_VALUES):
             for node in readers[alias]:
-                _note_values(found, alias, node, weights)
+                _note_values(found, node, weights)
+                if rows := _rows_indexed(alias, node, shapes):
+                    found.limit = min(rows, found.limit or rows)
+                found.divides |= node.op_type in ("Div", "Mod") and node.input[1:2] == [alias]
                 found.is_mask |= _masks(alias, node, readers)
         for alias in _aliases(name, readers, _KEEPS_SHAPE):
             for node in readers[alias]:
@@ -118,23 +126,33 @@ def _aliases(name: str, readers: dict[str, list[NodeProto]], through: set[str]) 
     return found
 
 
-def _note_values(hints: Hints, name: str, node: NodeProto, weights: dict[str, TensorProto]) -> None:
-    inputs, rows = list(node.input), None
-    if node.op_type in _LOOKUPS and inputs[1:2] == [name] and inputs[0] in weights:
-        dims, axis = weights[inputs[0]].dims, attribute(node, "axis", 0)
-        rows = dims[axis] if -len(dims) <= axis < len(dims) else None
-    elif node.op_type == "EmbedLayerNormalization" and name in inputs[:2]:
-        table = inputs[2] if inputs[0] == name else inputs[4]
-        rows = weights[table].dims[0] if table in weights else None
-    elif node.op_type in COMPARISONS or node.op_type in ("Clip", "Min", "Max"):
-        for other in (weights[other] for other in inputs if other in weights):
+def _rows_indexed(name: str, node: NodeProto, shapes: dict[str, tuple[Dim, ...]]) -> int | None:
+    """The rows of the table in which the node looks this input up, where they are known."""
+    inputs = list(node.input)
+
+    def size(slot: int, axis: int) -> int | None:
+        shape = shapes.get(inputs[slot], ()) if slot < len(inputs) else ()
+        dim = shape[axis] if -len(shape) <= axis < len(shape) else None
+        return dim if isinstance(dim, int) else None
+
+    if node.op_type in _LOOKUPS and inputs[1:2] == [name]:
+        return size(0, attribute(node, "axis", 0))
+    if node.op_type == "EmbedLayerNormalization" and name in inputs[:2]:
+        return size(2 if inputs[0] == name else 4, 0)
+    if node.op_type == "RotaryEmbedding" and name in inputs[1 if node.domain else 3 :][:1]:
+        # Its kernel reads past the table unchecked. A single position is the first of many.
+        return 1 if len(shapes.get(name, ())) == 1 else size(2, 0) or 1
+    return None
+
+
+def _note_values(hints: Hints, node: NodeProto, weights: dict[str, TensorProto]) -> None:
+    if node.op_type in COMPARISONS or node.op_type in ("Clip", "Min", "Max"):
+        for other in (weights[other] for other in node.input if other in weights):
             if not is_deferred(other) and (value := tensor_array(other)).size == 1:
                 if value.dtype.kind in "iuf":
                     hints.thresholds.append(value.item())
                 if value.dtype.kind in "iu" and node.op_type == "Equal":
                     hints.compared_with.append(value.item())
-    if rows:
-        hints.limit = min(rows, hints.limit or rows)
     for key in ("keys_strings", "cats_strings", "pool_strings", "string_vocabulary"):
         hints.words += attribute(node, key, [])[:64]
 

@@ -17,6 +17,7 @@ class Scale:
     height: int
     width: int
     batch: int | None = None
+    channels: int = 3
 
 
 # Small sizes first, for speed; then those that audio and vision models tend to insist on.
@@ -36,6 +37,8 @@ SCALES = (
     Scale(1024, 0, 640, 640),
     Scale(3000, 0, 4, 4),
     Scale(16000, 0, 16, 16),
+    # Dimensions that must be equal may not say so.
+    *(Scale(size, size, size, size, size, size) for size in (4, 3, 2, 6, 8, 1)),
 )
 _PAST = re.compile(r"past|cache", re.IGNORECASE)
 _NAMED_ROLES = {
@@ -61,7 +64,7 @@ def propose_shapes(
         "batch": (2 if bold else 1) if scale.batch is None else scale.batch,
         "total": scale.past + scale.length,
         "past": scale.past,
-        "channels": 3,
+        "channels": scale.channels,
         "height": scale.height,
         "width": scale.width,
         "depth": min(scale.height, 32),

@@ -106,6 +106,8 @@ class _Maker:
             numbers = self.random.random(shape) < 0.5 if np.prod(shape) > 1 else np.array(self.seed % 2)
         elif dtype.kind in "iu":
             numbers = self._integers(dtype)
+            if self.hints.divides:
+                numbers = np.where(numbers == 0, 1, numbers)
         else:
             numbers = self._floats()
         array = np.array(np.broadcast_to(numbers, shape), order="C").astype(dtype)
@@ -131,7 +133,8 @@ class _Maker:
         scale, limits, few = self.recipe.scale, np.iinfo(dtype), np.prod(self.shape) <= 4
         has_past = any("past" in name.lower() for name in self.recipe.shapes)
         if self._called("position") and self.shape:
-            return np.arange(self.shape[-1]) + scale.past * has_past
+            positions = np.arange(self.shape[-1]) + (scale.past if has_past else 0)
+            return positions % self.hints.limit if self.hints.limit else positions
         if self.hints.limit:
             return np.asarray(self.random.integers(0, min(self.hints.limit, limits.max), self.shape))
         if self._called(r"^sr$|sampl\w*rate|^rate$"):
