@@ -1,5 +1,6 @@
 """What holds for a model's values in every run, even where its dimensions are free."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,11 @@ class Facts:
     @cached_property
     def types(self) -> dict[str, ValueType]:
         return {name: self.type(name) for name in self._facts}
+
+    def under(self, names: Mapping[str, str]) -> "Facts":
+        """The same facts, where each key of `names` stands for the tensor that it maps to."""
+        aliases = {alias: self._facts.get(name, NOTHING) for alias, name in names.items()}
+        return Facts(self._facts | aliases, self._unknowns)
 
     def type(self, name: str) -> ValueType:
         fact = self._facts.get(name, NOTHING)
