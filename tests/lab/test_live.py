@@ -43,6 +43,11 @@ def test_live_finds_the_provider_and_sees_what_the_lab_sees(target, launcher, ob
     seen = observe(model, target)
     assert {name: node["provider"] for node in live["nodes"] for name in node["outputs"]} == seen.placed
     assert (live["agrees"], live["copies"], live["clusters"]) == (True, seen.copies, seen.groups)
+    computes = target in ("openvino", "webgpu")  # The devices of the other two are stand-ins.
+    assert (live["results"]["status"], live["results"]["node"]) == (
+        "matches" if computes else "not compared",
+        None,
+    )
 
 
 def test_a_wrong_prediction_comes_with_a_small_model_that_shows_it(launcher, observe, report, tmp_path):

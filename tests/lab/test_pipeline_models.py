@@ -21,7 +21,9 @@ def test_distilgpt2_on_openvino_webgpu_and_the_cpu(tmp_path, corpus_model, launc
     pins = ("*=openvino", "IsNaN=cpu", "node_addmm_9=webgpu")
     assert main([*command, *(f"--pin={pin}" for pin in pins)]) == 0
     (expected,) = ort.InferenceSession(model).run(None, feeds)
-    with Pipeline(tmp_path / "p", python={key: launcher(key) for key in ("openvino", "webgpu")}) as pipeline:
+    with Pipeline(
+        tmp_path / "p", python={"openvino": launcher("openvino"), "webgpu": launcher("webgpu-f16")}
+    ) as pipeline:
         providers = [name.removesuffix("ExecutionProvider") for name in pipeline.get_providers()]
         index = providers.index("WebGpu")
         assert providers[index - 1 : index + 2] == ["OpenVINO", "WebGpu", "OpenVINO"]

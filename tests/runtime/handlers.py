@@ -13,6 +13,8 @@ def handle(request):
             raise InputError("bad file")
         case "raise":
             raise KeyError("oops")
+        case "garble":
+            b"80070057 Param\xe8tre incorrect.".decode()
         case "exit":
             os._exit(7)
         case "hang":

@@ -43,7 +43,9 @@ def steady_feeds(model: Path) -> dict:
 def real_error(model: Path, folder: Path, target: str) -> str:
     """How far the stages on their real provider are from the original on the CPU."""
     np.savez(feeds := folder.parent / "feeds.npz", **steady_feeds(model))
-    done = run_python(target, LAB / "inside/run_stages.py", model, folder, feeds, timeout=1800)
+    done = run_python(
+        lab_target(target).computing, LAB / "inside/run_stages.py", model, folder, feeds, timeout=1800
+    )
     return (done.stdout if not done.returncode else done.stderr or "crashed").strip().splitlines()[-1][:300]
 
 
@@ -95,7 +97,7 @@ def main() -> int:
     parser.add_argument("--target", choices=DEVICE_TARGETS, default="dml")
     parser.add_argument("--mode", choices=MODES, default="copies")
     parser.add_argument("--no-check", action="store_true", help="don't run the stages on the CPU")
-    parser.add_argument("--run", action="store_true", help="also run them on openvino or webgpu")
+    parser.add_argument("--run", action="store_true", help="also run them, on any target but cuda")
     parser.add_argument("--keep", type=Path, help="keep the splits and the random graphs in this folder")
     args = parser.parse_args()
     print("| model | stages | crossings before | after | verdict | check | real provider | seconds |")

@@ -6,15 +6,19 @@ from typing import Any
 from onnx_partition.errors import MachineError
 from onnx_partition.live.installed import installed_options
 from onnx_partition.live.observing.reality import Reality, confront, with_real_failure
+from onnx_partition.model.dims import fix_dims
 from onnx_partition.model.files import Model
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.cures import name_cures
+from onnx_partition.runtime.feeds import read_feeds
+from onnx_partition.runtime.signature import manifest_for
+from onnx_partition.runtime.text import StrPath
 
 
 def analyze_live(
-    model: Model, options: Mapping[str, Any], progress: Callable[[str], None]
+    model: Model, options: Mapping[str, Any], progress: Callable[[str], None], inputs: StrPath | None = None
 ) -> tuple[Analysis, Reality]:
     """`options` are those of `analyze`. The provider and the release are this machine's by default."""
     settled, runtime = installed_options(options)
@@ -23,6 +27,10 @@ def analyze_live(
         raise MachineError(
             "--live finds no working provider but the CPU; see `partition doctor`, or give --python"
         )
+    given = None
+    if inputs is not None:
+        signature = manifest_for(fix_dims(model.proto, target.dims, target.shapes), ())
+        given = read_feeds(inputs, signature.inputs, signature.overridable)
     analysis = name_cures(simulate(model, target))
-    reality = confront(model, analysis, runtime, progress)
+    reality = confront(model, analysis, runtime, progress, given)
     return with_real_failure(analysis, reality), reality

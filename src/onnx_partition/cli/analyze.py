@@ -40,8 +40,11 @@ def analyze(
     everything: Annotated[bool, typer.Option("--all", help="List every partition, copy and cause.")] = False,
     device: DeviceOption = None,
     live: Annotated[
-        bool, typer.Option("--live", help="Also load it on the installed provider, and compare.")
+        bool, typer.Option("--live", help="Also run it on the installed provider, and compare.")
     ] = False,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="With --live, the inputs. Default: generated.")
+    ] = None,
     reproducer: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="With --live, save the small model that fails or is mispredicted."),
@@ -76,7 +79,8 @@ def analyze(
 ) -> None:
     """Predict where ONNX Runtime puts each node, what it copies, and why.
 
-    Needs no GPU. Exits with 1 only when a --max-*, --fail-on or --baseline check fails.
+    Needs no GPU. Exits with 1 only when a --max-*, --fail-on or --baseline check fails, or when the
+    run of --live fails or gives wrong results.
     """
     from onnx_partition.runtime import optimizer
 
@@ -96,20 +100,27 @@ def analyze(
     earlier = None if baseline is None else gate.read_baseline(baseline)
     if reproducer and not live:
         raise InputError("--reproducer saves what --live finds, so it needs --live")
+    if inputs and not live:
+        raise InputError("--inputs are for the run that --live makes, so they need --live")
     chosen, reality = make_target(**target), None
     with console.progress(f"Analyzing {model.name}") as progress:
         source = read_model(model)
         models = [path for path in (annotate, reproducer) if path]
         outputs = [file for path in models for file in output_files(source, path)]
         protect_files(
-            [*outputs, html], sources=source_files(source), device=device, baseline=baseline, **target
+            [*outputs, html],
+            sources=source_files(source),
+            device=device,
+            baseline=baseline,
+            inputs=inputs,
+            **target,
         )
         for path in models:
             check_output_path(source, path, force)
         if live:
             from onnx_partition.api.live import analyze_live
 
-            analysis, reality = analyze_live(source, target, progress)
+            analysis, reality = analyze_live(source, target, progress, inputs)
         else:
             analysis = with_cures(source, simulate(source, chosen))
         advice = advise(analysis, device)
@@ -118,6 +129,9 @@ def analyze(
     checks = gate.run_gate(
         analysis, max_copies=max_copies, max_copy_bytes=byte_limit, fail_on=fail_on or (), baseline=earlier
     )
+    if reality and reality.results.is_fault:
+        ending = "fails" if reality.results.status == "fails" else "gives wrong results"
+        checks.append(gate.Check("--live", False, f"the run on {analysis.target.preferred.title} {ending}"))
 
     if html:
         from onnx_partition.report.page import write_page
@@ -135,7 +149,7 @@ def analyze(
         from onnx_partition.report.live import reality_document, reality_lines
 
         saved = save_model(reality.reproducer, reproducer)[0] if reproducer and reality.reproducer else None
-        additions["live"] = reality_document(reality, saved)
+        additions["live"] = reality_document(analysis, reality, saved)
         live_lines = ["", *reality_lines(analysis, reality, saved, everything)]
 
     if output_format == Format.json:

@@ -2,13 +2,16 @@
 
 import contextlib
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import onnx.parser
 import onnx.printer
+from onnx import NodeProto
 
-from onnx_partition.live.observing.reality import Reality
+from onnx_partition.live.observing.reality import Reality, was_foreseen
+from onnx_partition.live.observing.results import Results
 from onnx_partition.model.walk import all_nodes
 from onnx_partition.model.weights import all_tensors, is_deferred
 from onnx_partition.placement.analysis import Analysis
@@ -21,16 +24,20 @@ _KINDS = {
     "misplaced": "nodes are on another provider than predicted",
     "copies": "the copy nodes are not those predicted",
     "clusters": "the number of clusters is not that predicted",
+    "not seen": "the results are the CPU's on these inputs, although a fault was predicted",
 }
+_FAULTS = {"wrong": "wrong result", "fails": "run"}
 
 
-def reality_document(reality: Reality, saved: Path | None) -> dict[str, Any]:
-    real = reality.observation
+def reality_document(analysis: Analysis, reality: Reality, saved: Path | None) -> dict[str, Any]:
+    real, results, differences = reality.observation, reality.results, _differences(analysis, reality)
+    if results.is_fault:
+        differences[_FAULTS[results.status]] = [results.text]
     return {
         "runtime": reality.runtime,
-        "agrees": not reality.differences,
+        "agrees": not differences and results.status != "undecided",
         "differences": [
-            {"kind": kind, "text": text} for kind, texts in reality.differences.items() for text in texts
+            {"kind": kind, "text": text} for kind, texts in differences.items() for text in texts
         ],
         "failure": reality.failure,
         "culprits": [{"name": name, "op_type": op_type} for name, op_type in reality.culprits],
@@ -39,20 +46,21 @@ def reality_document(reality: Reality, saved: Path | None) -> dict[str, Any]:
         ],
         "copies": real.copies,
         "clusters": real.groups,
+        "results": _results_document(results),
         "reproducer": reality.reproducer and {"text": _as_text(reality), "file": saved and str(saved)},
     }
 
 
 def reality_lines(analysis: Analysis, reality: Reality, saved: Path | None, everything: bool) -> list[Line]:
-    status = styled("differs from", "warning") if reality.differences else styled("agrees with", "good")
-    lines: list[Line] = [
-        [styled("Live", "bold"), f": ONNX Runtime {reality.runtime} ", status, " the prediction."]
-    ]
+    differences, results = _differences(analysis, reality), reality.results
+    opening = [styled("Live", "bold"), f": ONNX Runtime {reality.runtime} "]
+    lines: list[Line] = [[*opening, *_headline(analysis, reality, bool(differences))]]
     if reality.failure:
         lines += _failure_lines(reality)
     else:
         lines += wrap(_placement(analysis, reality), "  ")
-        for kind, texts in reality.differences.items():
+        lines += _results_lines(results)
+        for kind, texts in differences.items():
             shown = texts if everything else texts[:_MOST_DIFFERENCES]
             lines += diagnostic("warning", kind.replace(" ", "-"), _KINDS[kind])
             lines += [line for text in shown for line in wrap(text, "    ", "      ")]
@@ -63,7 +71,8 @@ def reality_lines(analysis: Analysis, reality: Reality, saved: Path | None, ever
         size = plural(sum(1 for _ in all_nodes(reality.reproducer.proto.graph)), "node")
         text = _as_text(reality)
         where = f"It is in {saved}" if saved else "--reproducer FILE.onnx saves it"
-        lines += ["", *wrap(f"A model of {size} does the same. {where}{':' if text else '.'}")]
+        same = "does the same on the tensors that reach it" if results.trace.part else "does the same"
+        lines += ["", *wrap(f"A model of {size} {same}. {where}{':' if text else '.'}")]
         lines += [f"  {line}" for line in (text or "").splitlines()]
     if reality.differences and not reality.failure:
         advice = (
@@ -71,6 +80,85 @@ def reality_lines(analysis: Analysis, reality: Reality, saved: Path | None, ever
         )
         lines += ["", *wrap(advice, style="dim")]
     return lines
+
+
+def _differences(analysis: Analysis, reality: Reality) -> dict[str, list[str]]:
+    differences = dict(reality.differences)
+    predicted = [f"{hazard.node}: {hazard.code}" for hazard in analysis.errors if hazard.when == "run"]
+    if predicted and reality.results.status == "matches" and not reality.results.awkward:
+        differences["not seen"] = predicted
+    return differences
+
+
+def _headline(analysis: Analysis, reality: Reality, differs: bool) -> list[str]:
+    results, title = reality.results, analysis.target.preferred.title
+    if results.is_fault:
+        fault = styled("gives wrong results" if results.status == "wrong" else "fails to run it", "error")
+        return [fault, f" on {title}, as predicted." if was_foreseen(analysis, results) else f" on {title}."]
+    if differs:
+        return [styled("differs from", "warning"), " the prediction."]
+    if not reality.failure and (results.status in ("undecided", "not compared") or results.awkward):
+        return ["places the nodes as predicted."]
+    return [styled("agrees with", "good"), " the prediction."]
+
+
+def _results_document(results: Results) -> dict[str, Any]:
+    def named(node: NodeProto) -> dict[str, str]:
+        return {"name": node.name, "op_type": node.op_type}
+
+    trace = results.trace
+    return {
+        "status": results.status,
+        "text": results.text,
+        "input_sets": results.input_sets,
+        "error": results.error,
+        "tolerance": results.tolerance,
+        "inputs": results.inputs,
+        "node": trace.node and named(trace.node) | {"text": trace.text},
+        "together_with": list(map(named, trace.together_with)),
+        "amplifiers": list(map(named, trace.amplifiers)),
+        "awkward": results.awkward and _results_document(results.awkward),
+    }
+
+
+def _results_lines(results: Results) -> list[Line]:
+    if results.is_fault:
+        return _fault_lines("error", results)
+    if results.status == "not compared":
+        return diagnostic("warning", "not-compared", f"its results were not compared: {results.text}")
+    amplifiers = _names(results.trace.amplifiers)
+    if results.status == "undecided":
+        message = f"the run is not as on the CPU, and the cause was not found: {results.text}"
+        return diagnostic("warning", "undecided", message, ("with", results.inputs), ("noise", amplifiers))
+    if results.status == "rounding":
+        message = f"{results.text}, but no node is wrong: the model amplifies rounding, or is random"
+        return diagnostic("note", "rounding", message, ("with", results.inputs), ("at", amplifiers))
+    sets = plural(results.input_sets, "input set")
+    lines = wrap(
+        f"Its results are the CPU's on {sets}, within {results.tolerance:g} of each output's size.", "  "
+    )
+    return lines + (_fault_lines("warning", results.awkward) if results.awkward else [])
+
+
+def _fault_lines(severity: str, results: Results) -> list[Line]:
+    trace, is_wrong = results.trace, results.status == "wrong"
+    place = _names([trace.node]) if trace.node else "no node was found that does this in a session of its own"
+    if is_wrong and trace.node:
+        place += ", the first node that differs" + ("" if trace.text == results.text else f": {trace.text}")
+    if trace.together_with:
+        place += f"; the fault lies in it and the nodes before it: {_names(trace.together_with)}"
+    return diagnostic(
+        severity,
+        "wrong-result" if is_wrong else "run",
+        results.text if is_wrong else "it fails to run, and the CPU does not",
+        ("says", "" if is_wrong else results.text),
+        ("with", results.inputs),
+        ("at", place),
+    )
+
+
+def _names(nodes: Iterable[NodeProto]) -> str:
+    return some_names([f"{node.name} ({node.op_type})" for node in nodes], 140)
 
 
 def _failure_lines(reality: Reality) -> list[Line]:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,27 @@ class Held:
 
 def pack(values: Sequence[Value], memory: SharedMemory) -> tuple[list[Any], Block]:
     """Descriptions of the values, and the block that holds their numbers, which the caller gives back."""
+    descriptions, arrays, size = _lay_out(values)
+    block = memory.take(size)
+    _fill(memory.view(block), arrays)
+    return descriptions, block
+
+
+def pack_file(values: Sequence[Value], path: Path) -> list[Any]:
+    """As `pack`, with a file for the block."""
+    descriptions, arrays, size = _lay_out(values)
+    _fill(content := bytearray(size), arrays)
+    path.write_bytes(content)
+    return descriptions
+
+
+def unpack_file(descriptions: Sequence[Any], path: Path) -> list[Value]:
+    content = np.fromfile(path, np.uint8)
+    return [unpack(description, content, copy=False) for description in descriptions]
+
+
+def _lay_out(values: Sequence[Value]) -> tuple[list[Any], list[tuple[int, np.ndarray]], int]:
+    """The descriptions, each array with its offset, and the size of the whole."""
     arrays: list[tuple[int, np.ndarray]] = []
     end = 0
 
@@ -55,12 +77,13 @@ def pack(values: Sequence[Value], memory: SharedMemory) -> tuple[list[Any], Bloc
         raise InputError(f"a {type(value).__name__} cannot be passed to another interpreter")
 
     descriptions = [describe(value) for value in values]
-    block = memory.take(end)
-    buffer = memory.view(block)
+    return descriptions, arrays, end
+
+
+def _fill(buffer: Any, arrays: list[tuple[int, np.ndarray]]) -> None:
     for offset, array in arrays:
         np.ndarray(array.shape, array.dtype, buffer, offset)[...] = array
     arrays.clear()  # `describe` refers to itself, so only the garbage collector would free them.
-    return descriptions, block
 
 
 def is_numbers(value: Value) -> bool:

@@ -12,6 +12,7 @@ def run_feed_sets(
 ) -> bool:
     """Whether anything failed. Each result is written at once, so that a crash shows how far it came."""
     from onnx_partition.runtime.manifest import SessionSettings
+    from onnx_partition.runtime.messages import error_text
     from onnx_partition.runtime.sessions import open_session, session_options
 
     failed = False
@@ -21,7 +22,7 @@ def run_feed_sets(
             settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
             session = open_session(model, provider, options, settings)
         except Exception as error:
-            pickle.dump(_message(error), results)
+            pickle.dump(error_text(error), results)
             return True
         pickle.dump(None, results)
         names = [value.name for value in session.get_outputs()]
@@ -29,7 +30,7 @@ def run_feed_sets(
             try:
                 result: Any = dict(zip(names, session.run(None, feeds), strict=True))
             except Exception as error:
-                result, failed = _message(error), True
+                result, failed = error_text(error), True
             pickle.dump(result, results)
     return failed
 
@@ -41,7 +42,3 @@ def still_computes(sigmoid: Any) -> bool:
         return bool(np.allclose(sigmoid.run(None, {"x": x})[0], 1 / (1 + np.exp(-x)), atol=1e-3))
     except Exception:
         return False
-
-
-def _message(error: Exception) -> str:
-    return error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)

@@ -4,6 +4,7 @@ from typing import Any
 
 from onnx_partition.errors import MachineError
 from onnx_partition.live.setups_child import FATAL_ONLY, described_options, log_to, open_described
+from onnx_partition.runtime.messages import error_text
 from onnx_partition.runtime.sessions import import_onnxruntime
 
 RECORD_CLAIMS = "session.record_ep_graph_assignment_info"
@@ -27,7 +28,7 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     except MachineError:  # The provider is at fault, not the model.
         raise
     except Exception as error:
-        return {"refusal": " ".join(str(error).split()) or type(error).__name__}
+        return {"refusal": " ".join(error_text(error).split()) or type(error).__name__}
     if RECORD_CLAIMS not in request["config"] or not hasattr(session, "get_provider_graph_assignment_info"):
         return {"claims": None}  # Releases before 1.24 record none.
     claims = session.get_provider_graph_assignment_info()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from onnx import ModelProto, TensorProto, helper
 
@@ -12,6 +13,7 @@ from onnx_partition.live.observing.differences import find_differences
 from onnx_partition.live.observing.inquiry import name_nodes
 from onnx_partition.live.observing.observation import Observation
 from onnx_partition.live.observing.observer import Observer
+from onnx_partition.live.observing.results import Results, compare_results
 from onnx_partition.live.observing.shrink import shrink
 from onnx_partition.model.dims import fix_dims
 from onnx_partition.model.files import Model
@@ -22,9 +24,11 @@ from onnx_partition.placement.analysis import Analysis, Hazard
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.runtime.messages import plain_message
 from onnx_partition.verify.instrument import copy_of
+from onnx_partition.verify.runner import Values
 
 _SECONDS_TO_SHRINK = 120
 _LONGEST_MESSAGE, _TELLING_WORDS = 8000, 12
+NOT_LOADED = Results("not compared", "it fails to load")
 _Holds = Callable[[ModelProto], bool]
 
 
@@ -33,24 +37,44 @@ class Reality:
     runtime: str
     observation: Observation
     differences: Mapping[str, list[str]] = field(default_factory=dict)
-    """Empty if the prediction holds. To the kinds of `find_differences` it adds `load`."""
+    """Of placement and loading; empty if the prediction holds. To `find_differences` it adds `load`."""
     reproducer: Model | None = None
     """The smallest model found that fails to load, or is mispredicted, in the same way."""
     culprits: tuple[tuple[str, str], ...] = ()
     """The name and the operator of the nodes that a failed load was narrowed down to."""
     fails_on_cpu: bool = False
+    results: Results = NOT_LOADED
 
     @property
     def failure(self) -> str | None:
         return self.observation.error and plain_message(self.observation.error)
 
 
-def confront(model: Model, analysis: Analysis, runtime: str, progress: Callable[[str], None]) -> Reality:
+def confront(
+    model: Model,
+    analysis: Analysis,
+    runtime: str,
+    progress: Callable[[str], None],
+    given: Values | None = None,
+) -> Reality:
+    """Loads the model on the provider, and runs it there, on `given` inputs or generated ones."""
+    target = analysis.target
+    sized = model.with_proto(copy_of(fix_dims(model.proto, target.dims, target.shapes)))
+    name_nodes(sized.proto)
+    reality = _load(model, sized, analysis, runtime, progress)
+    if reality.observation.error:
+        return reality
+    results = compare_results(sized, target, given, progress)
+    part = results.trace.part and model.with_proto(_without_notes(results.trace.part))
+    return replace(reality, results=results, reproducer=part or reality.reproducer)
+
+
+def _load(
+    model: Model, sized: Model, analysis: Analysis, runtime: str, progress: Callable[[str], None]
+) -> Reality:
     target = analysis.target
     is_as_stored = model.path and model.path.suffix.lower() not in TEXT_SUFFIXES and not target.shapes
     file = model.path if is_as_stored else None
-    sized = model.with_proto(copy_of(fix_dims(model.proto, target.dims, target.shapes)))
-    name_nodes(sized.proto)
     subject, dims = (model, target.dims) if file else (sized, None)
     bare = replace(target, dims={}, shapes={})  # A part of the model has its sizes, and may lack their names.
 
@@ -96,7 +120,11 @@ def confront(model: Model, analysis: Analysis, runtime: str, progress: Callable[
 
 
 def with_real_failure(analysis: Analysis, reality: Reality) -> Analysis:
-    """Adds a failed load that was not predicted, so that the verdict and `--fail-on` know of it."""
+    """Adds the faults that were not predicted, so that the verdict and `--fail-on` know of them."""
+    results = reality.results.awkward or reality.results
+    if results.is_fault and not was_foreseen(analysis, results):
+        severity: Literal["error", "warning"] = "warning" if reality.results.awkward else "error"
+        return replace(analysis, hazards=(_run_hazard(analysis, results, severity), *analysis.hazards))
     if "load" not in reality.differences:
         return analysis
     node, op_type = reality.culprits[-1] if reality.culprits else (None, None)
@@ -106,6 +134,30 @@ def with_real_failure(analysis: Analysis, reality: Reality) -> Analysis:
     reason = f"the installed {'ONNX Runtime' if reality.fails_on_cpu else provider.title} fails to load it"
     hazard = Hazard("live", "error", "load", provider.name, reason, cure, node, op_type)
     return replace(analysis, hazards=(hazard, *analysis.hazards))
+
+
+def was_foreseen(analysis: Analysis, results: Results) -> bool:
+    """Whether a rule predicts this kind of fault as an error, at one of the nodes that show it."""
+    tensors = {name for node in results.nodes for name in node.output}
+    return any(
+        hazard.code != "live"
+        and hazard.tensor in tensors
+        and hazard.wrong_result == (results.status == "wrong")
+        for hazard in analysis.errors
+        if hazard.when == "run"
+    )
+
+
+def _run_hazard(analysis: Analysis, results: Results, severity: Literal["error", "warning"]) -> Hazard:
+    provider, node, is_wrong = analysis.target.preferred, results.trace.node, results.status == "wrong"
+    reason = f"the installed {provider.title} {'gives wrong results' if is_wrong else 'fails to run it'}"
+    if severity == "warning":
+        reason += f" with {results.inputs}"
+    hazard = Hazard("live", severity, "run", provider.name, reason, "", wrong_result=is_wrong)
+    if node is None:
+        return hazard
+    cure = f"try `partition split --pin {node.op_type}=cpu`; other nodes may be at fault too"
+    return replace(hazard, help=cure, node=node.name, op_type=node.op_type, tensor=node.output[0])
 
 
 def _complaints(error: str | None, proto: ModelProto) -> set[str]:
@@ -138,7 +190,12 @@ def _culprits(small: ModelProto, whole: ModelProto, error: str) -> tuple[tuple[s
 
 def _smallest(proto: ModelProto, holds: _Holds) -> ModelProto:
     """If it can be, without the user's weights: then it is small enough to print, and safe to share."""
-    small = copy_of(shrink(proto, holds, _SECONDS_TO_SHRINK))
+    small = _without_notes(shrink(proto, holds, _SECONDS_TO_SHRINK))
+    return next(filter(holds, _without_weights(small)), small)
+
+
+def _without_notes(proto: ModelProto) -> ModelProto:
+    small = copy_of(proto)
     for graph in all_graphs(small.graph):
         graph.ClearField("doc_string")
         for node in graph.node:
@@ -146,7 +203,7 @@ def _smallest(proto: ModelProto, holds: _Holds) -> ModelProto:
             node.ClearField("metadata_props")
     for name in ("doc_string", "metadata_props"):
         small.ClearField(name)
-    return next(filter(holds, _without_weights(small)), small)
+    return small
 
 
 def _without_weights(proto: ModelProto) -> Iterator[ModelProto]:
