@@ -174,3 +174,10 @@ def test_an_input_that_sets_a_size_gets_no_extreme_value():
         assert checker.check_model(tiled).status == "matches"
         fed = [sample.feeds for sample in checker._reference.samples]
     assert max(feeds["count"].max() for feeds in fed) < 10 < 2**62 < max(feeds["x"].max() for feeds in fed)
+
+
+def test_what_the_original_leaves_uninitialised_is_no_fault():
+    # Concat does not hold an empty input to the others' sizes, and then fills only a part of its result.
+    head = "(float[n, 7] a, float[m, 7] b) => (float[?, 14] y)"
+    (check,) = checks(head, "y = Concat<axis = 1>(a, b)", "c = Neg(b) d = Neg(c) y = Concat<axis = 1>(a, d)")
+    assert check.status == "matches", check.reason

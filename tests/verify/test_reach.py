@@ -50,3 +50,10 @@ def test_a_part_that_cannot_be_reached_is_named():
 
     (check,) = checks(HEAD, loop("Neg"), loop("Abs"))
     assert "not checked, since no input reaches it: the body of Loop 'y'" in check.reason
+
+
+def test_a_branch_that_became_a_where_is_forced_by_its_condition():
+    rare = "s = ReduceSum<keepdims = 0>(x) c = Greater(s, far) "
+    selects = [f"{rare} a = {operator}(x, x) b = Neg(x) y = Where(c, a, b)" for operator in ("Add", "Mul")]
+    right, wrong = checks(HEAD, rare + branch("y", "c", "y1 = Add(x, x)", "y2 = Neg(x)"), *selects)
+    assert (right.status, "forced" in right.reason, wrong.status) == ("matches", True, "differs")

@@ -121,12 +121,14 @@ class _Run:
             if isinstance(expected, RunFailed) or kind in self.left_out or out_of_range:
                 continue
             if isinstance(actual, RunFailed):
-                found.append(self._failure(index, actual))
+                new = [self._failure(index, actual)]
             else:
-                found += [
+                new = [
                     self._difference(index, name, expected, actual)
                     for name in self._off(index, expected, actual)
                 ]
+            if new and not baseline.reference.fails_on(index):
+                found += new
             if any(finding.cause == "ours" for finding in found):
                 break
         return found

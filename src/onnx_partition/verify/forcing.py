@@ -19,44 +19,56 @@ def check_unreached(
     check: Check, reference: Reference, candidate: Model, standard: Standard, tensors: Sequence[str]
 ) -> Check:
     """Adds to the reason what was forced and what could not be, or returns the mismatch that this shows."""
-    checked, missed = [], []
+    checked: list[Gate] = []
+    missed: list[Gate] = []
+    failing: list[Gate] = []
     for gate in unreached(reference, candidate.proto):
-        found = _check_behind(gate, reference, candidate, standard, tensors)
-        if found is None:
-            missed.append(gate.title)
-        elif found.status == "differs":
+        if any(step in missed or step in failing for step in gate.path):
+            continue
+        try:
+            found = _check_behind(gate, reference, candidate, standard, tensors)
+        except CannotRun:
+            failing.append(gate)
+            continue
+        if found and found.status == "differs":
             return replace(found, reason=f"{found.reason}, once the inputs were made to reach {gate.title}")
-        else:
-            checked.append(gate.title)
-            if check.status == "not checked" and found.status == "matches":
-                check = replace(found, notes=check.notes)
-    if not checked:
+        (checked if found else missed).append(gate)
+        if found and found.status == "matches" and check.status == "not checked":
+            check = replace(found, notes=check.notes)
+    unchecked = [gate.title for gate in missed]
+    if all(gate.attribute for gate in (*checked, *missed)):
         changed = set(tensors).union(instrument.changed_tensors(reference.model.proto, candidate.proto))
         empty = [name for name in reference.results[0] if name in changed and _always_empty(reference, name)]
-        missed += [f"the tensor {name!r}, which stays empty" for name in empty]
-    reason = check.reason
-    if checked:
-        reason += f"; no input reaches {_listed(checked)}, so both models were forced there and checked again"
-    if missed:
-        reason += f"; not checked, since no input reaches it: {_listed(missed)}"
-    return replace(check, reason=reason)
+        unchecked += [f"the tensor {name!r}, which stays empty" for name in empty]
+    clauses = (
+        (
+            "no input reaches {}, so both models were forced there and checked",
+            [gate.title for gate in checked],
+        ),
+        (
+            "the original fails when it is forced into {}, so that was not checked",
+            [gate.title for gate in failing],
+        ),
+        ("not checked, since no input reaches it: {}", unchecked),
+    )
+    told = [clause.format(_listed(titles)) for clause, titles in clauses if titles]
+    return replace(check, reason="; ".join([check.reason, *told]))
 
 
 def _check_behind(
     gate: Gate, reference: Reference, candidate: Model, standard: Standard, tensors: Sequence[str]
 ) -> Check | None:
-    """None if the gate cannot be opened, or the original does not run with it open."""
-    pair = forced(gate, reference.model.proto, candidate.proto)
-    if pair is None:
+    """None if the gate cannot be opened in both models. Raises CannotRun if the original fails behind it."""
+    if gate.is_loop:
         return None
-    opened, outermost = reference.like(pair[0]), gate.path[0].node
-    comparison = Unoptimized(
-        opened, Rewritten(opened, candidate.with_proto(pair[1]), [*tensors, *outermost.output]), standard
-    )
-    try:
-        check = comparison.check()
-    except CannotRun:
+    first, second = forced(gate, reference.model.proto, candidate.proto)
+    opened = reference.like(first)
+    if second is None:
+        opened.prepare([], opened.random, first.ir_version, awkward=False)
         return None
+    subject = Rewritten(opened, candidate.with_proto(second), [*tensors, *gate.path[0].node.output])
+    comparison = Unoptimized(opened, subject, standard)
+    check = comparison.check()
     if check.status == "differs":
         return check
     if not gate.attribute and gate.within is None and _always_empty(opened, gate.node.output[0]):
@@ -69,5 +81,5 @@ def _always_empty(reference: Reference, name: str) -> bool:
 
 
 def _listed(titles: Sequence[str]) -> str:
-    rest = len(titles) - _MOST_NAMED
-    return ", ".join(titles[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    named, rest = ", ".join(titles[:_MOST_NAMED]), len(titles) - _MOST_NAMED
+    return f"{named} and {rest} more" if rest > 0 else named

@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from onnx_partition.model.repair import sort_nodes
 from onnx_partition.model.symbolic import infer_facts
-from onnx_partition.model.walk import all_graphs, all_nodes, opsets, subgraphs
+from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, opsets, subgraphs
 from onnx_partition.verify import instrument
 from onnx_partition.verify.flow import made_after
 from onnx_partition.verify.reference import Reference
@@ -19,7 +19,7 @@ _FILTERS = ("NonMaxSuppression", "NonZero", "Compress")
 _HOLDERS = ("If", "Loop", "Scan")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Gate:
     """A nested graph, or with no `attribute`, a node that may select nothing."""
 
@@ -31,6 +31,10 @@ class Gate:
     def title(self) -> str:
         node = f"{self.node.op_type} {self.node.name or self.node.output[0]!r}"
         return f"the {self.attribute} of {node}" if self.attribute else f"what follows {node}"
+
+    @property
+    def is_loop(self) -> bool:
+        return self.node.op_type in ("Loop", "Scan")
 
     @property
     def path(self) -> list["Gate"]:
@@ -51,7 +55,7 @@ def unreached(reference: Reference, candidate: ModelProto) -> list[Gate]:
     outcomes = reference.runner.run_each(path, list(reference.feeds), list(counters.values()))
     ran = [outcome for outcome in outcomes if not isinstance(outcome, RunFailed)]
     opened = [gates[number] for number, name in counters.items() if any(np.any(each[name]) for each in ran)]
-    shut = [gate for gate in changed if not any(gate is other for other in opened)]
+    shut = [gate for gate in changed if gate not in opened]
     facts = infer_facts(candidate) if shut else None
 
     def is_dead(gate: Gate) -> bool:
@@ -67,24 +71,24 @@ def unreached(reference: Reference, candidate: ModelProto) -> list[Gate]:
     return [gate for gate in shut if not any(map(is_dead, gate.path))]
 
 
-def forced(gate: Gate, original: ModelProto, candidate: ModelProto) -> tuple[ModelProto, ModelProto] | None:
-    """Copies of both models with the gate and those around it always open; None if that cannot be done."""
-    first, second = instrument.copy_of(original), instrument.copy_of(candidate)
-    if gate.node.op_type in ("Loop", "Scan"):
-        return None
-    pairs = [
-        (step, _twin(step.node, original, first), _twin(step.node, original, second))
-        for step in gate.path
-        if step.node.op_type not in ("Loop", "Scan")
-    ]
-    for number, (step, ours, theirs) in enumerate(pairs):
-        if ours is None or theirs is None:
-            return None
-        _open(first, ours, step.attribute, f"#forced{number}")
-        _open(second, theirs, step.attribute, f"#forced{number}")
+def forced(gate: Gate, original: ModelProto, candidate: ModelProto) -> tuple[ModelProto, ModelProto | None]:
+    """Copies of both models with the gate and those around it open. A candidate may lack the means."""
+    first, second, can_follow = instrument.copy_of(original), instrument.copy_of(candidate), True
+    for number, step in enumerate(each for each in gate.path if not each.is_loop):
+        name = f"#forced{number}"
+        ours, theirs = (_twin(step.node, original, each) for each in (first, second))
+        if theirs is not None:
+            _open(second, theirs, step.attribute, name)
+        elif step.node.op_type == "If" and _set_condition(second, step, name):
+            _set_condition(first, step, name)
+            continue
+        else:
+            can_follow = False
+        assert ours is not None
+        _open(first, ours, step.attribute, name)
     sort_nodes(first.graph)
     sort_nodes(second.graph)
-    return first, second
+    return first, second if can_follow else None
 
 
 def _gates(graph: GraphProto, within: Gate | None) -> Iterator[Gate]:
@@ -165,6 +169,20 @@ def _open(proto: ModelProto, node: NodeProto, attribute: str, name: str) -> None
     else:
         shape = _add(graph, "Shape", [node.input[-1]], f"{name}.shape")
         node.input[-1] = _add(graph, "ConstantOfShape", [shape], name, value=true)
+
+
+def _set_condition(proto: ModelProto, gate: Gate, name: str) -> bool:
+    """Fixes an If's condition for all its readers, since the If may now be a Where. False if it has none."""
+    condition, then = gate.node.input[0], gate.attribute == "then_branch"
+    for graph in all_graphs(proto.graph):
+        readers = [node for node in all_nodes(graph) if condition in node.input]
+        if readers and condition in defined_names(graph):
+            for node in readers:
+                node.input[:] = [name if each == condition else each for each in node.input]
+            value = _add(graph, "Constant", [], f"{name}.value", value=_scalar(TensorProto.BOOL, then))
+            _add(graph, "Or" if then else "And", [condition, value], name)
+            return True
+    return False
 
 
 def _add(graph: GraphProto, op_type: str, inputs: list[str], output: str, **attributes: Any) -> str:

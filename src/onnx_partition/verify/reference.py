@@ -1,6 +1,5 @@
 """The original model's side of a check: inputs that it accepts, and what it computes from them."""
 
-import itertools
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +18,6 @@ from onnx_partition.verify.runner import Outcome, RunFailed, Runner, Session, Va
 from onnx_partition.verify.samples import Sample, nudged, shaken
 from onnx_partition.verify.sampling import CannotRun, Sampler
 
-_numbers = itertools.count()
-
 
 class Reference:
     """After `prepare`, `samples` holds the input sets and `results` the original's tensors for each.
@@ -28,7 +25,9 @@ class Reference:
     Inputs are generated for `sized`, the model with the sizes that are asked for, unless they are `given`.
     """
 
-    def __init__(self, model: Model, runner: Runner, sized: ModelProto, given: Values | None) -> None:
+    def __init__(
+        self, model: Model, runner: Runner, sized: ModelProto, given: Values | None, slot: str = "original"
+    ) -> None:
         self.model, self.runner, self.sized, self.given = model, runner, sized, given
         self.outputs = list(dict.fromkeys(value.name for value in model.proto.graph.output))
         self.random = instrument.random_outputs(model.proto)
@@ -36,18 +35,18 @@ class Reference:
         self.results: list[Values] = []
         self.varies = self.in_half = False
         self.notes: list[str] = []
-        self._slot = f"original{next(_numbers)}"
+        self._slot = slot
         self._names: list[str] = []
         self._settings: tuple[set[str], int] = (set(), model.proto.ir_version)
         self._path = Path()
+        self._unrepeatable: dict[int, bool] = {}
         self._wide: list[Outcome] | None = None
         self._remembered: dict[str, list[Outcome]] = {}
 
     def like(self, proto: ModelProto) -> "Reference":
-        """The reference for an edited copy of the model, with inputs of the same sizes."""
-        return Reference(
-            self.model.with_proto(proto), self.runner, with_inputs_of(self.sized, proto), self.given
-        )
+        """The reference for an edited copy of the model. It takes the scratch file of the last such one."""
+        sized = with_inputs_of(self.sized, proto)
+        return Reference(self.model.with_proto(proto), self.runner, sized, self.given, f"{self._slot}-like")
 
     @cached_property
     def facts(self) -> Facts:
@@ -120,12 +119,28 @@ class Reference:
         )
         return max(errors, default=0.0)
 
-    def fails_as_written(self, index: int) -> bool:
-        """Whether the user's file fails on an awkward set that its instrumented copy took."""
+    def fails_on(self, index: int) -> bool:
+        """Whether the original has no answer for an awkward set after all.
+
+        The user's file may refuse what its instrumented copy took, and a kernel that checks too little
+        returns whatever an earlier run left in memory.
+        """
         if self.samples[index].is_ordinary:
             return False
         outcome = self.as_written(UNOPTIMIZED)[index]
-        return isinstance(outcome, RunFailed) and not outcome.loading
+        if isinstance(outcome, RunFailed) and not outcome.loading:
+            return True
+        if self.random:
+            return False
+        if index not in self._unrepeatable:
+            feeds = self.feeds
+            runs = [feeds[index], feeds[0], feeds[index], feeds[index // 2], feeds[index]]
+            self._unrepeatable[index] = any(
+                isinstance(again, RunFailed)
+                or any(relative_error(value, again[name]) for name, value in self.results[index].items())
+                for again in self.runner.run_each(self._path, runs, self._names)[::2]
+            )
+        return self._unrepeatable[index]
 
     def error(self, index: int, name: str, expected: Value, actual: Value) -> float:
         """The relative error of a tensor on one of the input sets.

@@ -110,7 +110,7 @@ class Session:
             with self._watched(engine, patience):
                 return dict(zip(wanted, engine.run(handle, feeds, wanted), strict=True))
         except PartitionError as error:
-            if not self._deployment.on_cpu:  # A failed run can take the device with it.
+            if self._deployment.known_provider.memory:  # A failed run can take the device with it.
                 engine.close()
             raise RunFailed(error) from error
 

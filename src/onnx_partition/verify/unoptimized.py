@@ -93,7 +93,7 @@ class Unoptimized:
             if isinstance(outcome, RunFailed) and self._counts(index):
                 if outcome.inconclusive:
                     raise outcome
-                if outcome.loading or not self._reference.fails_as_written(index):
+                if outcome.loading or not self._reference.fails_on(index):
                     mention = self._reference.samples[index].mention
                     reason = f"the result fails where the original runs{mention}: {outcome}"
                     return Check("differs", reason, fault="run")
@@ -113,7 +113,7 @@ class Unoptimized:
         faults = [place for place, error in errors.items() if self._is_fault(place, error)]
         comparison = _Comparison(names, results, errors, faults)
         for index in {index for index, _ in faults}:
-            if reference.fails_as_written(index):
+            if reference.fails_on(index):
                 comparison.excuse([(index, name) for name in names])
                 del results[index]
             elif agreeing := self._agreeing_as_sets(comparison, index):
