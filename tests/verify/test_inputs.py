@@ -62,3 +62,14 @@ def test_integers_whose_misuse_is_undefined_stay_in_range():
     body = "r = com.microsoft.RotaryEmbedding(x, at, table, table) y = Mod(a, b)"
     for feeds in generated("float[1, n, 4] x, int64[1, n] at, int32[n] a, int32[n] b", body, table=(3, 2)):
         assert feeds["at"].max() < 3 and feeds["b"].all()
+
+
+def test_a_group_query_attention_gets_its_own_lengths():
+    inputs = "float[b, s, 8] q, float[b, 1, past, 8] past_key, int32[b] last, int32 total"
+    body = "y = com.microsoft.GroupQueryAttention(q, q, q, past_key, past_key, last, total)"
+    for feeds in generated(inputs, body):
+        assert {*(feeds["last"] + 1), feeds["total"].item()} == {
+            feeds["q"].shape[1] + feeds["past_key"].shape[2]
+        }
+    counted = f"n = ReduceSum(mask) m = Cast<to = 6>(n) {body.replace('last', 'm')}"
+    assert all(feeds["mask"].all() for feeds in generated(f"{inputs}, int64[b, t] mask", counted))

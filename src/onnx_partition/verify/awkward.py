@@ -41,7 +41,7 @@ def _kinds(
 
     def sized(recipes: Iterable[Recipe]) -> Iterator[Sample]:
         for recipe in recipes:
-            if recipe.shapes not in seen:
+            if recipe.shapes not in seen and _demanded(recipe, generator) == _demanded(base, generator):
                 seen.append(recipe.shapes)
                 free = {
                     name: shape for name, shape in recipe.shapes.items() if shape != recipe.declared[name]
@@ -61,6 +61,17 @@ def _kinds(
         map(sized, awkward_sizes.single_sizes(base, 0)),
         map(sized, awkward_sizes.unequal_sizes(base)),
         map(sized, awkward_sizes.single_sizes(base, 1)),
+    ]
+
+
+def _demanded(recipe: Recipe, generator: InputGenerator) -> list[int]:
+    """The sizes that a weight dictates. They stay, since a kernel may read past a shorter input unchecked."""
+    shapes = recipe.shapes.items()
+    return [
+        shape[axis]
+        for name, shape in shapes
+        for axis in generator.hints[name].sizes
+        if -len(shape) <= axis < len(shape)
     ]
 
 

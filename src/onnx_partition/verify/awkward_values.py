@@ -19,7 +19,8 @@ _LARGE = 300.0
 _FEW = 8
 _LARGEST_SIZE = 1024
 _MOST_OVERRIDDEN_BYTES = 1 << 24
-_EDGES = [0, 1, -1, 2**24 + 1, 2**31 - 1, 2**31, -(2**31) - 1, 2**32 + 1, 2**53 + 1]
+# No two share their upper 32 bits and differ in the next, which the CPU provider's own Sign gets wrong.
+_EDGES = [0, 1, -1, 2**24 + 1, 2**31 - 1, 2**32 + 1, 2**33 + 2**31, -(2**33) - 1, 2**53 + 1]
 
 
 def floats(proto: ModelProto, feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
@@ -49,7 +50,7 @@ def floats(proto: ModelProto, feeds: Feeds, hints: Mapping[str, Hints]) -> Itera
 
 def masks(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
     """Padding on either side, and a row that is all padding. A float mask may be added or multiplied."""
-    arrays = [name for name in _of_kind(feeds, "biuf") if feeds[name].size > 1]
+    arrays = [name for name in _of_kind(feeds, "biuf") if feeds[name].size > 1 and not hints[name].unpadded]
     named = [name for name in arrays if _named_mask(name) or feeds[name].dtype == bool]
     yield from _masked(feeds, named)
     for name in arrays:
@@ -74,7 +75,11 @@ def _masked(feeds: Feeds, names: Sequence[str]) -> Iterator[list[Sample]]:
 def integers(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
     """The constants that they are compared with, the ends of the tables that they index, and their limits."""
     random = np.random.default_rng(0)
-    names = [name for name in _of_kind(feeds, "iu") if not (hints[name].is_mask or _named_mask(name))]
+    names = [
+        name
+        for name in _of_kind(feeds, "iu")
+        if not (hints[name].is_mask or hints[name].unpadded or _named_mask(name))
+    ]
     free = [name for name in names if not hints[name].sets_a_size]
 
     def drawn(pools: Mapping[str, Sequence[int]], kind: Kind, about: str) -> list[Sample]:
@@ -103,7 +108,7 @@ def switches(bases: Sequence[Feeds], hints: Mapping[str, Hints]) -> Iterator[lis
     """Each setting of an input with one element, which may decide a branch that wants other sizes."""
     for name in _of_kind(bases[0], "biu"):
         dtype = bases[0][name].dtype
-        if all(feeds[name].size == 1 for feeds in bases):
+        if all(feeds[name].size == 1 for feeds in bases) and not hints[name].unpadded:
             numbers = (
                 [True, False]
                 if dtype.kind == "b"

@@ -7,7 +7,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from onnx_partition.model.types import Dim, ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute
-from onnx_partition.model.weights import is_deferred, tensor_array
+from onnx_partition.model.weights import elements_at_hand, is_deferred, tensor_array
 from onnx_partition.verify.flow import feeding
 from onnx_partition.verify.instrument import copy_of, inline_functions
 
@@ -36,7 +36,23 @@ _SIZE_SLOTS = {
     "GroupQueryAttention": (5, 6), "MultiHeadAttention": (8,),
 }  # fmt: skip
 """The inputs that set a size or a count, or that a kernel takes for an index without checking it."""
-_MASK_SLOTS = {"Attention": (3, 5), "MultiHeadAttention": (4, 5), "GroupQueryAttention": (10,)}
+_KEY_COUNT_SLOTS: dict[str, tuple[int, ...]] = {"GroupQueryAttention": (5, 6)}
+_MASK_SLOTS: dict[str, tuple[int, ...]] = {
+    "Attention": (3, 5),
+    "MultiHeadAttention": (4, 5),
+    "GroupQueryAttention": (10,),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class KeyCount:
+    """An input that tells a GroupQueryAttention the number of its keys, plus `offset`."""
+
+    offset: int
+    total: int | None
+    """The number, if the model states it. Otherwise it is the length of `query` and `past`."""
+    query: str
+    past: str
 
 
 @dataclass(slots=True)
@@ -56,6 +72,9 @@ class Hints:
     """It masks attention scores, whatever its name."""
     divides: bool = False
     """An integer division by 0 is undefined, and may end the process."""
+    unpadded: bool = False
+    """It sets a GroupQueryAttention's lengths, whose CPU kernel returns stale memory for padded queries."""
+    key_count: KeyCount | None = None
 
 
 def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
@@ -77,13 +96,17 @@ def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
     shapes = {value.name: ValueType.from_proto(value.type).shape or () for value in proto.graph.input}
     shapes |= {name: tuple(tensor.dims) for name, tensor in weights.items()}
     sizes = _setting_sizes(proto)
-    hints = {name: Hints(sets_a_size=name in sizes) for name in names}
+    lengths = [name for node in all_nodes(proto.graph) for name in _at(node, _KEY_COUNT_SLOTS)]
+    unpadded = feeding(proto.graph, lengths, _values_read)
+    hints = {name: Hints(sets_a_size=name in sizes, unpadded=name in unpadded) for name in names}
     for name, found in hints.items():
         for alias in _aliases(name, readers, _KEEPS_VALUES):
             for node in readers[alias]:
                 _note_values(found, node, weights)
                 if rows := _rows_indexed(alias, node, shapes):
                     found.limit = min(rows, found.limit or rows)
+                if alias in _at(node, _KEY_COUNT_SLOTS):
+                    found.key_count = _key_count(alias, node, weights)
                 found.divides |= node.op_type in ("Div", "Mod") and node.input[1:2] == [alias]
                 found.is_mask |= _masks(alias, node, readers)
         for alias in _aliases(name, readers, _KEEPS_SHAPE):
@@ -92,17 +115,26 @@ def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
     return hints
 
 
-def _setting_sizes(proto: ModelProto) -> set[str]:
-    def passes_on(node: NodeProto) -> list[str]:
-        return [] if node.op_type in _BOUNDED else node.input[: 1 if node.op_type in _LOOKUPS else None]
+def _values_read(node: NodeProto) -> list[str]:
+    """The inputs whose values can make the node's result extreme."""
+    return [] if node.op_type in _BOUNDED else node.input[: 1 if node.op_type in _LOOKUPS else None]
 
+
+def _key_count(name: str, node: NodeProto, weights: dict[str, TensorProto]) -> KeyCount:
+    stated = elements_at_hand(weights.get(node.input[6])) if len(node.input) > 6 else None
+    return KeyCount(
+        -1 if name == node.input[5] else 0, stated[0] if stated else None, node.input[0], node.input[3]
+    )
+
+
+def _setting_sizes(proto: ModelProto) -> set[str]:
     sizes = []
     for node in all_nodes(proto.graph):
         sizes += _at(node, _SIZE_SLOTS)
         if node.op_type == "Loop" and node.input:  # Any value may keep its condition true.
             goes_on = attribute(node, "body").output[0].name
             sizes += feeding(proto.graph, [goes_on, *node.input[1:2]], lambda other: other.input)
-    return feeding(proto.graph, filter(None, sizes), passes_on)
+    return feeding(proto.graph, filter(None, sizes), _values_read)
 
 
 def _at(node: NodeProto, slots: dict[str, tuple[int, ...]]) -> list[str]:
@@ -165,5 +197,9 @@ def _note_sizes(hints: Hints, name: str, node: NodeProto, weights: dict[str, Ten
         hints.sizes[1] = dims[1] * attribute(node, "group", 1)
     elif node.op_type in ("MatMul", "MatMulInteger", "Gemm") and len(dims) == 2:
         hints.sizes[-1] = dims[1 if attribute(node, "transB", 0) else 0]
+    elif node.op_type == "AffineGrid" and (size := elements_at_hand(weights[node.input[1]])):
+        hints.sizes.update({0: size[0], 1: len(size) - 2, 2: len(size) - 1})  # Its kernel checks none.
+    elif node.op_type == "DynamicQuantizeLSTM" and len(dims) == 3:
+        hints.sizes[-1] = dims[1]
     elif node.op_type in ("LSTM", "GRU", "RNN") and len(dims) == 3:
         hints.sizes[-1] = dims[2]

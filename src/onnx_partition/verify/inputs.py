@@ -11,7 +11,7 @@ from onnx_partition.model.dims import fed_inputs
 from onnx_partition.model.types import ValueType
 from onnx_partition.runtime.sessions import import_onnxruntime
 from onnx_partition.runtime.values import Value
-from onnx_partition.verify.hints import Hints, find_hints
+from onnx_partition.verify.hints import Hints, KeyCount, find_hints
 from onnx_partition.verify.input_shapes import SCALES, Declared, Scale, propose_shapes
 
 Feeds = dict[str, Value]
@@ -118,7 +118,7 @@ class _Maker:
 
     def _mask(self) -> np.ndarray:
         mask = np.ones(self.shape)
-        if self.recipe.bold and mask.size and self.shape[-1] > 3:
+        if self.recipe.bold and mask.size and self.shape[-1] > 3 and not self.hints.unpadded:
             mask[-1, ..., -(self.shape[-1] // 4) :] = 0
         return 1 - mask if self._called("padding") else mask
 
@@ -132,6 +132,8 @@ class _Maker:
     def _integers(self, dtype: np.dtype) -> np.ndarray:
         scale, limits, few = self.recipe.scale, np.iinfo(dtype), np.prod(self.shape) <= 4
         has_past = any("past" in name.lower() for name in self.recipe.shapes)
+        if count := self.hints.key_count:
+            return np.array((count.total or self._keys(count, has_past)) + count.offset)
         if self._called("position") and self.shape:
             positions = np.arange(self.shape[-1]) + (scale.past if has_past else 0)
             return positions % self.hints.limit if self.hints.limit else positions
@@ -150,6 +152,13 @@ class _Maker:
         if few:  # A count, an axis, a size: zero would often skip the work.
             return np.asarray(self.random.integers(1, 5 if self.recipe.bold else 3, self.shape))
         return np.asarray(self.random.integers(0, 10 if self.recipe.bold else 2, self.shape))
+
+    def _keys(self, count: KeyCount, has_past: bool) -> int:
+        query, past = (self.recipe.shapes.get(name, ()) for name in (count.query, count.past))
+        new = query[1] if len(query) == 3 else self._described_length()
+        if len(past) == 4:
+            return new + past[2]
+        return new + self.recipe.scale.past if has_past else new
 
     def _described_length(self) -> int:
         """The sequence length of the input that this one describes: the one named most like it."""
