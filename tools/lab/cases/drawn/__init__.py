@@ -1,0 +1,1 @@
+"""For each operator and each fused pattern, a function that draws its attributes, types and shapes."""
