@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.lab import corpus, record, rules, sweep
+from tools.lab import corpus, record, results, rules, sweep
+from tools.lab.cases.trials import trials
 from tools.lab.comparison import Verdict, summary
 from tools.lab.compute import compare_with_cpu
 from tools.lab.install import install
@@ -129,6 +130,18 @@ def run_sweep(args: Arguments) -> bool:
     return missed
 
 
+def sweep_results(args: Arguments) -> bool:
+    """Run drawn models, and count the failed runs and wrong results that the product foresees."""
+    missed = False
+    for key in args.target.split(","):
+        target = lab_target(key, args.ort)
+        tally = results.sweep_results(target, trials(args.seed, args.count, args.only), args.cure)
+        misses = results.describe(tally.misses + tally.uncured, args.verbose)
+        print(*misses, *results.summary(target.name, tally), sep="\n", flush=True)
+        missed |= bool(tally.misses)
+    return missed
+
+
 def regenerate_rules(args: Arguments) -> None:
     """Regenerate the measured files of rules/."""
     rules.regenerate(args.out, args.targets or tuple(VERSIONS))
@@ -176,7 +189,8 @@ def _parser() -> argparse.ArgumentParser:
     verbs = parser.add_subparsers(required=True)
     actions = {
         "setup": setup, "models": models, "probe": probe, "score": score, "run": run, "sweep": run_sweep,
-        "rules": regenerate_rules, "record": record_answers, "python": python, "env": env,
+        "results": sweep_results, "rules": regenerate_rules, "record": record_answers,
+        "python": python, "env": env,
     }  # fmt: skip
     for name, action in actions.items():
         verbs.add_parser(name, help=action.__doc__, description=action.__doc__).set_defaults(action=action)
@@ -193,12 +207,17 @@ def _parser() -> argparse.ArgumentParser:
     option("python env", "target", choices=TARGETS)
     option("python", "arguments", nargs=argparse.REMAINDER)
     option(asking, "--target", default=",".join(DEVICE_TARGETS), help="one or several; default: %(default)s")
-    option(f"{asking} run setup python env", "--ort", metavar="RELEASE", help="default: the target's newest")
+    option(
+        f"{asking} run results setup python env",
+        "--ort",
+        metavar="RELEASE",
+        help="default: the target's newest",
+    )
     option(f"{asking} run", "--level", choices=["disable", "basic", "extended", "all"], default="all")
     option(f"{asking} run", "--dim", type=_dim, action="append", default=[], metavar="NAME=N")
     option(asking, "--without", choices=["float64", "float16"], action="append", default=[], help="on dml")
     option(asking, "--layout", choices=["nhwc", "nchw"], help="on webgpu")
-    option(asking, "-v", "--verbose", action="store_true")
+    option(f"{asking} results", "-v", "--verbose", action="store_true")
     option("run", "--target", required=True, choices=[name for name in TARGETS if name != "cuda"])
     option("run", "--inputs", type=Path, help="a .npz file; default: normal floats, and integers of 1")
     option("run", "--against", type=Path, metavar="MODEL", help="what the CPU runs, such as an original")
@@ -207,12 +226,15 @@ def _parser() -> argparse.ArgumentParser:
     option(
         "score sweep", "--optimizer", choices=["own", "newest"], default="own", help="the product's runtime"
     )
-    option("sweep", "--only", type=lambda text: text.split(","), default=[], metavar="OPERATOR,CASE")
-    option("sweep", "--seed", type=int, default=0)
+    option("sweep results", "--only", type=lambda text: text.split(","), default=[], metavar="OPERATOR,CASE")
+    option("sweep results", "--seed", type=int, default=0)
     option("sweep", "--count", type=int, help="default: every operator case, or 200 random graphs")
     option("sweep", "--shrink", type=int, default=10, metavar="N", help="shrink the first N random misses")
     option("sweep", "--out", type=Path, default=HOME / "misses", help="default: %(default)s")
     option("sweep", "--ask-only", action="store_true", help="only fill the store of real answers")
+    option("results", "--target", default="dml,openvino,webgpu", help="default: %(default)s")
+    option("results", "--count", type=int, default=500, help="default: %(default)s")
+    option("results", "--cure", action="store_true", help="rewrite each faulty model, and run the result")
     option("rules", "--out", type=Path, default=REPOSITORY / "rules")
     return parser
 

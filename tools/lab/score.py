@@ -10,10 +10,12 @@ from typing import Any
 import onnx
 from onnx import ModelProto
 
-import onnx_partition
 from onnx_partition.live.observing.blame import names_the_cause
 from onnx_partition.live.observing.observation import Observation
+from onnx_partition.model.files import read_model
 from onnx_partition.placement.analysis import Analysis
+from onnx_partition.placement.simulate import simulate
+from onnx_partition.providers.target import make_target
 from tools.lab.comparison import Score, Verdict, compare
 from tools.lab.interpreters import optimizer_python
 from tools.lab.models import Source, load
@@ -41,7 +43,7 @@ class Judge:
             source = load(source)
         key, release = self.target.key, self.target.release
         options = self._options | {"without": (*self.without, *self.target.lacks)}
-        return onnx_partition.analyze(source, providers=key, ort=release, python=self._python, **options)
+        return simulate(read_model(source), make_target(key, ort=release, python=self._python, **options))
 
     def score(self, source: Source) -> Score:
         real = self.observe(source)

@@ -131,7 +131,9 @@ class Draw:
         self._types[name] = dtype
         return name
 
-    def weight(self, shape: Sequence[Size], dtype: str, values: Values | None = None, fed: float = 0.2) -> str:
+    def weight(
+        self, shape: Sequence[Size], dtype: str, values: Values | None = None, fed: float = 0.2
+    ) -> str:
         """An initializer; but an input by the chance `fed`, or if its shape is free."""
         if self.chance(fed) or any(isinstance(size, str) for size in shape):
             return self.input(shape, dtype, values or (lambda rng, sizes, _: _data(rng, sizes, dtype)))
@@ -143,14 +145,18 @@ class Draw:
         """Axes, bounds and the like: now and then they are fed."""
         return self.weight(np.shape(numbers), dtype, lambda *_: numbers, fed=0.12)
 
-    def nodes_of(self, op: str, inputs: Sequence[str | None], outputs: Sequence[Any], **attributes: Any) -> list[str]:
+    def nodes_of(
+        self, op: str, inputs: Sequence[str | None], outputs: Sequence[Any], **attributes: Any
+    ) -> list[str]:
         """Adds a node. `outputs` has each one's type, or None to omit it. `ms.` is com.microsoft."""
         names = [f"t{len(self.nodes)}_{slot}" if kind else "" for slot, kind in enumerate(outputs)]
         self._types |= dict(zip(names, outputs, strict=True))
         domain = "com.microsoft" if op.startswith("ms.") else None
         given = {name: value for name, value in attributes.items() if value is not None}
         self.nodes.append(
-            helper.make_node(op.removeprefix("ms."), _trimmed(inputs), _trimmed(names), domain=domain, **given)
+            helper.make_node(
+                op.removeprefix("ms."), _trimmed(inputs), _trimmed(names), domain=domain, **given
+            )
         )
         return names
 
@@ -162,7 +168,7 @@ class Draw:
         """For operators whose axes were an attribute before opset `since`."""
         if self.opset < since:
             return self.node(op, x, axes=axes, **attributes)
-        return self.node(op, x, axes and self.setting(axes) or None, **attributes)
+        return self.node(op, x, self.setting(axes) if axes else None, **attributes)
 
     def finish(self, name: str, subject: str) -> Trial:
         first, second = ({key: sizes[turn] for key, sizes in self._ranges.items()} for turn in (0, 1))

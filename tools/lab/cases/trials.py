@@ -1,4 +1,4 @@
-"""The models of the sweep of results: drawn operators and patterns in turn, and now and then a random graph."""
+"""The models of the sweep of results: operators, fused patterns and random graphs."""
 
 import random
 from collections.abc import Iterator, Sequence

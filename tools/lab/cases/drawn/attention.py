@@ -41,7 +41,9 @@ def multi_head(d: Draw, op: str) -> None:
     total, value_head = f"{past}+{keys}" if past else keys, d.pick(head, head, head, 4)
     in_heads = not past and d.chance(0.2)
     q = d.input([batch, queries, 2 * head], dtype)
-    k, v = (d.input([batch, 2, keys, n] if in_heads else [batch, keys, 2 * n], dtype) for n in (head, value_head))
+    k, v = (
+        d.input([batch, 2, keys, n] if in_heads else [batch, keys, 2 * n], dtype) for n in (head, value_head)
+    )
     bias = d.weight([4 * head + 2 * value_head], dtype) if not in_heads and d.chance(0.3) else None
     inputs = [q, k, v, bias, _mask(d, batch, queries, total), _bias(d, dtype, batch, 2, queries, total)]
     if past:
@@ -125,7 +127,9 @@ def rotary_embedding(d: Draw, op: str) -> None:
     part, flat = d.maybe(head // 2, probability=0.3), d.chance(0.5)
     x = d.input([batch, length, 2 * head] if flat else [batch, 2, length, head], dtype)
     tables = [d.weight([9, (part or head) // 2], dtype, between(-1, 1)) for _ in range(2)]
-    positions = d.input([1] if op != "RotaryEmbedding" and d.chance(0.3) else [batch, length], "int64", integers(0, 5))
+    positions = d.input(
+        [1] if op != "RotaryEmbedding" and d.chance(0.3) else [batch, length], "int64", integers(0, 5)
+    )
     if op == "RotaryEmbedding":
         d.needs_opset(23)
     inputs = [*tables, positions] if op == "RotaryEmbedding" else [positions, *tables]

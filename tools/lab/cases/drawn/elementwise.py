@@ -103,6 +103,7 @@ def bits(d: Draw, op: str) -> None:
 
 @draws("Max Min Sum Mean")
 def variadic(d: Draw, op: str) -> None:
+    d.needs_opset(12)
     shape, dtype = d.shape(0), d.pick(*(NUMBERS if op in ("Max", "Min") else FLOATS))
     d.node(op, d.input(shape, dtype), *(_operand(d, shape, dtype) for _ in range(d.pick(0, 1, 1, 2, 3))))
 
@@ -137,12 +138,12 @@ def cast(d: Draw, op: str) -> None:
     d.node(op, x, gives=to, to=helper.np_dtype_to_tensor_dtype(np.dtype(to)))
 
 
-@draws("ms.BiasGelu ms.FastGelu ms.BiasSplitGelu ms.BiasAdd")
+@draws("ms.BiasGelu ms.FastGelu")
 def biased(d: Draw, op: str) -> None:
     dtype = d.pick(*FLOATS)
-    shape = [*d.shape(*((2, 2) if op in ("ms.BiasSplitGelu", "ms.BiasAdd") else (0, 4))), d.pick(2, 6, 8, 32)]
+    shape = [*d.shape(0, 4), d.pick(2, 6, 8, 32)]
     bias = None if op == "ms.FastGelu" and d.chance(0.4) else d.weight(shape[-1:], dtype)
-    d.node(op, d.input(shape, dtype), bias, d.input(shape, dtype) if op == "ms.BiasAdd" else None)
+    d.node(op, d.input(shape, dtype), bias)
 
 
 @draws(
@@ -158,7 +159,9 @@ def reduction(d: Draw, op: str) -> None:
     d.takes_large_values = dtype in FLOATS or op != "ReduceSumSquare"
     axes = d.axes(len(shape)) if d.chance(0.8) else None
     noop = d.since(since, d.maybe(1, probability=0.2 if axes else 0.5))
-    d.with_axes(op, d.input(shape, dtype, values), axes, since, keepdims=d.maybe(0), noop_with_empty_axes=noop)
+    d.with_axes(
+        op, d.input(shape, dtype, values), axes, since, keepdims=d.maybe(0), noop_with_empty_axes=noop
+    )
 
 
 @draws("ArgMax ArgMin")

@@ -4,8 +4,9 @@ from tools.lab.cases.drawn.windows import image
 from tools.lab.cases.trial import FLOATS, Draw, between, draws, integers, size_of
 
 _EQUATIONS = (
-    "ij,jk->ik", "bij,bjk->bik", "bhqd,bhkd->bhqk", "ij->ji", "ii->i", "ii", "ij->", "i,j->ij", "i,i", "ij,ij->i",
-    "ij,jk", "...ij,...jk->...ik", "bij,jk,kl->bil", "bchw,cd->bdhw", "bij->bj", "ij,kj->ki", "iij,jk->ik",
+    "ij,jk->ik", "bij,bjk->bik", "bhqd,bhkd->bhqk", "ij->ji", "ii->i", "ii", "ij->", "i,j->ij", "i,i",
+    "ij,ij->i", "ij,jk", "...ij,...jk->...ik", "bij,jk,kl->bil", "bchw,cd->bdhw", "bij->bj", "ij,kj->ki",
+    "iij,jk->ik",
 )  # fmt: skip
 _GATES = {"RNN": (1, ["Tanh"]), "GRU": (3, ["Sigmoid", "Tanh"]), "LSTM": (4, ["Sigmoid", "Tanh", "Tanh"])}
 
@@ -68,7 +69,9 @@ def by_channel(d: Draw, op: str) -> str:
         return d.node(op, x, size=d.pick(1, 3, 5), **factors)
     if op == "MeanVarianceNormalization":
         return d.node(op, x, axes=d.pick([0, *range(2, len(shape))], [2], [1, 2]))
-    weights = [d.weight([channels], dtype, between(0.5, 2)) for _ in range(4 if op.startswith("Batch") else 2)]
+    weights = [
+        d.weight([channels], dtype, between(0.5, 2)) for _ in range(4 if op.startswith("Batch") else 2)
+    ]
     if op == "GroupNormalization":
         d.needs_opset(21)
     return d.node(op, x, *weights, epsilon=d.maybe(0.1), num_groups=2 if op == "GroupNormalization" else None)

@@ -29,7 +29,9 @@ def reshape(d: Draw, op: str) -> None:
     elif op in ("Squeeze", "Unsqueeze"):
         d.with_axes(op, x, d.pick([-2], [rank - 2], None if op == "Squeeze" else [rank, 0]), 13)
     elif op == "Shape":
-        d.node(op, x, gives="int64", start=d.since(15, d.maybe(1, -2, -9)), end=d.since(15, d.maybe(2, -1, 9)))
+        d.node(
+            op, x, gives="int64", start=d.since(15, d.maybe(1, -2, -9)), end=d.since(15, d.maybe(2, -1, 9))
+        )
     elif op == "Flatten":
         d.node(op, x, axis=d.random.randint(-rank, rank))
     else:
@@ -49,14 +51,19 @@ def concat(d: Draw, op: str) -> None:
 @draws("Split")
 def split(d: Draw, op: str) -> None:
     shape, dtype, count = d.shape(), d.pick(*ANY), d.pick(1, 2, 2, 3, 5)
-    axis, sizes = d.axis(len(shape)), d.maybe([d.pick(1, 1, 2, 3, 3, 0) for _ in range(count)], probability=0.6)
+    axis, sizes = (
+        d.axis(len(shape)),
+        d.maybe([d.pick(1, 1, 2, 3, 3, 0) for _ in range(count)], probability=0.6),
+    )
     shape[axis] = sum(sizes) if sizes else 3 * count - (d.opset >= 18 and d.chance(0.5))
     x = d.input(shape, dtype)
     if d.opset < 13:
         d.nodes_of(op, [x], [dtype] * count, axis=axis, split=sizes)
     else:
         equal = None if sizes else d.since(18, count)
-        d.nodes_of(op, [x, d.setting(sizes) if sizes else None], [dtype] * count, axis=axis, num_outputs=equal)
+        d.nodes_of(
+            op, [x, d.setting(sizes) if sizes else None], [dtype] * count, axis=axis, num_outputs=equal
+        )
 
 
 @draws("Slice")

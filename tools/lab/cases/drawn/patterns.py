@@ -81,7 +81,10 @@ def chain(d: Draw, pattern: str) -> None:
 
 
 def _move(d: Draw, x: str, shape: list[Any]) -> tuple[str, list[Any]]:
-    op, axis = d.pick("Transpose", "Transpose", "Slice", "Concat", "Reduce", "Gather", "Tile"), d.axis(len(shape))
+    op, axis = (
+        d.pick("Transpose", "Transpose", "Slice", "Concat", "Reduce", "Gather", "Tile"),
+        d.axis(len(shape)),
+    )
     size, after = shape[axis], list(shape)
     if op == "Transpose" or isinstance(size, str):
         order = d.random.sample(range(len(shape)), len(shape))

@@ -80,7 +80,9 @@ def convolution(d: Draw, op: str) -> None:
         return
     bias = d.weight([channels], "int32", integers(-900, 900)) if d.chance(0.5) else None
     weights = [w, _scale(d, d.pick([], [channels])), _zero(d, stored)]
-    d.node(op, x, *quantization(d, "uint8"), *weights, *quantization(d, "uint8", size=0.2), bias, **attributes)
+    d.node(
+        op, x, *quantization(d, "uint8"), *weights, *quantization(d, "uint8", size=0.2), bias, **attributes
+    )
 
 
 @draws("ms.QLinearAdd ms.QLinearSigmoid ms.QLinearConcat ms.QLinearAveragePool ms.QLinearGlobalAveragePool")
@@ -117,5 +119,6 @@ def packed(d: Draw, op: str) -> None:
         op, d.input([*d.pick([], [1], [2]), d.dim(), inner], dtype),
         d.weight([columns, blocks, block * bits // 8], "uint8", integers(0, 256), fed=0),
         d.weight([columns * blocks], dtype, between(0.01, 0.03), fed=0), zeros, None,
-        d.weight([columns], dtype) if d.chance(0.25) else None, K=inner, N=columns, bits=bits, block_size=block,
+        d.weight([columns], dtype) if d.chance(0.25) else None,
+        K=inner, N=columns, bits=bits, block_size=block,
     )  # fmt: skip
