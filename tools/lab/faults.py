@@ -28,7 +28,7 @@ class Finding:
     """What one run showed."""
 
     kind: str = "right"
-    """Else one of FAULTS; or why the run says nothing: `cpu-fails`, `cpu-wrong` or `rounding`."""
+    """Else one of FAULTS; or why the run says nothing: `cpu-fails`, `cpu-wrong`, `rounding` or `nan`."""
     detail: str = ""
 
 
@@ -81,7 +81,10 @@ def _compare(model: ModelProto, target: LabTarget, run: Run, expected: Outputs, 
     precision = _precision(model)
     if not (detail := _mismatch(expected, actual.outputs, precision)):
         return Finding()
-    if _cpu_is_wrong(model, run, expected, actual.outputs, precision):
+    reference = _by_the_standard(model, run)
+    if not _has_nan(run.feeds) and _has_nan(reference) and not run.stress:
+        return Finding("nan", detail)
+    if _cpu_is_wrong(model, run, expected, actual.outputs, reference):
         return Finding("cpu-wrong", detail)
     nudged = run_model(model, target, _nudged(run, precision), cpu_only=True)
     if not _mismatch(
@@ -91,15 +94,20 @@ def _compare(model: ModelProto, target: LabTarget, run: Run, expected: Outputs, 
     return Finding("wrong", detail)
 
 
-def _cpu_is_wrong(model: ModelProto, run: Run, cpu: Outputs, actual: Outputs, precision: _Precision) -> bool:
+def _cpu_is_wrong(model: ModelProto, run: Run, cpu: Outputs, actual: Outputs, reference: Outputs) -> bool:
     """ONNX's reference sides with the provider, on the numbers or on a shape; or the newest CPU does."""
-    if reference := _by_the_standard(model, run):
+    precision = _precision(model)
+    if reference := {name: reference[name] for name in cpu if name in reference}:
         if not _mismatch(reference, actual, precision):
             return True
         if _shapes(reference) == _shapes(actual) != _shapes(cpu):
             return True
     (newest,) = run_model(model, "cpu", [run.feeds])
     return not newest.failed and not _mismatch(newest.outputs, actual, precision)
+
+
+def _has_nan(tensors: Outputs) -> bool:
+    return any(values.dtype.kind == "f" and np.isnan(values).any() for values in tensors.values())
 
 
 def _shapes(outputs: Outputs) -> list[tuple[int, ...]]:
@@ -138,17 +146,15 @@ def _mismatch(
     return ""
 
 
-def _by_the_standard(model: ModelProto, run: Run) -> Outputs | None:
-    """What ONNX's reference implementation gives, if it can run the model."""
+def _by_the_standard(model: ModelProto, run: Run) -> Outputs:
+    """Each tensor as ONNX's reference implementation computes it; nothing if it cannot run the model."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            results = ReferenceEvaluator(model).run(None, run.feeds)
+            results = ReferenceEvaluator(model).run(None, run.feeds, intermediate=True)
     except Exception:
-        return None
-    return {
-        value.name: np.asarray(result) for value, result in zip(model.graph.output, results, strict=False)
-    }
+        return {}
+    return {name: np.asarray(values) for name, values in results.items()}
 
 
 def _nudged(run: Run, precision: _Precision) -> list[dict[str, np.ndarray]]:

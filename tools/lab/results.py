@@ -33,6 +33,7 @@ class Tally:
     faults: Counter[tuple[str, bool]] = field(default_factory=Counter)
     by_error: Counter[tuple[str, bool]] = field(default_factory=Counter)
     by_warning: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    by_note: Counter[tuple[str, bool]] = field(default_factory=Counter)
     models: Counter[str] = field(default_factory=Counter)
     misses: list[Miss] = field(default_factory=list)
     uncured: list[Miss] = field(default_factory=list)
@@ -70,11 +71,12 @@ def _count_faults(tally: Tally, trial: Trial, faults: dict[str, Finding], hazard
     for stress, fault in faults.items():
         key = fault.kind, not stress
         fitting = [hazard for hazard in hazards if hazard.wrong_result == (fault.kind == "wrong")]
+        needs = [stress] if stress else ["size", "value"]
         tally.faults[key] += 1
         if not stress and any(hazard.severity == "error" for hazard in fitting):
             tally.by_error[key] += 1
-        elif any(hazard.needs == (stress or "size") for hazard in fitting):
-            tally.by_warning[key] += 1
+        elif named := [hazard.severity for hazard in fitting if hazard.needs in needs]:
+            (tally.by_warning if "warning" in named else tally.by_note)[key] += 1
         else:
             tally.misses.append(Miss(trial, f"{fault.kind} {stress}".strip(), fault.detail))
 
@@ -84,7 +86,7 @@ def _count_alarms(tally: Tally, trial: Trial, faults: dict[str, Finding], hazard
     if errors := [hazard.code for hazard in hazards if hazard.severity == "error"]:
         tally.models["error"] += 1
         tally.misses.append(Miss(trial, _FALSE_ALARM, ", ".join(errors)))
-    elif not faults and any(hazard.needs for hazard in hazards):
+    elif not faults and any(hazard.needs and hazard.severity == "warning" for hazard in hazards):
         tally.models["warned"] += 1
 
 
@@ -117,12 +119,12 @@ def summary(title: str, tally: Tally) -> Iterator[str]:
     yield f"{title}:"
     for kind, name in _TITLES.items():
         plain, stressed = (kind, True), (kind, False)
-        foreseen = tally.by_error[plain] + tally.by_warning[plain] + tally.by_warning[stressed]
+        foreseen = sum(by[plain] + by[stressed] for by in (tally.by_error, tally.by_warning, tally.by_note))
         yield (
             f"  {name} foreseen: {_rate(foreseen, tally.faults[plain] + tally.faults[stressed])}. "
             f"Of {tally.faults[plain]} on ordinary inputs, {tally.by_error[plain]} by an error and "
             f"{tally.by_warning[plain]} by a warning; of {tally.faults[stressed]} on large or empty ones, "
-            f"{tally.by_warning[stressed]} by a warning"
+            f"{tally.by_warning[stressed]} by a warning and {tally.by_note[stressed]} by a note"
         )
     models = tally.models
     yield f"  good models given an error: {_rate(models['error'], models['good'])}"
@@ -131,7 +133,7 @@ def summary(title: str, tally: Tally) -> Iterator[str]:
         yield f"  cured by rewrite: {_rate(models['cured'], models['faulty'])}"
     yield (
         f"  left out: {models['cpu-fails']} that the CPU refuses, {models['cpu-wrong']} that it gets wrong, "
-        f"{models['rounding']} that rounding decides"
+        f"{models['rounding']} that rounding decides, {models['nan']} that compute on NaN"
     )
 
 

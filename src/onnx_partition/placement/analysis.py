@@ -111,7 +111,7 @@ class Hazard:
     wrong_result: bool = False
     """The run ends with no error, and gives wrong numbers or a wrong shape."""
     needs: str = ""
-    """What a run must meet for it to strike: `large-integer`, `large-value`, `empty-tensor` or `size`."""
+    """What a run must meet for it to strike: such as `large-integer` or `empty-tensor`."""
     unconfirmed: bool = False
     """Only a software device showed it, and the provider's source does not explain it."""
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 from onnx_partition.model.typed_graph import Node
@@ -15,7 +16,7 @@ from onnx_partition.placement.fused_groups import fuses, has_static_shapes, is_f
 from onnx_partition.placement.range_fusion import unloadable_slices
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.behaviour import Rule, for_release
-from onnx_partition.providers.lineage import Lineage
+from onnx_partition.providers.lineage import ALWAYS_EMPTY, NOTHING_SELECTED, Lineage
 from onnx_partition.providers.provider import Provider
 
 
@@ -84,7 +85,8 @@ def _by_rule(placement: Placement, names: Mapping[str, str], lineage: Lineage) -
     for node in placement.graph.all_nodes():
         provider = placement.providers[node]
         facts = provider.facts(node, groups.get(node, ()), insight.get(node), fusable[provider], lineage)
-        found = provider.behaviour.hazards.matches(provider.rule_key(node), facts)
+        matches = provider.behaviour.hazards.matches(provider.rule_key(node), facts)
+        found = ((_weighed(rule, reason), reason) for rule, reason in matches if _can_strike(rule, node))
         for rule, reason in _worth_telling(found, told):
             told.add(rule)
             severity, when = cast(Any, (rule.severity, "run" if rule.at == "result" else rule.at))
@@ -95,6 +97,22 @@ def _by_rule(placement: Placement, names: Mapping[str, str], lineage: Lineage) -
                 wrong_result=rule.at == "result", needs=rule.needs, unconfirmed=rule.unconfirmed,
                 **place_of(node, names),
             )  # fmt: skip
+
+
+def _can_strike(rule: Rule, node: Node) -> bool:
+    """Results with no elements cannot be wrong, unless that is the fault."""
+    if rule.at != "result" or rule.needs == "empty-tensor":
+        return True
+    return any(node.graph.type(name).elements != 0 for name in node.outputs if name)
+
+
+def _weighed(rule: Rule, reason: str) -> Rule:
+    """An empty tensor is certain where its size is fixed, and likely where data selects its rows."""
+    if rule.needs == "empty-tensor" and ALWAYS_EMPTY in reason:
+        return replace(rule, severity="error", needs="", once=False)
+    if rule.needs == "empty-tensor" and NOTHING_SELECTED in reason:
+        return replace(rule, severity="warning", once=False)
+    return rule
 
 
 def _worth_telling(found: Iterable[tuple[Rule, str]], told: set[Rule]) -> list[tuple[Rule, str]]:

@@ -12,7 +12,10 @@ from onnx_partition.providers.folders import release_number
 
 _REFUSAL_CODES = ("attribute", "type", "adapter", "dimension", "no-kernel")
 _RULE_KEYS = ("code", "operators", "except", "releases", "when", "reason", "help")
-_NEEDS = ("large-integer", "large-value", "empty-tensor", "size")
+_NEEDS = dict.fromkeys(["large-integer", "large-value", "value", "size", "fed-default"], "warning") | {
+    "empty-tensor": "note"
+}
+"""What a run must meet for a hazard to strike, and the severity that this gives it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +115,7 @@ def _hazard(fields: Fields) -> Rule:
     return _rule(
         fields,
         fields.get("code", str),
-        severity=fields.choice("severity", ("error", "warning", "note"), "warning" if needs else "error"),
+        severity=fields.choice("severity", ("error", "warning", "note"), _NEEDS.get(needs, "error")),
         # Rules written before `at = "result"` mark a wrong result by its message.
         at="result" if at == "run" and message.startswith("nothing") else at,
         message=message,

@@ -268,9 +268,31 @@ class Facts:
         """For a hazard: whether the caller decides how large an input's values are, as with an id."""
         return self._lineage is not None and self.name(slot) in self._lineage.unbounded
 
-    def selected(self, slot: int) -> bool:
-        """For a hazard: whether data decides an input's size, as after NonZero, so that it may be empty."""
-        return self._lineage is not None and self.name(slot) in self._lineage.selected
+    @property
+    def unbounded_result(self) -> bool:
+        return self._lineage is not None and self._node.outputs[0] in self._lineage.unbounded
+
+    def empty(self, slot: int) -> str:
+        """For a hazard: when an input has no elements, as in `if seq is 0`."""
+        return self._lineage.emptiness(self.name(slot)) if self._lineage else ""
+
+    def emptied(self, slot: int, result: int = 0) -> str:
+        """For a hazard: when an input has no elements and that output has some."""
+        return self._lineage.emptiness(self.name(slot), self._node.outputs[result]) if self._lineage else ""
+
+    @property
+    def empty_output(self) -> str:
+        """For a hazard: when it makes an empty output of the model, while its provider makes a full one."""
+        graph, lineage = self._node.graph, self._lineage
+        own = [name for name in self._node.outputs if name in graph.outputs]
+        if not own or graph.parent or lineage is None:
+            return ""
+        others = [name for name in graph.outputs if graph.producers.get(name) in self._fusable]
+        return next(filter(None, (lineage.emptiness(name, other) for name in own for other in others)), "")
+
+    def default(self, slot: int) -> bool:
+        """Whether an input is an initializer that a feed may override."""
+        return self._node.graph.initializer(self.name(slot)) is not None and not self.constant(slot)
 
     def leaves(self, slot: int = 0) -> bool:
         """For a hazard: whether an output is wanted outside the node's cluster."""

@@ -11,6 +11,7 @@ from onnx_partition.model.sizes import measure
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 
+ALWAYS_EMPTY, NOTHING_SELECTED = "in every run", "if an earlier node selects nothing"
 _SELECTING = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
 _COUNTING = frozenset({"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Sign", "Size"})
 """Their results are small, however large their inputs' values are."""
@@ -22,6 +23,7 @@ _FIRST_ONLY = frozenset({
 _NARROW = frozenset({"bool", "int4", "uint4", "int8", "uint8", "int16", "uint16"})
 _CLAMPED = re.compile(r"\b(min|max)\(|#")
 """A size such as `min(1, seq)`, or one too long to be written out, may be the same in every real run."""
+_COMPOUND = re.compile(r" [-+] |[(#]")
 
 
 class Lineage:
@@ -45,6 +47,20 @@ class Lineage:
             if isinstance(claimed, int) and isinstance(size, str) and not _CLAMPED.search(size):
                 return f"{size} is {claimed}"
         return ""
+
+    def emptiness(self, name: str, spared: str | None = None) -> str:
+        """When a tensor has no elements, as in `if seq is 0`; with `spared`, while that one has some."""
+        shape, other = self.shape(name) or (), self.shape(spared or "") or ()
+        if 0 in other:
+            return ""
+        if 0 in shape:
+            return ALWAYS_EMPTY
+        if None in shape and None not in other:
+            return NOTHING_SELECTED if name in self.selected else "if a free dimension is 0"
+        # A sum, such as `past + seq`, is not 0 when one term is.
+        kept = {factor for size in other if isinstance(size, str) for factor in size.split("*")}
+        free = [size for size in shape if isinstance(size, str) and not _COMPOUND.search(size)]
+        return next((f"if {size} is 0" for size in free if kept.isdisjoint(size.split("*"))), "")
 
     @cached_property
     def outputs_vary(self) -> bool:

@@ -88,7 +88,7 @@ def grouped(d: Draw, op: str) -> None:
     else:
         inputs = [d.input([batch, queries, heads * head], dtype) for heads in (2, shared, shared)]
     # The cache is as long as the past, or a buffer with room to spare. The spare rows hold zeros.
-    length = d.pick(past or None, 8)
+    length = d.pick(past, 8) if past else None
 
     def cache(rng: np.random.Generator, shape: tuple[int, ...], sizes: Sizes) -> Any:
         return rng.standard_normal(shape) * (np.arange(shape[2]) < size_of(past, sizes))[:, None]

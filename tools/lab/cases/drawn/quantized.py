@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tools.lab.cases.drawn.windows import convolution_shapes, image, window
 from tools.lab.cases.trial import FLOATS, Draw, Size, between, draws, integers
 
@@ -79,7 +81,8 @@ def convolution(d: Draw, op: str) -> None:
         d.node(op, x, w, *zeros, gives="int32", **attributes)
         return
     bias = d.weight([channels], "int32", integers(-900, 900)) if d.chance(0.5) else None
-    weights = [w, _scale(d, d.pick([], [channels])), _zero(d, stored)]
+    each = d.pick([], [channels])
+    weights = [w, _scale(d, each), d.constant(np.full(d.pick([], each, each), 3), stored)]
     d.node(
         op, x, *quantization(d, "uint8"), *weights, *quantization(d, "uint8", size=0.2), bias, **attributes
     )
