@@ -19,7 +19,7 @@ from tools.lab.targets import LabTarget
 
 Outputs = Mapping[str, np.ndarray]
 FAULTS = ("load", "run", "wrong")
-_TIMEOUT = 90
+_TIMEOUT = 30
 _NUDGES = 6
 
 

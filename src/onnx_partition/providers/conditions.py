@@ -269,8 +269,11 @@ class Facts:
         return self._lineage is not None and self.name(slot) in self._lineage.unbounded
 
     @property
-    def unbounded_result(self) -> bool:
-        return self._lineage is not None and self._node.outputs[0] in self._lineage.unbounded
+    def returns_unbounded(self) -> bool:
+        """For a hazard: whether it makes an output of the model whose values the caller decides."""
+        name, graph = self._node.outputs[0], self._node.graph
+        is_output = graph.parent is None and name in graph.outputs
+        return is_output and self._lineage is not None and name in self._lineage.unbounded
 
     def empty(self, slot: int) -> str:
         """For a hazard: when an input has no elements, as in `if seq is 0`."""

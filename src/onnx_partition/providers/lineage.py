@@ -13,7 +13,7 @@ from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 
 ALWAYS_EMPTY, NOTHING_SELECTED = "in every run", "if an earlier node selects nothing"
 _SELECTING = frozenset({"Compress", "NonMaxSuppression", "NonZero"})
-_COUNTING = frozenset({"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Sign", "Size"})
+_COUNTING = frozenset({"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Range", "Shape", "Sign", "Size"})
 """Their results are small, however large their inputs' values are."""
 _FIRST_ONLY = frozenset({
     "Compress", "CumSum", "Expand", "Gather", "GatherElements", "GatherND", "Pad", "ReduceMax", "ReduceMin",
@@ -87,11 +87,13 @@ class Lineage:
 
     @cached_property
     def unbounded(self) -> set[str]:
-        """The tensors computed from fed values, with no comparison, count or narrow type on the way."""
+        """The tensors computed from fed values, with no comparison, count, rounding or narrow type between."""
         found = {name for name in self._graph.inputs if self._graph.type(name).name not in _NARROW}
         for node in self._graph.all_nodes():
             sources = node.inputs[:1] if node.op_type in _FIRST_ONLY else node.reads
-            if node.op_type not in _COUNTING and not found.isdisjoint(sources):
+            kinds = [node.graph.type(name).name for name in (*node.inputs[:1], *node.outputs[:1])]
+            rounds = node.op_type == "Cast" and "float" in kinds[0] and "int" in kinds[-1]
+            if node.op_type not in _COUNTING and not rounds and not found.isdisjoint(sources):
                 results = node.outputs[:1] if node.op_type in ("MaxPool", "TopK") else node.outputs
                 found.update(name for name in results if name and node.graph.type(name).name not in _NARROW)
         return found
