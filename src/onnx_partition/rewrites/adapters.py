@@ -343,6 +343,12 @@ def _lower_gemm(g: "Builder", node: NodeProto) -> None:
         set_input(node, 2, g.constant(0, g.element(node.input[0])))
 
 
+def _without_broadcasting(g: "Builder", node: NodeProto) -> None:
+    shapes = {g.type(name).shape for name in node.input}
+    if len(node.input) > 1 and (len(shapes) > 1 or g.type(node.input[0]).elements is None):
+        raise OpsetTooOldError
+
+
 def _matrices_only(g: "Builder", node: NodeProto) -> None:
     require(g.rank(node.input[0]) == g.rank(node.input[1]) == 2)
 
@@ -380,6 +386,7 @@ _CHANGES: dict[str, list[tuple[int, Adapter, Adapter]]] = {
     },
     **{op: [(12, _unchanged, _lower_comparison)] for op in ("GreaterOrEqual", "LessOrEqual")},
     **{op: [(13, _unchanged, _lower_quantization_axis)] for op in ("QuantizeLinear", "DequantizeLinear")},
+    **{op: [(8, _unchanged, _without_broadcasting)] for op in ("Max", "Mean", "Min", "Sum")},
     "BatchNormalization": [(9, _inference_only, _unchanged), (14, _inference_only, _inference_only)],
     "CastLike": [(15, _unchanged, _lower_cast_like)],
     "Clip": [_moved(11, ("min", 1, ""), ("max", 2, ""))],

@@ -48,6 +48,8 @@ class Builder:
         self.initializers: dict[str, TensorProto] = {}
         self.made: dict[str, NodeProto] = {}
         """The producers of new tensors, and of old ones that have been replaced."""
+        self.emitted: set[str] = set()
+        """The results of the nodes that were made here, and not copied from a nested graph."""
         self.seen: dict[object, str] = {}
         """For rewrites that share work between nodes: tensors in scope, by a key of their choosing."""
         self._stem = ""
@@ -176,6 +178,7 @@ class Builder:
         if not self._runs_on_cpu(node, self.opset) and self._runs_on_cpu(self._replaced, self.graph.opset):
             raise OpsetTooOldError
         self.keep(node)
+        self.emitted.update(node.output)
         return list(node.output)
 
     def again(self, node: NodeProto, inputs: Iterable[str], **changes: Any) -> list[str]:

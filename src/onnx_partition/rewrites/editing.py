@@ -8,6 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 from onnx_partition.model.repair import sort_nodes
 from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, operator_key, subgraphs
 from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.dimension_names import DimensionNames
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, identity, require
 from onnx_partition.rewrites.rule import Edit, NodeRewrite, Site
@@ -22,6 +23,7 @@ class Editor:
     def __init__(self, graph: Graph, choose: Choose, opset: int | None = None) -> None:
         self._graph, self._choose = graph, choose
         self._builder = Builder(graph, opset)
+        self._dimension_names = DimensionNames(graph)
         self._aliases: dict[str, str] = {}
         self._sites: dict[str, Site] = {}
         self.refused: list[str] = []
@@ -47,6 +49,8 @@ class Editor:
             for _, nested in subgraphs(node):
                 self._edit(nested)
             replacement = self._replace(node)
+            if replacement:
+                self._dimension_names.declare(self._builder, list(node.output), graph)
             nodes += [node] if replacement is None else replacement
         if len(self._sites) > replaced_before:
             del graph.node[:]

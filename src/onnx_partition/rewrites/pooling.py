@@ -5,6 +5,7 @@ counts one that starts in the padding, though the kernel drops it. An average th
 divided by the whole kernel before opset 19, and from then on by the part that does not overhang.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -150,7 +151,7 @@ def rounded_down(g: "Builder", node: NodeProto, counts_overhang: bool) -> list[s
                     g.sum([each.after, _shortfall(g, x, axis, each)]) for axis, each in enumerate(windows, 2)
                 ]
             after = [0] * len(windows)
-        x, before, own["count_include_pad"] = _padded(g, x, before, inside), [0] * len(windows), 0
+        x, before, own["count_include_pad"] = padded(g, x, before, inside), [0] * len(windows), 0
     require(all(end < window.kernel for window, end in zip(windows, after, strict=True)))
     results = g.ops(len(node.output), node.op_type, x, pads=before + after, **own)
     for axis, window in enumerate(windows, 2):
@@ -175,5 +176,6 @@ def _shortfall(g: "Builder", x: str, axis: int, window: _Window) -> int | str:
     return g.op("Where", has_window, missing, 0)
 
 
-def _padded(g: "Builder", x: str, before: list[int], after: list[int | str]) -> str:
-    return g.op("Pad", x, g.join(0, 0, *before, 0, 0, *after)) if any([*before, *after]) else x
+def padded(g: "Builder", x: str, before: list[int], after: Sequence[int | str]) -> str:
+    """Pads the spatial axes with -0, since the optimiser would move a Pad of 0 back into the pool."""
+    return g.op("Pad", x, g.join(0, 0, *before, 0, 0, *after), -0.0) if any([*before, *after]) else x

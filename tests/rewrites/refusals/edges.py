@@ -10,4 +10,5 @@ REFUSALS = [
         y = AveragePool<kernel_shape = [2, 2], pads = [1, 0, 1, 0], count_include_pad = 1>(x) }""",
         opset=19, to=18),
     Refusal("mod", "the CPU has no Where for int8", "(int8[2] x, int8[2] n) => (y) { y = Mod(x, n) }"),
+    Refusal("clip", "Max does not broadcast before opset 8", "(float[2] x) => (y) { y = Relu(x) }", opset=7),
 ]  # fmt: skip

@@ -22,12 +22,23 @@ class Case:
     """The rewrite need not apply; if it does, it must be right."""
     may_fail: bool = False
     """The model was put together blindly, and may not run."""
+    tied: bool = False
+    """The kernel does not check that its inputs' sizes fit each other, so equal ones must stay equal."""
+    keeps_types: bool = False
+    """In other float types the original overflows on these inputs, or depends on its neighbours."""
     sound: onnx.ModelProto | None = None
     """For a model with a defect that keeps it from loading: the same without the defect."""
 
 
 @dataclass
 class Weight:
+    array: np.ndarray
+
+
+@dataclass
+class Fixed:
+    """An input whose sizes are never free."""
+
     array: np.ndarray
 
 
@@ -114,9 +125,10 @@ class Draw:
             if isinstance(given, Weight):
                 graph.initializer.append(numpy_helper.from_array(given.array, name))
                 continue
-            feeds[name] = np.asarray(given)
+            is_free = symbolic and not isinstance(given, Fixed)
+            feeds[name] = np.asarray(given.array if isinstance(given, Fixed) else given)
             shape = [
-                f"{name}_{axis}" if symbolic and (free is None or axis in free) else size
+                f"{name}_{axis}" if is_free and (free is None or axis in free) else size
                 for axis, size in enumerate(feeds[name].shape)
             ]
             element = helper.np_dtype_to_tensor_dtype(feeds[name].dtype)

@@ -103,6 +103,7 @@ def _at_opset(case: Case, opset: int) -> Case:
 
 def _retyped(case: Case, dtype: str) -> Case:
     """The same with float32 inputs and weights in another type. The model may then be invalid."""
+    dtype = "float32" if case.keeps_types else dtype
     graph, number = case.model.graph, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     scales = {
         name for node in graph.node if node.op_type in ("Resize", "Upsample") for name in node.input[1:]
@@ -135,13 +136,27 @@ def _tried(d: Draw, case: Case, runtime: LabTarget) -> _Part | None:
         return _Part(case, [case.feeds], evaluated(case.model, [case.feeds])[0].outputs)
     if not case.sound and not _is_valid(case.model):
         return None
-    feed_sets = [case.feeds, *variations(d, case.model, case.feeds, 2 * _FEED_SETS)]
+    feed_sets = [case.feeds, *variations(d, case, _FEED_SETS + 1)]
     results = run_model(case.sound or case.model, runtime, feed_sets, optimization="disable")
     if results[0].failed:
         return None
-    accepted = [feeds for feeds, result in zip(feed_sets, results, strict=True) if not result.failed]
+    is_finite = _all_finite(results[0].outputs)
+    accepted = [
+        feeds
+        for feeds, result in zip(feed_sets, results, strict=True)
+        if not result.failed and (_all_finite(result.outputs) or not is_finite or not _is_large(feeds))
+    ]
     del accepted[_FEED_SETS:-1]
     return _Part(case, accepted, results[0].outputs)
+
+
+def _all_finite(arrays: Feeds) -> bool:
+    return all(np.isfinite(array).all() for array in arrays.values())
+
+
+def _is_large(feeds: Feeds) -> bool:
+    """An original that overflows on large inputs has failed on them."""
+    return any(array.dtype.kind == "f" and np.abs(array).max(initial=0) >= 64 for array in feeds.values())
 
 
 def _is_valid(model: ModelProto) -> bool:

@@ -28,8 +28,9 @@ def gelu(g: Builder, node: NodeProto) -> str:
     if bias := input_at(node, 1):
         x = g.op("Add", x, bias)
     if node.op_type == "FastGelu" or attribute(node, "approximate") == "tanh":
-        # The cube of 41 overflows float16, and the curve is flat long before.
-        near = g.op("Clip", x, -10, 10) if g.element(x) == "float16" else x
+        # The cube of 41 overflows float16, and the curve is flat long before. The Clip also keeps the
+        # optimiser from making a FastGelu, which fails on a scalar.
+        near = g.op("Clip", x, -10, 10) if g.element(x) == "float16" or g.type(x).rank == 0 else x
         cubic = g.op("Add", near, g.op("Mul", g.op("Pow", near, g.constant(3, g.element(x))), 0.044715))
         curve = g.op("Tanh", g.op("Mul", cubic, math.sqrt(2 / math.pi)))
     elif g.opset < _FIRST_GELU:
@@ -64,6 +65,8 @@ def swish(g: Builder, node: NodeProto) -> str:
     if node.op_type == "Mish":
         return g.op("Mul", x, g.op("Tanh", g.op("Softplus", x)))
     alpha = attribute(node, "alpha", 1 if node.op_type == "Swish" else 1.702)
+    if g.element(x) == "double":  # The optimiser would make a QuickGelu, which has no such kernel.
+        return g.op("Div", x, g.op("Add", g.op("Exp", g.op("Mul", x, -alpha)), 1))
     return g.op("Mul", x, g.op("Sigmoid", x if alpha == 1 else g.op("Mul", x, alpha)))
 
 

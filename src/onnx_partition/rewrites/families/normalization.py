@@ -17,7 +17,8 @@ def _trailing_axes(g: Builder, x: str, axis: int) -> list[int]:
 
 
 def _root_mean_square(g: Builder, x: str, axes: list[int], epsilon: float) -> str:
-    square = g.op("Pow", x, g.constant(2, g.element(x)))
+    # Given a Pow, the optimiser fuses the whole again, and in float64 it then loses the epsilon.
+    square = g.op("Mul", x, x) if g.element(x) == "double" else g.op("Pow", x, g.constant(2, g.element(x)))
     return g.op("Sqrt", g.op("Add", g.op("ReduceMean", square, axes), epsilon))
 
 
@@ -108,7 +109,7 @@ def lrn(g: Builder, node: NodeProto) -> str:
     require(area != 0)
     squares = g.reshape(g.op("Mul", x, x), batch, 1, g.size(x, 1), area)
     # Before 1.25, AveragePool counts the wrong padding unless all axes but the last have the same.
-    padded = g.op("Pad", squares, [0, 0, (size - 1) // 2, 0, 0, 0, size // 2, 0])
+    padded = pooling.padded(g, squares, [(size - 1) // 2, 0], [size // 2, 0])
     mean = g.op("AveragePool", padded, kernel_shape=[size, 1])
     mean = g.reshape(mean, *dims)
     base = g.op("Add", g.op("Mul", mean, attribute(node, "alpha", 1e-4)), attribute(node, "bias", 1.0))

@@ -1,11 +1,13 @@
 """Activation functions."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tools.lab.differential.drawing import const
 from tools.lab.differential.patterns import case, unary
 
-unary("softplus", "Softplus")
+unary("softplus", "Softplus", finite=True)
 unary("swish", "HardSwish", "Mish", "com.microsoft:QuickGelu", finite=True)
 unary("function-body", "Softsign", "Selu", "Elu", "Shrink", "ThresholdedRelu", opset=13, finite=True)
 
@@ -19,7 +21,10 @@ def gelu(d):
 def microsoft_gelu(d):
     operator = d.one("Gelu", "BiasGelu", "FastGelu")
     return d.node(
-        f"com.microsoft:{operator}", d.floats(2, 3), None if operator == "Gelu" else d.floats(3), opset=12
+        f"com.microsoft:{operator}",
+        d.floats(2, 3),
+        None if operator == "Gelu" else const(d.floats(3)),
+        opset=12,
     )
 
 
@@ -57,7 +62,16 @@ def bodies_with_attributes(d):
 
 
 unary("function-body", "Selu", "Elu", "Shrink", "ThresholdedRelu", "LeakyRelu", "Softsign")
-unary("swish", "HardSwish", "Mish")
+
+
+@case("softplus")
+def softplus_of_awkward_values(d):
+    return replace(d.node("Softplus", d.awkward(*d.shape())), keeps_types=True)
+
+
+@case("swish")
+def gates_of_awkward_values(d):
+    return replace(d.node(d.one("HardSwish", "Mish"), d.awkward(*d.shape())), keeps_types=True)
 
 
 @case("log-softmax")

@@ -1,8 +1,10 @@
 """The operators of transformers."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from tools.lab.differential.drawing import const
+from tools.lab.differential.drawing import Fixed, const
 from tools.lab.differential.patterns import case
 
 
@@ -23,10 +25,11 @@ def attention(d):
         options |= {"q_num_heads": heads, "kv_num_heads": shared}
     allowed = d.booleans(length, past + keys)
     allowed[:, 0] = True
-    mask = d.one(None, allowed, d.floats(2, 1, length, past + keys))
+    mask = d.one(None, Fixed(allowed), d.floats(2, 1, length, past + keys))
     cache = [d.floats(2, shared, past, size), d.floats(2, shared, past, 3)] if past else []
     options["softcap"] = None if mask is not None or options["is_causal"] else d.one(None, 1.5)
-    return d.node("Attention", *tensors, mask, *cache, outputs=3 if past else 1, free=(0,), **options)
+    drawn = d.node("Attention", *tensors, mask, *cache, outputs=3 if past else 1, free=(0,), **options)
+    return replace(drawn, tied=True)
 
 
 @case("rotary-embedding")
@@ -56,7 +59,7 @@ def tensor_scatter(d):
 def attention_with_a_query_that_sees_no_key(d):
     allowed = d.booleans(3, 3) & np.array([[False], [True], [True]])
     inputs = (d.floats(2, 2, 3, 4) for _ in range(3))
-    return d.node("Attention", *inputs, allowed, opset=23, free=(0,))
+    return d.node("Attention", *inputs, Fixed(allowed), opset=23, free=(0,))
 
 
 def padding_mask(d, length, keys):
@@ -94,7 +97,7 @@ def multi_head_attention(d):
 def embed_norm(d):
     length, segmented = d.number(1, 4), d.flag()
     ids, segments, positions = (d.integers(0, most, 2, length, dtype=np.int32) for most in (6, 1, 3))
-    words, places, kinds, scale, bias = (const(d.floats(*rows, 4)) for rows in ([7], [4], [2], [], []))
+    words, places, kinds, scale, bias = (const(d.floats(*rows, 4)) for rows in ([7], [8], [2], [], []))
     mask = (np.arange(length) < d.integers(1, length, 2, 1)).astype(np.int32)
     inputs = ids, segments if segmented else None, words, places, kinds if segmented else None, scale, bias
     return d.node("com.microsoft:EmbedLayerNormalization", *inputs, mask, d.one(None, positions), outputs=2)
@@ -120,7 +123,8 @@ def attention_on_padded_rows(d):
     mask = d.one(None, allowed, np.where(allowed, 0, lowest).astype(dtype))
     options = {"is_causal": d.one(0, 1, 1), "softcap": d.one(None, None, 1.5), "opset": d.one(23, 24)}
     tolerance = 0.01 if dtype == np.float16 else 2e-3 if lowest == -10000 else 1e-5
-    return d.node("Attention", query, key, value, mask, free=(0, 2), tolerance=tolerance, **options)
+    drawn = d.node("Attention", query, key, value, mask, free=(0, 2), tolerance=tolerance, **options)
+    return replace(drawn, tied=mask is not None)
 
 
 @case("attention")

@@ -1,5 +1,7 @@
 """Einsum, and operators of other domains."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tools.lab.differential.drawing import const
@@ -41,7 +43,9 @@ def unfuse_activation(d):
         const(d.floats(3)),
         d.one(None, d.floats(1, 3, 3, 3)),
     )
-    return d.node("com.microsoft:FusedConv", *inputs, activation=activation, activation_params=parameters)
+    return d.node(
+        "com.microsoft:FusedConv", *inputs, free=(0,), activation=activation, activation_params=parameters
+    )
 
 
 @case("unfuse-matmul")
@@ -59,7 +63,7 @@ def skip_norm(d):
         *(const(d.floats(4)) for _ in range(d.number(1, 3 - simplified))),
     ]
     operator = f"com.microsoft:Skip{'Simplified' * simplified}LayerNormalization"
-    return d.node(operator, *inputs, outputs=[1, 0, 0, 1], free=(0, 1), epsilon=0.01)
+    return replace(d.node(operator, *inputs, outputs=[1, 0, 0, 1], free=(0, 1), epsilon=0.01), tied=True)
 
 
 @case("ml-arithmetic")

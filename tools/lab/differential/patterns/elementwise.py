@@ -8,7 +8,7 @@ from tools.lab.differential.drawing import const
 from tools.lab.differential.patterns import case, unary
 
 unary("isnan", "IsNaN", opset=13)
-unary("sign", "Sign")
+unary("sign", "Sign", finite=True)
 unary("round", "Round", tolerance=0)
 unary("tan", "Tan", finite=True)
 unary("arctangent", "Atan", "Asin", "Acos", tolerance=5e-7)
@@ -70,7 +70,13 @@ def power(d):
 def clip(d):
     if d.flag():
         return d.node("Relu", d.awkward(*d.shape()))
-    return d.node("Clip", d.awkward(*d.shape()), d.one(d.floats(), None), d.floats())
+    low = d.one(d.floats(), None)
+    return replace(d.node("Clip", d.awkward(*d.shape()), low, d.floats()), keeps_types=low is None)
+
+
+@case("sign")
+def sign_of_awkward_values(d):
+    return replace(d.node("Sign", d.awkward(*d.shape())), keeps_types=True)
 
 
 @case("negate")

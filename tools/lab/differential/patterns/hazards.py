@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tools.lab.differential.drawing import const
+from tools.lab.differential.drawing import Fixed, const
 from tools.lab.differential.patterns import case
 
 
@@ -45,14 +45,14 @@ def merge_batches(d):
 
 @case("vector-product")
 def vector_product(d):
-    return d.node("MatMul", d.floats(*d.shape(smallest=1), 3), d.floats(3))
+    return d.node("MatMul", d.floats(*d.shape(smallest=1), 3), Fixed(d.floats(3)))
 
 
 @case("pad-channels")
 def pad_channels(d):
     channels, axes = d.one(6, 9, 15), d.number(1, 2)
     kernel = const(d.floats(4, channels, *[3] * axes))
-    inputs = d.floats(2, channels, *[5] * axes), kernel, d.one(None, d.floats(4))
+    inputs = d.floats(2, channels, *[5] * axes), kernel, d.one(None, Fixed(d.floats(4)))
     return d.node("Conv", *inputs, opset=d.one(10, 18), pads=d.numbers(2 * axes, 0, 1))
 
 

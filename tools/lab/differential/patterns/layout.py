@@ -20,7 +20,7 @@ def pad_modes(d):
         axes and const(axes),
         opset=19,
         mode=mode,
-        free=() if mode == "wrap" else None,
+        free=() if mode in ("wrap", "reflect") else None,
     )
 
 
@@ -140,9 +140,14 @@ def one_hot_near_the_limits(d):
 
 
 @case("pad-modes")
+def reflection_beside_a_free_axis(d):
+    return d.node("Pad", d.awkward(2, 4), const([0, d.number(0, 3), 0, 2]), free=(0,), mode="reflect")
+
+
+@case("pad-modes")
 def pad_of_integers(d):
     x, pads = d.extremes(3, 4, dtype=d.one(np.int32, np.int64)), const(d.numbers(4, 0, 2))
-    return d.node("Pad", x, pads, mode=d.one("constant", "edge", "reflect"))
+    return d.node("Pad", x, pads, mode=d.one("constant", "edge"))
 
 
 @case("scatter-elements")

@@ -60,7 +60,9 @@ def shape(d):
 def pad(d):
     x, mode = d.awkward(3, 4), d.one("constant", "edge", "reflect")
     if d.flag():
-        return d.node("Pad", x, pads=d.numbers(4, 0, 2), mode=mode, value=1.5, opset=9), d.one(11, 19)
+        return d.node("Pad", x, pads=d.numbers(4, 0, 2), mode=mode, value=1.5, opset=9, free=()), d.one(
+            11, 19
+        )
     inputs = x, const(d.numbers(2, 0, 2)), const(1.5), const([d.axis(2)])
     return d.node("Pad", *inputs, mode=d.one(mode, "wrap"), opset=21, free=()), d.one(11, 17)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tools.lab.differential.drawing import const
+from tools.lab.differential.drawing import Fixed, const
 from tools.lab.differential.patterns import case
 
 
@@ -24,7 +24,7 @@ def dynamic_product(d):
 @case("dequantize")
 def integer_product(d):
     a, b = d.integers(0, 255, 3, 4, dtype=np.uint8), d.integers(0, 255, 4, 2, dtype=np.uint8)
-    return d.node("MatMulInteger", a, b, const(3, np.uint8), d.one(None, const([5, 9], np.uint8)))
+    return d.node("MatMulInteger", a, Fixed(b), const(3, np.uint8), d.one(None, const([5, 9], np.uint8)))
 
 
 @case("dequantize")
@@ -39,6 +39,7 @@ def quantized_lstm(d):
         "com.microsoft:DynamicQuantizeLSTM",
         *inputs,
         outputs=3,
+        free=(0, 1),
         tolerance=0.02,
         hidden_size=3,
         direction=direction,

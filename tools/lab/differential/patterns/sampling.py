@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tools.lab.differential.drawing import const
+from tools.lab.differential.drawing import Fixed, const
 from tools.lab.differential.patterns import case
 
 
@@ -64,7 +64,12 @@ def conv_transpose_pads(d):
     padding = d.one({"pads": [0, d.flag(), 1, 2]}, {"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"})
     weights = const(d.floats(2, 3, 3, 4))
     return d.node(
-        "ConvTranspose", d.floats(1, 2, 4, 3), weights, d.floats(3), strides=d.numbers(2, 1, 2), **padding
+        "ConvTranspose",
+        d.floats(1, 2, 4, 3),
+        weights,
+        Fixed(d.floats(3)),
+        strides=d.numbers(2, 1, 2),
+        **padding,
     )
 
 
@@ -76,8 +81,8 @@ def conv_2d(d):
     return d.node(
         operator,
         d.floats(2, 4, 7),
-        d.floats(4, 2, 3),
-        d.one(None, d.floats(4)),
+        Fixed(d.floats(4, 2, 3)),
+        d.one(None, Fixed(d.floats(4))),
         opset=d.one(11, 18),
         **options,
     )
