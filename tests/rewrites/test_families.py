@@ -16,8 +16,8 @@ from tests.rewrites.drawing import assert_same, draws, runs
 from tools.lab.differential.patterns import CASES
 
 
-def applied(rewrite, model):
-    graph = Graph(prepared(model), onnxruntime.__version__)
+def applied(rewrite, model, release=onnxruntime.__version__):
+    graph = Graph(prepared(model), release)
     nodes = [
         node
         for node in graph.nodes.values()

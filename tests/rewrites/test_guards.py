@@ -67,7 +67,7 @@ def attempt(refusal):
         if refusal.to:
             edit = moved_to(Graph(prepared(model), RELEASE), refusal.to)
         else:
-            edit = applied(REWRITES[refusal.rewrite], model)
+            edit = applied(REWRITES[refusal.rewrite], model, RELEASE)
     return bool(edit), places
 
 

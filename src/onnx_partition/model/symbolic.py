@@ -56,10 +56,10 @@ class Facts:
         shape = self._facts.get(name, NOTHING).shape
         return shape is not None and self._unknowns.is_positive(shape[axis])
 
-    def is_positive(self, name: str) -> bool:
-        """Whether every element of a small integer tensor is at least 1."""
+    def is_never_zero(self, name: str) -> bool:
+        """Whether every element of a shape is -1 or at least 1."""
         values = self._facts.get(name, NOTHING).values
-        return values is not None and all(map(self._unknowns.is_positive, values))
+        return values is not None and all(size == -1 or self._unknowns.is_positive(size) for size in values)
 
     def is_moderate(self, name: str) -> bool:
         """Whether the elements that vary come from sizes, and so stay far from their type's limits."""

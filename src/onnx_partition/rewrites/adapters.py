@@ -186,10 +186,16 @@ def _lower_reshape(g: "Builder", node: NodeProto) -> list[str] | None:
     value = g.value(shape)
     if value is not None and 0 in value and -1 not in value:
         return [g.reshape(x, *value.tolist())]
-    never_zero = g.graph.facts.is_positive(shape) if value is None else 0 not in value
-    if never_zero or (has_no_zero(g, shape) and not g.graph.has_release(_FIRST_WITH_ZERO_BESIDE_INFERRED)):
+    if has_no_zero(g, shape) and not may_hold_zero(g, shape):
         set_attribute(node, "allowzero", None)
     return None
+
+
+def may_hold_zero(g: "Builder", shape: str) -> bool:
+    """Whether the runtime may be given a 0 beside a shape's -1, and accept it."""
+    value, facts = g.value(shape), g.graph.facts
+    is_ruled_out = facts.is_never_zero(shape) if value is None else 0 not in value
+    return not is_ruled_out and g.graph.has_release(_FIRST_WITH_ZERO_BESIDE_INFERRED)
 
 
 def has_no_zero(g: "Builder", shape: str) -> bool:
@@ -200,7 +206,7 @@ def has_no_zero(g: "Builder", shape: str) -> bool:
         joined = g.producer(shape, "Concat")
         parts = [g.value(name) for name in joined.input] if joined else []
         return any(part is not None and -1 in part for part in parts)
-    return -1 in sizes or all(isinstance(size, int) and size for size in sizes)
+    return -1 in sizes or g.graph.facts.is_never_zero(shape) or (value is not None and 0 not in sizes)
 
 
 def spread(values: Any, axes: list[int], rank: int, rest: float) -> Any:
@@ -349,6 +355,11 @@ def _without_broadcasting(g: "Builder", node: NodeProto) -> None:
         raise OpsetTooOldError
 
 
+def _without_masks(g: "Builder", node: NodeProto) -> None:
+    """Attention 25 runs as ONNX's function body, which masks in other ways than the older kernels."""
+    require(not input_at(node, 3) and not attribute(node, "is_causal"))
+
+
 def _matrices_only(g: "Builder", node: NodeProto) -> None:
     require(g.rank(node.input[0]) == g.rank(node.input[1]) == 2)
 
@@ -387,6 +398,7 @@ _CHANGES: dict[str, list[tuple[int, Adapter, Adapter]]] = {
     **{op: [(12, _unchanged, _lower_comparison)] for op in ("GreaterOrEqual", "LessOrEqual")},
     **{op: [(13, _unchanged, _lower_quantization_axis)] for op in ("QuantizeLinear", "DequantizeLinear")},
     **{op: [(8, _unchanged, _without_broadcasting)] for op in ("Max", "Mean", "Min", "Sum")},
+    "Attention": [(25, _without_masks, _without_masks)],
     "BatchNormalization": [(9, _inference_only, _unchanged), (14, _inference_only, _inference_only)],
     "CastLike": [(15, _unchanged, _lower_cast_like)],
     "Clip": [_moved(11, ("min", 1, ""), ("max", 2, ""))],

@@ -3,8 +3,10 @@
 from tests.rewrites.refusals import Refusal
 
 REFUSALS = [
-    Refusal("attention", "float64 runs as a function body",
-        "(double[1,2,3,4] x) => (y) { y = Attention<is_causal = 1>(x, x, x) }", opset=23),
+    Refusal("attention", "float64 runs as a function body, whose masks have changed",
+        "(double[1,2,3,4] x, bool[3,3] m) => (y) { y = Attention(x, x, x, m) }", opset=23),
+    Refusal("opset", "Attention masks otherwise in 25, and cannot be spelled out for any number of heads",
+        "(float[1,h,3,4] x) => (y) { y = Attention<is_causal = 1>(x, x, x) }", opset=24, to=25),
     Refusal("opset", "an average whose padding the runtime miscounts",
         """(float[1,1,4,4] x) => (y) {
         y = AveragePool<kernel_shape = [2, 2], pads = [1, 0, 1, 0], count_include_pad = 1>(x) }""",

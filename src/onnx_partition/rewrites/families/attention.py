@@ -20,6 +20,8 @@ _FIRST_WITH_EMPTY_ROWS = "1.28"
 """From this release a query whose keys are all masked gives zeros; before, the mean of the values."""
 _FIRST_CAUSAL_ALONE = "1.28"
 """From this release `is_causal` applies to a lone query that has no past; before, a lone query sees all."""
+_FIRST_WITH_OPSET_25 = "1.30"
+"""Attention 25 has no kernel, and nor has float64. ONNX's function body runs, which masks with infinity."""
 
 
 @rewrite("attention", "Attention")
@@ -29,14 +31,18 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     windows = [attribute(node, f"{side}_window_size", -1) for side in ("left", "right")]
     require(not unpadded and windows == [-1, -1])
     packed, element = g.rank(query) == 3, g.element(query)
-    # float64 has no kernel, and the function body that runs in its place masks in other ways.
-    require(element != "double" or not (mask or attribute(node, "is_causal")))
+    as_body = element == "double" or (g.graph.opset >= 25 and g.graph.has_release(_FIRST_WITH_OPSET_25))
+    require(not (as_body and mask) or g.graph.has_release(_FIRST_WITH_OPSET_25))
+    lowest = -math.inf if as_body else -largest(element)
     if packed:
         query = split_heads(g, query, attribute(node, "q_num_heads"))
         key, value = (split_heads(g, name, attribute(node, "kv_num_heads")) for name in (key, value))
-    bias = mask and _as_bias(g, mask, element)
+    bias = mask and _as_bias(g, mask, g.constant(lowest, element))
+    if mask and as_body:
+        bias = _filled_up(g, bias, _key_count(g, key, past_key))
     if attribute(node, "is_causal"):
-        bias = _causal_bias(g, _last_seen(g, query, key, past_key), key, past_key, bias, element)
+        last_seen = _positions(g, query, past_key) if as_body else _last_seen(g, query, key, past_key)
+        bias = _causal_bias(g, last_seen, key, past_key, bias, g.constant(lowest, element))
     if past_key:
         key, value = g.op("Concat", past_key, key, axis=2), g.op("Concat", past_value, value, axis=2)
     heads = g.size(query, 1)
@@ -45,7 +51,7 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     caps_first = g.graph.has_release(_FIRST_CAPPED_BEFORE_MASK)
     scores = capped(g, node, scores) if caps_first else scores
     scores = g.op("Add", scores, bias) if bias else scores
-    if mask and element == "float16":
+    if mask and element == "float16" and not as_body:
         # In a row that is all masked, only rounding the sum hides the scores. The CPU leaves that out, and
         # even drops a Cast, unless two nodes in a row have float16 kernels.
         scores = g.op("Min", g.op("Min", scores, largest(element)), largest(element))
@@ -54,7 +60,7 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     precision = precision if holds(precision, element) else element
     weights = g.cast(g.op("Softmax", g.cast(scores, precision), axis=-1), element)
     if mask and g.graph.has_release(_FIRST_WITH_EMPTY_ROWS):
-        allowed = g.cast(g.op("Greater", bias, -largest(element)), "float")
+        allowed = g.cast(g.op("Greater", bias, lowest), "float")
         weights = g.op("Where", g.op("Greater", g.op("ReduceSum", allowed, [-1]), 0), weights, 0)
     result = g.op("MatMul", weights, _repeat_heads(g, value, heads))
     if packed:
@@ -91,16 +97,26 @@ def _repeat_heads(g: Builder, x: str, heads: int) -> str:
     return x if own == heads else g.op("Gather", x, np.arange(heads) // (heads // own), axis=1)
 
 
-def _as_bias(g: Builder, mask: str, element: str) -> str:
-    if g.element(mask) != "bool":
-        return g.cast(mask, element)
-    return g.op("Where", mask, g.constant(0, element), -largest(element))
+def _as_bias(g: Builder, mask: str, lowest: str) -> str:
+    return g.op("Where", mask, 0, lowest) if g.element(mask) == "bool" else g.cast(mask, g.element(lowest))
 
 
-def _causal_bias(g: Builder, last_seen: str, key: str, past_key: str, bias: str, element: str) -> str:
-    """`bias`, with the lowest number for the keys after each query's last. `key` is without the past."""
+def _filled_up(g: Builder, bias: str, keys: int | str) -> str:
+    """A mask that is too short hides the remaining keys."""
+    missing = g.sum([keys, g.product([g.dim(bias, -1), -1])])
+    if missing == 0:
+        return bias
+    return g.op("Pad", bias, g.join(*[0] * (2 * g.rank(bias) - 1), missing), -math.inf)
+
+
+def _causal_bias(g: Builder, last_seen: str, key: str, past_key: str, bias: str, lowest: str) -> str:
+    """`bias`, with `lowest` for the keys after each query's last. `key` is without the past."""
     later = g.op("Less", g.op("Unsqueeze", last_seen, [1]), g.count(_key_count(g, key, past_key)))
-    return g.op("Where", later, -largest(element), bias or g.constant(0, element))
+    return g.op("Where", later, lowest, bias or 0)
+
+
+def _positions(g: Builder, query: str, past_key: str) -> str:
+    return g.count(g.dim(query, 2), start=g.dim(past_key, 2) if past_key else 0)
 
 
 def _key_count(g: Builder, key: str, past_key: str) -> int | str:
@@ -162,7 +178,9 @@ def fused_attention(g: Builder, node: NodeProto) -> list[str]:
         penalties = g.op("Where", _padding(g, mask, query, _key_count(g, key, past_key)), filtered, 0)
     if attribute(node, "unidirectional"):
         last_seen = _last_seen_when_fused(g, query, key, past_key)
-        penalties = _causal_bias(g, last_seen, key, past_key, penalties, "float")
+        penalties = _causal_bias(
+            g, last_seen, key, past_key, penalties, g.constant(-largest("float"), "float")
+        )
     if added:
         penalties = g.op("Add", g.widened(added), penalties) if penalties else g.widened(added)
     if past_key:

@@ -10,7 +10,7 @@ from onnx_partition.model.repair import repair as repair_defects
 from onnx_partition.model.shapes import infer_types, type_proto
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, subgraphs
-from onnx_partition.rewrites.adapters import has_no_zero
+from onnx_partition.rewrites.adapters import has_no_zero, may_hold_zero
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import prune
 from onnx_partition.rewrites.graph import Graph
@@ -64,7 +64,15 @@ def state_ranks(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
 def reshape_allowzero(g: Builder, node: NodeProto) -> str:
     """Drops allowzero from a Reshape whose shape can hold no zero."""
     require(attribute(node, "allowzero") and has_no_zero(g, node.input[1]))
-    return g.op("Reshape", *node.input)
+    x, shape = node.input
+    if not may_hold_zero(g, shape):
+        return g.op("Reshape", x, shape)
+    # The -1 goes instead. Beside a 0, the runtime works it out from the sizes that are not 0.
+    sizes = g.op("Shape", x)
+    above, below = (g.op("ReduceProd", g.op("Max", name, 1)) for name in (sizes, shape))
+    is_empty, has_zero = (g.op("Equal", g.op("ReduceProd", name), 0) for name in (sizes, shape))
+    missing = g.op("Where", g.op("And", is_empty, g.op("Not", has_zero)), 0, g.op("Div", above, below))
+    return g.reshape_to(x, g.op("Where", g.op("Equal", shape, -1), missing, shape))
 
 
 @rewrite("scalar-condition", "If", (HAZARD,))

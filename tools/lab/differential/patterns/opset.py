@@ -5,7 +5,7 @@ from functools import wraps
 
 import numpy as np
 
-from tools.lab.differential.drawing import const
+from tools.lab.differential.drawing import Fixed, const
 from tools.lab.differential.patterns import case
 
 MOVES = []
@@ -147,6 +147,13 @@ def last_window(d):
     x = d.floats(2, 2, *d.numbers(rank, 3, 7))
     drawn = d.node(operator, x, opset=source, **window(d, rank), **counted)
     return replace(drawn, may_refuse=bool(counted)), target
+
+
+@move
+def masked_attention(d):
+    query, key = d.floats(2, 2, d.one(1, 3), 4), d.floats(2, 2, 3, 4)
+    mask = d.one(None, Fixed(d.booleans(query.shape[2], 3)))
+    return d.node("Attention", query, key, key, mask, is_causal=d.flag(), free=(0,), opset=24), d.one(23, 25)
 
 
 @move
