@@ -3,7 +3,6 @@
 import pytest
 
 from onnx_partition.verify.deployment import Deployment
-from onnx_partition.verify.device import try_device
 from tests.verify.pairs import checks
 
 pytestmark = pytest.mark.lab
@@ -28,12 +27,13 @@ def test_a_fault_that_the_original_has_on_the_device_too_is_told(launcher):
     assert (cured.status, cured.device_status, cured.notes) == ("matches", "matches", ())
 
 
-@pytest.mark.parametrize("target", ["cuda", "dml"])
-def test_a_device_that_computes_nothing_is_recognised(launcher, target):
-    assert (
-        "gets a small product of matrices wrong"
-        in try_device(Deployment(provider=target), launcher(target)).refusal
-    )
+@pytest.mark.parametrize(("target", "computes"), [("cuda", False), ("dml", False), ("dml-compute", True)])
+def test_a_device_that_computes_nothing_is_recognised(run_python, target, computes):
+    code = f"""
+from onnx_partition.verify.device import Deployment, try_device
+print(try_device(Deployment(provider="{target.partition("-")[0]}")).refusal or "computes")"""
+    done = run_python(target, "-c", code)
+    assert ("computes" if computes else "gets a small product of matrices wrong") in done.stdout, done
 
 
 def test_float16_on_a_real_device_is_within_rounding(launcher):

@@ -104,3 +104,12 @@ def test_a_check_that_is_too_large_stops_unless_the_limit_is_lifted(monkeypatch)
     for limit, status in ((True, "not checked"), (False, "matches")):
         (check,) = checks("(float[300] x) => (float[300] y)", "y = Neg(x)", "y = Neg(x)", limit=limit)
         assert (check.status, "--no-check-limit" in check.reason) == (status, limit)
+
+
+def test_stages_that_keep_to_the_cpu_are_not_said_to_run_on_the_device(tmp_path):
+    text = "(float[2] x) => (float[2] y) { y = Neg(x) }"
+    with Checker(model(text), deployment=Deployment(provider="cuda")) as checker:
+        on_cpu, on_device = (
+            checker.check_pipeline(write_chain(tmp_path, text, (key, text))) for key in ("cpu", "cuda")
+        )
+    assert (on_cpu.device, on_cpu.notes, len(on_device.notes)) == (None, (), 1)

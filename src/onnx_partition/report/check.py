@@ -10,6 +10,7 @@ _INDENT = "  "
 
 def check_lines(check: Check, *, lossy: bool = False, subject: str = "") -> list[Line]:
     """`subject` is a plural, such as `Stages`, for a report that tells several checks."""
+    label: str
     if check.status != "matches":
         label, tone, text = check.status, "warning", check.reason
     elif lossy:

@@ -29,7 +29,8 @@ def floats(proto: ModelProto, feeds: Feeds, hints: Mapping[str, Hints]) -> Itera
     names = [name for name in _of_kind(feeds, "f") if not (hints[name].sets_a_size or _named_mask(name))]
 
     def ties(name: str) -> np.ndarray:
-        return random.choice([*np.arange(-3, 3.5, 0.5), *hints[name].thresholds], feeds[name].shape)
+        pool = [*np.arange(-3, 3.5, 0.5), *hints[name].thresholds]
+        return np.asarray(random.choice(pool, feeds[name].shape))
 
     ways: list[tuple[Kind, str, Callable[[str], np.ndarray]]] = [
         ("awkward", "zeros", lambda name: np.zeros(feeds[name].shape)),

@@ -17,8 +17,9 @@ from onnx_partition.runtime.signature import manifest_for
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.verify import instrument
 from onnx_partition.verify.check import Check
-from onnx_partition.verify.deployed import Baseline, check_on_device, check_optimized
+from onnx_partition.verify.deployed import check_deployed
 from onnx_partition.verify.deployment import Deployment
+from onnx_partition.verify.findings import Baseline
 from onnx_partition.verify.forcing import check_unreached
 from onnx_partition.verify.limits import Limits, OverLimit
 from onnx_partition.verify.reference import Reference, with_inputs_of
@@ -71,9 +72,9 @@ class Checker:
         if self._reference.given is not None:
             return self._reference.given
         self._runner.limits.restart()
-        reference = (
-            self._reference if self._reference.samples else self._reference.like(self._reference.model.proto)
-        )
+        reference = self._reference
+        if not reference.samples:  # The awkward sets are left until a check needs them.
+            reference = reference.like(reference.model.proto)
         try:
             if not reference.samples:
                 reference.prepare([], reference.random, reference.model.proto.ir_version, awkward=False)
@@ -133,16 +134,21 @@ class Checker:
             if model and check.status != "differs":
                 check = check_unreached(check, reference, model, standard, first.inner)
             if self._deployment and check.status != "differs":
-                selections = Selections(reference, model if standard.lossy else None)
-                rounding = max(self._rounding, instrument.model_tolerance(model.proto) if model else 0)
-                allowed = max(rounding, 0 if standard.lossy else tolerance or 0)
-                baseline = Baseline(reference, subject, first.outcomes, selections, allowed, standard.lossy)
-                check = check_optimized(check, baseline, self._deployment.optimization)
-                if check.status != "differs" and not self._deployment.on_cpu:
-                    check = check_on_device(check, baseline, self._deployment)
+                check = check_deployed(check, self._baseline(first, model), self._deployment)
         except CannotRun as error:
             return Check("not checked", str(error), tolerance=tolerance)
         except (OverLimit, RunFailed) as error:
             covered = "; with optimisation off it had matched" if check and check.status == "matches" else ""
             return Check("not checked", f"the check could not finish: {error}{covered}", tolerance=tolerance)
         return check
+
+    def _baseline(self, first: Unoptimized, model: Model | None) -> Baseline:
+        """Optimisers and devices round in their own ways, so no tolerance is tighter than the type's."""
+        standard = first.standard
+        tolerances = [self._rounding, instrument.model_tolerance(model.proto) if model else 0]
+        if not standard.lossy and standard.tolerance < math.inf:
+            tolerances.append(standard.tolerance)
+        selections = Selections(first.reference, model if standard.lossy else None)
+        return Baseline(
+            first.reference, first.subject, first.outcomes, selections, max(tolerances), standard.lossy
+        )

@@ -39,8 +39,11 @@ class InputGenerator:
         self._types = {value.name: value.type for value in fed_inputs(proto)}
         self.hints = find_hints(proto, [value.name for value in proto.graph.input])
 
-    def recipes(self) -> Iterator[list[Recipe]]:
-        """For each size, its recipes from the most demanding down. None repeats another."""
+    def recipes(self, most_fixed: float = _MOST_ELEMENTS) -> Iterator[list[Recipe]]:
+        """For each size, its recipes from the most demanding down. None repeats another.
+
+        An input of a fixed size may have `most_fixed` elements.
+        """
         shapes = {name: ValueType.from_proto(_innermost(kind)).shape for name, kind in self._types.items()}
         seen = []
         for rank in _GUESSED_RANKS if None in shapes.values() else (0,):
@@ -51,7 +54,7 @@ class InputGenerator:
                 fresh = []
                 for bold in (True, False) if index else (False,):  # The first is the cheapest and safest.
                     proposal = propose_shapes(declared, self.hints, scale, bold=bold)
-                    if (proposal, bold) not in seen and _affordable(proposal, declared):
+                    if (proposal, bold) not in seen and _affordable(proposal, declared, most_fixed):
                         seen.append((proposal, bold))
                         fresh.append(Recipe(scale, proposal, bold, declared))
                 yield fresh
@@ -181,9 +184,9 @@ def _innermost(kind: TypeProto) -> TypeProto:
     return kind
 
 
-def _affordable(shapes: dict[str, tuple[int, ...]], declared: dict[str, Declared]) -> bool:
+def _affordable(shapes: dict[str, tuple[int, ...]], declared: dict[str, Declared], most_fixed: float) -> bool:
     for name, shape in shapes.items():
-        limit = _MOST_ELEMENTS if shape == declared[name] else _MOST_FREE_ELEMENTS
+        limit = most_fixed if shape == declared[name] else _MOST_FREE_ELEMENTS
         if np.prod(shape, dtype=float) > limit:
             return False
     return True

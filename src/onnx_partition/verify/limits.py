@@ -14,7 +14,8 @@ class OverLimit(Exception):
 
 class Limits:
     def __init__(self, enforced: bool = True) -> None:
-        self._seconds, self._bytes = (SECONDS, BYTES) if enforced else (math.inf, math.inf)
+        self._seconds = SECONDS if enforced else math.inf
+        self._bytes = float(BYTES) if enforced else math.inf
         self.restart()
 
     def restart(self) -> None:

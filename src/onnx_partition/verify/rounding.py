@@ -20,8 +20,9 @@ class Gap(NamedTuple):
 
     def explained_by(self, others: Iterable["Gap"]) -> bool:
         """Whether it is no larger than the original's own gaps, within the margin."""
-        errors, shares = zip(Gap(0, 0), *others, strict=True)
-        return min(self.error, 1) <= MARGIN * max(errors) and self.share <= MARGIN * max(shares)
+        gaps = [Gap(0, 0), *others]
+        error, share = max(each.error for each in gaps), max(each.share for each in gaps)
+        return min(self.error, 1) <= MARGIN * error and self.share <= MARGIN * share
 
 
 def gap(reference: Reference, index: int, name: str, expected: Value, actual: Value, tolerance: float) -> Gap:

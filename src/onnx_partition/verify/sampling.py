@@ -1,12 +1,14 @@
 """Finds the input sets of a check, by running the original on candidates."""
 
 import itertools
+import math
 import time
 from collections.abc import Sequence
 
 from onnx import ModelProto
 
 from onnx_partition.model.dims import fed_inputs
+from onnx_partition.model.types import ValueType
 from onnx_partition.verify.awkward import try_awkward_sets
 from onnx_partition.verify.compare import relative_error, results_vary
 from onnx_partition.verify.inputs import InputGenerator, Recipe
@@ -17,6 +19,8 @@ from onnx_partition.verify.samples import Sample, disturbed
 _RUNS = 3
 _MOST_RUNS = 8
 _MOST_CRASHES = 3
+# An element is drawn as a float64, and then copied.
+_BYTES_TO_GENERATE = 16
 _LEAST_PATIENCE, _PATIENCE_FACTOR = 30.0, 20
 
 
@@ -53,6 +57,8 @@ class Sampler:
             del self.samples[1:], self.results[1:]
 
     def generate(self, proto: ModelProto, *, awkward: bool) -> None:
+        elements = sum(ValueType.from_proto(value.type).elements or 0 for value in fed_inputs(proto))
+        self._limits.check_size("generating the inputs", elements * _BYTES_TO_GENERATE)
         generator = InputGenerator(proto)
         working = self._find_ordinary(generator, bool(fed_inputs(proto)))
         if not working:
@@ -80,11 +86,11 @@ class Sampler:
                 raise failure
             return False
 
-        for recipes in generator.recipes():
+        for recipes in generator.recipes(math.inf):
             if any(map(attempt, recipes)) and len(working) == _RUNS:
                 break
         # One input set may be refused for its values alone, such as a count that is too large.
-        retries = working[:] or [recipe for recipes in generator.recipes() for recipe in recipes][:2]
+        retries = working[:] or [recipe for recipes in generator.recipes(math.inf) for recipe in recipes][:2]
         for recipe in itertools.islice(itertools.cycle(retries), _MOST_RUNS):
             if len(self.samples) >= (_RUNS if self.varies else _RUNS + 1):
                 break
@@ -102,7 +108,7 @@ class Sampler:
         self._session.load()
         started = time.monotonic()
         # An awkward value can keep a Loop going for ever.
-        patience = float("inf") if sample.is_ordinary else _LEAST_PATIENCE + _PATIENCE_FACTOR * self._slowest
+        patience = math.inf if sample.is_ordinary else _LEAST_PATIENCE + _PATIENCE_FACTOR * self._slowest
         try:
             self.results.append(self._session.run(sample.feeds, self._tensors, patience))
         except RunFailed as error:
@@ -110,7 +116,7 @@ class Sampler:
             return False
         self._slowest = max(self._slowest, time.monotonic() - started)
         self.samples.append(sample)
-        self._limits.check_size("the compared tensors", self._held_bytes)
+        self._limits.check_size("the inputs and the compared tensors", self._held_bytes)
         return True
 
     @property
@@ -119,4 +125,5 @@ class Sampler:
 
     @property
     def _held_bytes(self) -> int:
-        return sum(getattr(value, "nbytes", 0) for values in self.results for value in values.values())
+        held = [*self.results, *(sample.feeds for sample in self.samples)]
+        return sum(getattr(value, "nbytes", 0) for values in held for value in values.values())

@@ -36,6 +36,9 @@ class Subject(Protocol):
     def as_written(self, deployment: Deployment) -> list[Outcome]:
         """Runs the files that the user gets. Only random nodes differ, by their seeds."""
 
+    def device(self, wanted: Deployment) -> Deployment | None:
+        """The device that it runs on: the wanted one if it uses that. None if it keeps to the CPU."""
+
 
 class Rewritten:
     """`tensors` are compared too, where both main graphs make them; a mapping gives their new names."""
@@ -86,6 +89,9 @@ class Rewritten:
             self._seeded(self._written), list(self._reference.feeds), self._reference.outputs, deployment
         )
 
+    def device(self, wanted: Deployment) -> Deployment | None:
+        return None if wanted.on_cpu else wanted
+
     def _expose(self, wanted: set[str]) -> tuple[list[str], ModelProto]:
         original = self._reference.model.proto
         inner = [name for name in instrument.made_tensors(original) if name in wanted]
@@ -132,6 +138,15 @@ class Stages:
 
     def as_written(self, deployment: Deployment) -> list[Outcome]:
         return self._run(deployment, piecewise=False)
+
+    def device(self, wanted: Deployment) -> Deployment | None:
+        used = [
+            Deployment(wanted.optimization, stage.provider, stage.provider_options) for stage in self._stages
+        ]
+        devices = [each for each in used if not each.on_cpu]
+        if any(each.known_provider is wanted.known_provider for each in devices):
+            return wanted
+        return devices[0] if devices and not wanted.on_cpu else None
 
     def _run(self, deployment: Deployment | None, *, piecewise: bool) -> list[Outcome]:
         reference = self._reference

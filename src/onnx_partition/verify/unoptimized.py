@@ -46,34 +46,34 @@ class Unoptimized:
     """After `check`, `outcomes` holds the subject's outputs and `inner` tensors for each input set."""
 
     def __init__(self, reference: Reference, subject: Subject, standard: Standard) -> None:
-        self._reference, self._subject, self._standard = reference, subject, standard
+        self.reference, self.subject, self.standard = reference, subject, standard
         self._selections = Selections(reference)
         self.inner: list[str] = []
         self.outcomes: list[Outcome] = []
 
     def check(self) -> Check:
-        reference = self._reference
-        self.inner, self.outcomes = self._subject.exposed()
+        reference = self.reference
+        self.inner, self.outcomes = self.subject.exposed()
         if failure := self._failure(self.outcomes):
             return failure
         whole = self._compare(self.inner, self.outcomes)
         check = self._verdict(whole)
-        if whole.faults and self._standard.tolerance < math.inf and (cause := self._why_in_pieces(whole)):
-            inner, outcomes = self._subject.piecewise()
+        if whole.faults and self.standard.tolerance < math.inf and (cause := self._why_in_pieces(whole)):
+            inner, outcomes = self.subject.piecewise()
             if not self._failure(outcomes):
                 pieces = self._compare(inner, outcomes)
                 self._excuse_rounding(pieces)
                 found = self._verdict(pieces)
-                how = f"so each {self._subject.part} was fed the original's own tensors"
+                how = f"so each {self.subject.part} was fed the original's own tensors"
                 reason = f"{found.reason}; {cause}, {how}"
                 check = replace(found, reason=reason, piecewise=True, output_error=check.output_error)
-        if check.status == "matches" and self._standard.lossy:
+        if check.status == "matches" and self.standard.lossy:
             return with_figures(check, reference, self._selections, self.outcomes)
         return check
 
     def outputs_vary(self) -> bool:
         """Whether any set, ordinary or awkward, changes the outputs otherwise than by emptying them."""
-        reference = self._reference
+        reference = self.reference
         filled = [
             results
             for results in reference.results
@@ -86,21 +86,21 @@ class Unoptimized:
 
     def _counts(self, index: int) -> bool:
         """A lossy rewrite gives up range as well as digits."""
-        return not (self._standard.lossy and self._reference.samples[index].kind in ("large", "limits"))
+        return not (self.standard.lossy and self.reference.samples[index].kind in ("large", "limits"))
 
     def _failure(self, outcomes: list[Outcome]) -> Check | None:
         for index, outcome in enumerate(outcomes):
             if isinstance(outcome, RunFailed) and self._counts(index):
                 if outcome.inconclusive:
                     raise outcome
-                if outcome.loading or not self._reference.fails_on(index):
-                    mention = self._reference.samples[index].mention
+                if outcome.loading or not self.reference.fails_on(index):
+                    mention = self.reference.samples[index].mention
                     reason = f"the result fails where the original runs{mention}: {outcome}"
                     return Check("differs", reason, fault="run")
         return None
 
     def _compare(self, inner: list[str], outcomes: list[Outcome]) -> _Comparison:
-        reference = self._reference
+        reference = self.reference
         names = list(dict.fromkeys([*inner, *reference.outputs]))
         results = {
             index: outcome
@@ -128,26 +128,26 @@ class Unoptimized:
     def _is_finer(self, place: _Place, results: Values) -> bool:
         """Whether it has the original's value from before the rounding to float16, which is no fault."""
         index, name = place
-        reference = self._reference
+        reference = self.reference
         wide = reference.wide_results[index]
         if isinstance(wide, RunFailed) or _form(wide[name]) != _form(results[name]):
             return False
         return not self._is_fault(place, reference.error(index, name, wide[name], results[name]))
 
     def _error(self, index: int, name: str, results: Values) -> float:
-        expected, actual = self._reference.results[index][name], results.get(name)
-        if name in self._reference.outputs and getattr(expected, "dtype", 0) != getattr(actual, "dtype", 0):
+        expected, actual = self.reference.results[index][name], results.get(name)
+        if name in self.reference.outputs and getattr(expected, "dtype", 0) != getattr(actual, "dtype", 0):
             return math.inf
-        return self._reference.error(index, name, expected, actual)
+        return self.reference.error(index, name, expected, actual)
 
     def _is_fault(self, place: _Place, error: float) -> bool:
-        if error == math.inf or error > self._standard.tolerance:
+        if error == math.inf or error > self.standard.tolerance:
             return True
-        expected = self._reference.results[place[0]][place[1]]
-        return bool(error and self._standard.exact_integers and not default_tolerance(expected))
+        expected = self.reference.results[place[0]][place[1]]
+        return bool(error and self.standard.exact_integers and not default_tolerance(expected))
 
     def _agreeing_as_sets(self, comparison: _Comparison, index: int) -> set[str]:
-        reference, tolerance = self._reference, self._standard.tolerance
+        reference, tolerance = self.reference, self.standard.tolerance
         expected, actual = reference.results[index], comparison.results[index]
         faulty = {name for other, name in comparison.faults if other == index}
         selected = faulty & self._selections.tensors
@@ -158,18 +158,18 @@ class Unoptimized:
         return selected & self._selections.agreeing(index, expected, actual, selected, tolerance)
 
     def _why_in_pieces(self, comparison: _Comparison) -> str:
-        reference = self._reference
+        reference = self.reference
         if all(name in self._selections.tensors for _, name in comparison.faults):
             return "rounding can change what the model selects"
         ordinary = [index for index, sample in enumerate(reference.samples) if sample.is_ordinary]
         own_error = reference.own_error({*ordinary, *(index for index, _ in comparison.faults)})
-        if own_error > max(self._standard.tolerance / MARGIN, _ORDINARY_ROUNDING):
+        if own_error > max(self.standard.tolerance / MARGIN, _ORDINARY_ROUNDING):
             return f"the original amplifies rounding (it differs from itself by {figure(own_error)})"
         return ""
 
     def _excuse_rounding(self, comparison: _Comparison) -> None:
         """An awkward value can make one node amplify rounding, as large scores do in a softmax."""
-        reference, tolerance = self._reference, self._standard.tolerance
+        reference, tolerance = self.reference, self.standard.tolerance
         kinds = {reference.samples[index].kind for index, _ in comparison.faults}
         if kinds and kinds <= {"awkward", "large"}:
             comparison.excuse(list(self._explained(comparison, reference.shaken_results(), tolerance)))
@@ -177,7 +177,7 @@ class Unoptimized:
     def _explained(
         self, comparison: _Comparison, shaken: list[list[Outcome]], tolerance: float
     ) -> Iterator[_Place]:
-        reference = self._reference
+        reference = self.reference
         for index, name in comparison.faults:
             expected, actual = reference.results[index][name], comparison.results[index][name]
             ours = gap(reference, index, name, expected, actual, tolerance)
@@ -187,7 +187,7 @@ class Unoptimized:
                 yield index, name
 
     def _verdict(self, comparison: _Comparison) -> Check:
-        reference, tolerance = self._reference, self._standard.tolerance
+        reference, tolerance = self.reference, self.standard.tolerance
         errors = {  # What a lossy rewrite loses is told for ordinary inputs.
             place: error
             for place, error in comparison.errors.items()
@@ -219,7 +219,7 @@ class Unoptimized:
         return check
 
     def _summary(self, comparison: _Comparison, error: float | None) -> str:
-        reference, tolerance = self._reference, self._standard.tolerance
+        reference, tolerance = self.reference, self.standard.tolerance
         text = _count(len(reference.outputs), "output")
         if inner := len(comparison.names) - len(reference.outputs):
             text += f" and {_count(inner, 'inner tensor')}"
