@@ -22,7 +22,12 @@ class Charge(NamedTuple):
 
 
 def hazard_codes(hazard: Hazard) -> tuple[str, ...]:
-    return (hazard.code, HAZARD) if hazard.severity == "error" else (hazard.code,)
+    """A fault that only some sizes or large floats meet is cured like one that every run meets.
+
+    No other spelling cures one of large integers or of empty tensors, though it may escape the rule.
+    """
+    is_general = hazard.severity == "error" or hazard.needs in ("size", "large-value")
+    return (hazard.code, HAZARD) if is_general else (hazard.code,)
 
 
 def charges(graph: Graph, analysis: Analysis) -> set[Charge]:

@@ -216,11 +216,20 @@ class Builder:
         """`size` whole numbers from `start`, as int32, which more kernels take than int64."""
         if isinstance(size, int) and isinstance(start, int):
             return self.constant(np.arange(start, start + size), "int32")
-        first, length = (
-            self.constant(dim, "int32") if isinstance(dim, int) else self.cast(self.reshape(dim), "int32")
-            for dim in (start, size)
-        )
+        first, length = self.scalar(start), self.scalar(size)
         return self.op("Range", first, length if start == 0 else self.op("Add", first, length), 1)
+
+    def scalar(self, dim: int | str) -> str:
+        """A dimension as an int32 of rank 0. OpenVINO takes a Squeeze to that rank, and no Reshape."""
+        if isinstance(dim, int):
+            return self.constant(dim, "int32")
+        return self.cast(
+            self.op("Squeeze", dim, [0]) if self.type(dim).rank == 1 else self.reshape(dim), "int32"
+        )
+
+    def number(self, dim: int | str, element: str) -> str:
+        """A dimension as a tensor of one element, for arithmetic in that type."""
+        return self.constant([dim], element) if isinstance(dim, int) else self.cast(dim, element)
 
     def polynomial(self, x: str, terms: Sequence[float]) -> str:
         """`terms` are the coefficients, from the highest power down."""

@@ -14,11 +14,14 @@ from onnx_partition.rewrites.families import (
     elementwise,
     grouped_attention,
     hazards,
+    indexing,
     layout,
     normalization,
     opset,
     products,
     quantized,
+    quantizers,
+    reductions,
     results,
     sampling,
     shapes,
@@ -28,7 +31,10 @@ from onnx_partition.rewrites.families import (
 from onnx_partition.rewrites.rule import Rewrite, rewrites_in
 
 FAMILIES = {
-    "Hazards": [*rewrites_in(hazards, products, results), branches.viable_branch],
+    "Hazards": [
+        *rewrites_in(hazards, products, results, quantizers, reductions, indexing),
+        branches.viable_branch,
+    ],
     "Opset": rewrites_in(opset),
     "Quantisation": rewrites_in(quantized),
     "Equivalents": rewrites_in(

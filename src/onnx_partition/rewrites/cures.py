@@ -9,6 +9,7 @@ from dataclasses import replace
 from onnx_partition.model.types import UNKNOWN
 from onnx_partition.model.walk import operator_key
 from onnx_partition.placement.analysis import Analysis, Fallback, Hazard
+from onnx_partition.rewrites.blame import hazard_codes
 from onnx_partition.rewrites.catalogue import REWRITES
 from onnx_partition.rewrites.families.types import PICKS, SMALL
 from onnx_partition.rewrites.rule import HAZARD, TYPE_REFUSED, NodeRewrite
@@ -35,7 +36,7 @@ def _for_hazard(hazard: Hazard) -> Iterable[str]:
     yield from (
         name for name, each in REWRITES.items() if hazard.code in each.codes and each.is_for(operator)
     )
-    if hazard.severity == "error":
+    if HAZARD in hazard_codes(hazard):
         yield from _equivalents(operator, HAZARD, hazard.reason)
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from onnx_partition.rewrites.graph import Graph
 
 HAZARD = "hazard"
-"""Stands for the code of every hazard that is an error."""
+"""Stands for the code of every hazard that any equal spelling of its node may cure."""
 TYPE_REFUSED = ("type", "adapter")
 REFUSED = ("no-kernel", "version", "attribute", "unknown-operator", "cluster-dropped", "dimension", HAZARD)
 ON_HOST = ("cpu-preferred", "pinned", "control-flow")

@@ -8,4 +8,18 @@ REFUSALS = [
     Refusal("grouped-attention", "a window of no keys",
         """(float[1,2,16] x, int32[1] last, int32 total) => (y, k, v) { y, k, v = ms.GroupQueryAttention
         <num_heads = 1, kv_num_heads = 1, local_window_size = 0>(x, x, x, "", "", last, total) }"""),
+    Refusal("cast-as-comparison", "a cast to integers", "(float[2] x) => (y) { y = Cast<to = 6>(x) }"),
+    Refusal("crop-to-indices", "the indices cover the data",
+        "(float[2,3] x, int64[1,3] i) => (y) { y = GatherElements(x, i) }"),
+    Refusal("roi-align", "the boxes decide the number of samples",
+        "(float[1,2,4,4] x, float[1,4] boxes, int64[1] i) => (y) { y = RoiAlign(x, boxes, i) }"),
+    Refusal("reductions", "a mean of floats", "(float[2] x) => (y) { y = ReduceMean(x) }"),
+    Refusal("reductions", "powers of integers", "(int32[2] x) => (y) { y = ReduceLogSumExp(x) }"),
+    Refusal("empty-tensors", "a result that is only sometimes empty", "(float[N] x) => (y) { y = Neg(x) }"),
+    Refusal("empty-tensors", "a negative axis",
+        "(float[N] x) => (y) { y = ReduceMax<axes = [-1]>(x) }", opset=13),
+    Refusal("zero-points", "it has them all",
+        "(float[2] x, float s, uint8 z) => (y) { y = QuantizeLinear(x, s, z) }"),
+    Refusal("quantize-arithmetic", "8-bit floats",
+        "(float[2] x, float s, float8e5m2 z) => (y) { y = QuantizeLinear(x, s, z) }", opset=19),
 ]  # fmt: skip

@@ -79,14 +79,10 @@ def _heads(g: Builder, node: NodeProto) -> list[str]:
 
 def _steps(g: Builder, query: str, last_places: str, total: str) -> _Steps:
     length = g.dim(query, 1)
-    number, lengths = _as_number(g, length), g.op("Add", g.op("Reshape", last_places, [-1, 1]), 1)
+    number, lengths = g.number(length, "int32"), g.op("Add", g.op("Reshape", last_places, [-1, 1]), 1)
     is_prompt, offsets = g.op("Equal", total, number), g.count(length)
     start = g.op("Where", is_prompt, 0, g.op("Sub", lengths, number))
     return _Steps(is_prompt, lengths, offsets, start, g.op("Add", start, offsets))
-
-
-def _as_number(g: Builder, dim: int | str) -> str:
-    return g.constant([dim], "int32") if isinstance(dim, int) else g.cast(dim, "int32")
 
 
 def _as_size(g: Builder, total: str) -> int | str:
@@ -97,7 +93,7 @@ def _as_size(g: Builder, total: str) -> int | str:
 def _given_positions(g: Builder, steps: _Steps, query: str, position_ids: str) -> str:
     """For a prompt the kernel counts on from the first id. Else it reads them as one flat list."""
     ids = g.op("Reshape", g.cast(position_ids, "int32"), [-1])
-    first = g.op("Mul", g.op("Unsqueeze", g.count(g.dim(query, 0)), [1]), _as_number(g, g.dim(query, 2)))
+    first = g.op("Mul", g.op("Unsqueeze", g.count(g.dim(query, 0)), [1]), g.number(g.dim(query, 2), "int32"))
     places = g.op("Where", steps.is_prompt, 0, g.op("Add", first, steps.offsets))
     return g.op("Add", g.op("Gather", ids, places), g.op("Where", steps.is_prompt, steps.offsets, 0))
 
@@ -125,16 +121,13 @@ def _cache_size(g: Builder, past: str, total: str) -> int | str:
 def _cache_rows(g: Builder, steps: _Steps, places: str, new: str, past: str) -> str:
     """For each row of the new cache, as [batch, heads, places], the row of `_cache`'s table that fills it."""
     count = g.dim(new, 2)
-    number = _as_number(g, count)
+    number = g.number(count, "int32")
     kept = g.op("Where", g.op("Equal", number, 0), steps.lengths, steps.start)
     beyond = g.op("Sub", places, kept)
     row = g.op("Where", g.op("Less", beyond, number), beyond, number)
     row = g.op("Where", g.op("Less", beyond, 0), g.op("Add", places, g.op("Add", number, 1)), row)
     heads, height = g.size(new, 1), g.sum([count, 1, g.dim(past, 2) if past else 0])
-    end, step = (
-        g.op("Squeeze", _as_number(g, size), [0])
-        for size in (g.product([g.dim(new, 0), heads, height]), height)
-    )
+    end, step = g.scalar(g.product([g.dim(new, 0), heads, height])), g.scalar(height)
     firsts = g.op("Reshape", g.op("Range", 0, end, step), [-1, heads, 1])
     return g.op("Add", firsts, g.op("Unsqueeze", row, [1]))
 

@@ -46,12 +46,15 @@ def _broadcast_dim(g: Builder, names: list[str], axis: int) -> int | str:
     return g.op("Where", g.op("Equal", dims[0], 1), dims[1], dims[0])
 
 
-@rewrite("vector-product", "MatMul", ("fused-vector", "high-rank"))
+@rewrite(
+    "vector-product", "MatMul MatMulInteger QLinearMatMul", ("fused-vector", "high-rank", "vector-product")
+)
 def vector_product(g: Builder, node: NodeProto) -> str:
     """A product with a vector, as a product with a matrix of one column."""
-    a, b = node.input
-    require(g.rank(b) == 1)
-    return g.op("Squeeze", g.op("MatMul", a, g.op("Unsqueeze", b, [1])), [g.rank(a) - 1])
+    inputs, right = list(node.input), 3 if node.op_type == "QLinearMatMul" else 1
+    require(g.rank(inputs[right]) == 1)
+    inputs[right] = g.op("Unsqueeze", inputs[right], [1])
+    return g.op("Squeeze", g.again(node, inputs)[0], [g.rank(inputs[0]) - 1])
 
 
 @rewrite("separate-bias", "com.microsoft:MatMulNBits", ("fused-bias",))

@@ -8,7 +8,8 @@ from onnx import NodeProto
 
 from onnx_partition.model.walk import all_graphs, attribute
 from onnx_partition.rewrites import pooling
-from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.builder import Builder, target_of
+from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import require
 from onnx_partition.rewrites.rule import Edit, model_rewrite, rewrite
@@ -39,3 +40,10 @@ def ceil_mode(g: Builder, node: NodeProto) -> list[str]:
     """A pool that rounds its size up, as one that rounds down and has more padding."""
     require(attribute(node, "ceil_mode"))
     return pooling.without_ceil_mode(g, node)
+
+
+@rewrite("cast-as-comparison", "Cast", ("cast-to-bool",))
+def cast_as_comparison(g: Builder, node: NodeProto) -> str:
+    """A Cast of floats to booleans, as a comparison with zero."""
+    require(target_of(node) == "bool" and g.element(node.input[0]) in FLOATS)
+    return g.op("Not", g.op("Equal", node.input[0], 0))

@@ -1,6 +1,7 @@
 """Nodes whose results a provider gets wrong, and GroupQueryAttention."""
 
 import numpy as np
+from onnx import TensorProto
 
 from tools.lab.differential.drawing import const
 from tools.lab.differential.patterns import case
@@ -101,3 +102,105 @@ def stale_size(d):
     drawn = d.graph("a = Neg(x) y = Relu(a)", outputs="float[4, 2] y", x=d.floats(d.number(1, 5), 2), free=())
     drawn.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
     return drawn
+
+
+@case("cast-as-comparison")
+def cast_to_bool(d):
+    return d.node("Cast", d.awkward(*d.shape()), to=TensorProto.BOOL)
+
+
+@case("crop-to-indices")
+def partial_indices(d):
+    shape, axis = d.shape(2, 3, smallest=1), d.one(0, 1)
+    covered = [1 if other == axis else d.number(1, size) for other, size in enumerate(shape)]
+    inputs = [d.awkward(*(size + 1 for size in shape)), d.integers(-shape[axis], shape[axis], *covered)]
+    if d.flag():
+        return d.node("GatherElements", *inputs, axis=axis)
+    return d.node("ScatterElements", *inputs, d.floats(*covered), axis=axis, reduction=d.one(None, "add"))
+
+
+@case("reverse-sequence")
+def reverse_sequence(d):
+    shape, time = d.shape(2, smallest=1), d.flag()
+    # At a length of 0, older kernels leave the result unwritten.
+    lengths = const(d.integers(1, shape[time], shape[1 - time]))
+    return d.node("ReverseSequence", d.awkward(*shape), lengths, time_axis=time, batch_axis=1 - time)
+
+
+@case("roi-align")
+def roi_align(d):
+    """Some boxes reach beyond the image, and some are inside out."""
+    count, opset = d.number(0, 4), d.one(13, 16)
+    inputs = d.floats(2, 3, 6, 7), 3 + 4 * d.floats(count, 4), const(d.integers(0, 1, count))
+    options = {
+        "mode": d.one("avg", "max"),
+        "output_height": d.number(1, 3),
+        "output_width": 2,
+        "sampling_ratio": d.number(1, 2),
+        "spatial_scale": d.one(None, 0.5),
+        "coordinate_transformation_mode": d.one(None, "output_half_pixel") if opset >= 16 else None,
+    }
+    return d.node("RoiAlign", *inputs, opset=opset, free=(2, 3), tolerance=1e-4, **options)
+
+
+def reduction(d, operator, x, axes):
+    if d.flag() and operator != "ReduceSum":
+        return d.node(operator, x, axes=axes, keepdims=d.flag(), opset=13)
+    return d.node(operator, x, axes and const(axes), keepdims=d.flag())
+
+
+@case("reductions")
+def composite_reductions(d):
+    shape = d.shape(1, smallest=1)
+    axes = d.one(None, [d.number(0, len(shape) - 1)])
+    if d.flag():
+        return reduction(d, "ReduceLogSumExp", 100 * d.floats(*shape), axes)
+    return reduction(d, "ReduceMean", d.integers(-99, 99, *shape, dtype=np.int32), axes)
+
+
+@case("empty-tensors")
+def reduction_of_nothing(d):
+    operator = d.one("ReduceMax", "ReduceMin", "ReduceSum", "ReduceProd", "ReduceL2")
+    whole = d.flag() and operator in ("ReduceSum", "ReduceProd")
+    x = d.integers(0, 1, 0, 3, dtype=np.int32) if whole else d.floats(0, 3)
+    return reduction(d, operator, x, d.one(None, [0]))
+
+
+@case("empty-tensors")
+def always_empty(d):
+    return d.node("GlobalMaxPool", d.floats(0, 2, 3, 3), free=())
+
+
+def quantizer(d, with_zero):
+    shape, stored = [*d.shape(0, 5, smallest=1), 5], d.one(np.uint8, np.int8)
+    scales, block = d.one(([], None), ([5], None), ([*shape[:-1], 3], 2))
+    scale = const(0.01 + np.abs(d.floats(*scales)) / 9, np.float32)
+    zero = const(d.integers(0, 99, *scales), stored) if with_zero else None
+    options = {"axis": -1, "block_size": block, "opset": 21, "free": () if scales else None}
+    if d.flag():
+        return d.node("QuantizeLinear", 3 * d.floats(*shape), scale, zero, **options)
+    return d.node("DequantizeLinear", d.extremes(*shape, dtype=stored), scale, zero, **options)
+
+
+@case("quantize-arithmetic")
+def any_quantizer(d):
+    return quantizer(d, with_zero=d.flag())
+
+
+@case("zero-points")
+def no_zero_point(d):
+    return quantizer(d, with_zero=False)
+
+
+@case("zero-points")
+def one_zero_point_for_all_channels(d):
+    x, weights = d.integers(0, 99, 1, 2, 4, 4, dtype=np.uint8), const(d.integers(0, 99, 3, 2, 2, 2), np.uint8)
+    scale, zero = const(0.25), const(50, np.uint8)
+    inputs = x, scale, zero, weights, const([0.01, 0.02, 0.03]), zero, scale, zero
+    return d.node("QLinearConv", *inputs, free=(0,))
+
+
+@case("vector-product")
+def integer_vector_product(d):
+    inputs = (d.integers(0, 99, *shape, dtype=np.uint8) for shape in ((2, 3), (3,)))
+    return d.node("MatMulInteger", *inputs, const(7, np.uint8))
