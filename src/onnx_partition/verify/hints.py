@@ -195,6 +195,8 @@ def _note_sizes(hints: Hints, name: str, node: NodeProto, weights: dict[str, Ten
     dims = weights[node.input[1]].dims
     if node.op_type in ("Conv", "ConvInteger") and len(dims) > 2:
         hints.sizes[1] = dims[1] * attribute(node, "group", 1)
+    elif node.op_type == "ConvTranspose" and len(dims) > 2:
+        hints.sizes[1] = dims[0]
     elif node.op_type in ("MatMul", "MatMulInteger", "Gemm") and len(dims) == 2:
         hints.sizes[-1] = dims[1 if attribute(node, "transB", 0) else 0]
     elif node.op_type == "AffineGrid" and (size := elements_at_hand(weights[node.input[1]])):

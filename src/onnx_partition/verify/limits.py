@@ -27,7 +27,7 @@ class Limits:
 
     def allow_more(self, held_bytes: int) -> bool:
         """Whether there is room for another input set, which each later pass must run and hold too."""
-        return self.seconds_left >= self._seconds * 7 / 8 and held_bytes <= self._bytes / 4
+        return self.seconds_left >= self._seconds * 0.95 and held_bytes <= self._bytes / 4
 
     def out_of_time(self) -> OverLimit:
         return OverLimit(f"it was stopped after {self._seconds:g} s; {HOW_TO_LIFT}")

@@ -11,7 +11,7 @@ from onnx_partition.model.files import Model
 from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.runtime.values import Value
 from onnx_partition.verify import instrument
-from onnx_partition.verify.compare import is_float, magnitude, relative_error
+from onnx_partition.verify.compare import default_tolerance, is_float, magnitude, relative_error
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.half import round_to_half
 from onnx_partition.verify.runner import Outcome, RunFailed, Runner, Session, Values
@@ -137,7 +137,10 @@ class Reference:
             runs = [feeds[index], feeds[0], feeds[index], feeds[index // 2], feeds[index]]
             self._unrepeatable[index] = any(
                 isinstance(again, RunFailed)
-                or any(relative_error(value, again[name]) for name, value in self.results[index].items())
+                or any(
+                    relative_error(value, again[name]) > default_tolerance(value)
+                    for name, value in self.results[index].items()
+                )
                 for again in self.runner.run_each(self._path, runs, self._names)[::2]
             )
         return self._unrepeatable[index]
