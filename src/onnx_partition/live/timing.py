@@ -24,7 +24,7 @@ from onnx_partition.runtime.shared_memory import SharedMemory
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value
 from onnx_partition.verify.check import Check
-from onnx_partition.verify.reference import nudged
+from onnx_partition.verify.samples import nudged
 
 _ROUNDS, _FEWEST_ROUNDS = 20, 6
 _MOST_SECONDS = 3600
