@@ -81,3 +81,26 @@ def test_a_failed_run_names_its_node(live):
     results = report["live"]["results"]
     assert (status, results["status"], results["node"]["op_type"]) == (1, "fails", "MatMul")
     assert "80070057" in results["text"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ("a = Relu(x) r = RandomNormalLike<dtype = 1>(a) y = Add(r, x)", "RandomNormalLike"),
+        ("low = Constant<value = float {20}>() a = Sub(x, low) y = Sigmoid(a)", "Sigmoid"),
+    ],
+)
+def test_random_numbers_and_results_next_to_zero_are_no_fault(live, nodes, cause):
+    status, report = live("openvino", f"(float[99] x) => (float[99] y) {{ {nodes} }}", "--json")
+    results = report["live"]["results"]
+    assert (status, results["status"], results["amplifiers"][0]["op_type"]) == (0, "rounding", cause)
+
+
+def test_a_failure_at_one_generated_size_is_a_warning_unless_that_size_is_asked_for(live, tmp_path):
+    text = """(float[1,3,height,width] x) => (float[1,3,a,b] y)
+        { r = Relu(x) y = AveragePool<kernel_shape = [33, 2], strides = [33, 2]>(r) }"""
+    status, printed = live("openvino", text)
+    assert status == 0
+    assert "warning[run]" in printed and "with: x [1, 3, 32, 128]" in printed
+    np.savez(tmp_path / "x.npz", x=np.ones((1, 3, 32, 8), np.float32))
+    assert live("openvino", text, "--inputs", tmp_path / "x.npz")[0] == 1

@@ -149,3 +149,18 @@ def test_a_fork_is_told_that_it_cannot_use_the_parents_device(tmp_path, inside):
         result = os.read(message, 999).decode()
     """
     assert "fork of the one that opened WebGPU" in inside("webgpu-f16", script)
+
+
+def test_openvino_is_right_after_a_failed_run(tmp_path, inside):
+    text = """(float[1,1,h,w] x) => (float[1,1,a,b] y)
+        { r = Relu(x) y = AveragePool<kernel_shape = [3, 2], strides = [3, 2]>(r) }"""
+    write_chain(tmp_path, text, ("openvino", text))
+    script = """
+        pipeline, result = Pipeline(folder), []
+        for size in ((3, 4), (2, 8), (3, 4)):
+            try:
+                result.append(pipeline.run(None, {"x": np.ones((1, 1, *size), np.float32)})[0].sum().item())
+            except Exception:
+                result.append(None)
+    """
+    assert inside("openvino", script) == [2, None, 2]

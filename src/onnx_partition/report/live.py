@@ -60,6 +60,8 @@ def reality_lines(analysis: Analysis, reality: Reality, saved: Path | None, ever
     else:
         lines += wrap(_placement(analysis, reality), "  ")
         lines += _results_lines(results)
+        if results.awkward:
+            lines += _fault_lines("warning", results.awkward)
         for kind, texts in differences.items():
             shown = texts if everything else texts[:_MOST_DIFFERENCES]
             lines += diagnostic("warning", kind.replace(" ", "-"), _KINDS[kind])
@@ -134,10 +136,9 @@ def _results_lines(results: Results) -> list[Line]:
         message = f"{results.text}, but no node is wrong: the model amplifies rounding, or is random"
         return diagnostic("note", "rounding", message, ("with", results.inputs), ("at", amplifiers))
     sets = plural(results.input_sets, "input set")
-    lines = wrap(
+    return wrap(
         f"Its results are the CPU's on {sets}, within {results.tolerance:g} of each output's size.", "  "
     )
-    return lines + (_fault_lines("warning", results.awkward) if results.awkward else [])
 
 
 def _fault_lines(severity: str, results: Results) -> list[Line]:

@@ -89,6 +89,7 @@ class LocalEngine:
         self.mover = Mover(provider, options)
         self._sessions: dict[int, _Session] = {}
         self._overriding: dict[int, _Session] = {}
+        self._spoiled: set[int] = set()
         self._spares: dict[object, list[Value]] = {}
         self._handles = itertools.count()
 
@@ -126,7 +127,7 @@ class LocalEngine:
         run_options: Any = None,
         kept: Collection[str] = (),
     ) -> list[Value]:
-        stage = self._sessions[handle]
+        stage = self._session(handle)
         if self.provider.key in _BAKE_DEFAULTS and not stage.defaulted.isdisjoint(feeds):
             stage = self._session_for_overrides(handle)
         try:
@@ -141,6 +142,7 @@ class LocalEngine:
                 if len(fetched) > 1 and _has_empty_tensor(fetched):
                     results = self._run_downloading_singly(stage, feeds, outputs, run_options)
         except Exception as error:
+            self._note_failure(handle, error)
             raise _classify(error) from error
         return results
 
@@ -148,7 +150,7 @@ class LocalEngine:
         self, handle: int, feeds: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]
     ) -> bool:
         """Computes straight into the given arrays. False if that failed, as it does when a shape is wrong."""
-        session = self._sessions[handle].session
+        session = self._session(handle).session
         try:
             binding = session.io_binding()
             for name, array in feeds.items():
@@ -157,7 +159,8 @@ class LocalEngine:
             for (name, array), (address, shape) in zip(outputs.items(), places, strict=True):
                 binding.bind_output(name, "cpu", 0, array.dtype, shape, address)
             session.run_with_iobinding(binding)
-        except Exception:
+        except Exception as error:
+            self._note_failure(handle, error)
             return False
         return places == [(value.data_ptr(), value.shape()) for value in binding.get_outputs()]
 
@@ -184,6 +187,18 @@ class LocalEngine:
     def close(self) -> None:
         self._spares, self._sessions, self._overriding = {}, {}, {}
         self.mover = Mover(self.provider, self._options)
+
+    def _note_failure(self, handle: int, error: Exception) -> None:
+        """After a failure in one of its clusters, an OpenVINO session gives garbage with no error."""
+        if self.provider.key == "openvino" and "OpenVINO-EP-subgraph" in error_text(error):
+            self._spoiled.add(handle)
+
+    def _session(self, handle: int) -> _Session:
+        if handle in self._spoiled:
+            old = self._sessions[handle]
+            self._sessions[handle] = old._replace(session=self._open(old.path, old.stage, self.provider.key))
+            self._spoiled.discard(handle)
+        return self._sessions[handle]
 
     def _open(self, path: Path, stage: Stage, provider: str) -> Any:
         try:

@@ -12,10 +12,9 @@ from typing import Any
 
 from onnx_partition.live.setups import describe_session
 from onnx_partition.providers.target import Target
-from onnx_partition.runtime.child import Child, ChildDied, ChildError, Message
+from onnx_partition.runtime.child import Child, ChildDied, Message
 from onnx_partition.runtime.engine import Loaded
 from onnx_partition.runtime.manifest import Stage
-from onnx_partition.runtime.messages import plain_message
 from onnx_partition.runtime.parcels import pack_file, unpack_file
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value
@@ -87,5 +86,3 @@ class _PlainEngine:
             return self._child.call(request)
         except ChildDied as error:
             raise WorkerLost(str(error).replace("the child process", "the process")) from None
-        except ChildError as error:
-            raise ChildError(plain_message(error), error.kind) from None

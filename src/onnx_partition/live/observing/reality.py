@@ -18,7 +18,7 @@ from onnx_partition.live.observing.shrink import shrink
 from onnx_partition.model.dims import fix_dims
 from onnx_partition.model.files import Model
 from onnx_partition.model.text import TEXT_SUFFIXES
-from onnx_partition.model.walk import all_graphs, all_nodes
+from onnx_partition.model.walk import all_graphs, all_nodes, subgraphs
 from onnx_partition.model.weights import SMALL_BYTES, is_deferred
 from onnx_partition.placement.analysis import Analysis, Hazard
 from onnx_partition.placement.simulate import simulate
@@ -138,7 +138,8 @@ def with_real_failure(analysis: Analysis, reality: Reality) -> Analysis:
 
 def was_foreseen(analysis: Analysis, results: Results) -> bool:
     """Whether a rule predicts this kind of fault as an error, at one of the nodes that show it."""
-    tensors = {name for node in results.nodes for name in node.output}
+    nested = [inner for node in results.nodes for _, graph in subgraphs(node) for inner in all_nodes(graph)]
+    tensors = {name for node in (*results.nodes, *nested) for name in node.output}
     return any(
         hazard.code != "live"
         and hazard.tensor in tensors

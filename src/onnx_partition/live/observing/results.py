@@ -49,7 +49,7 @@ class Results:
     """The set that showed it."""
     trace: Trace = Trace()  # noqa: RUF009 (it is frozen)
     awkward: "Results | None" = None
-    """A fault that only an awkward input shows, such as a very large integer."""
+    """A fault that only some input shows, such as an odd size or a very large integer."""
 
     @property
     def is_fault(self) -> bool:
@@ -79,7 +79,8 @@ def compare_results(
             return Results("not compared", str(error).replace("the original", "the model"))
         except OverLimit:
             return Results("not compared", _OUT_OF_TIME)
-        if results.status == "matches" and given is None and sum(runner.run_seconds) < _QUICK_SECONDS:
+        is_quick = sum(runner.run_seconds) < _QUICK_SECONDS
+        if results.status == "matches" and not results.awkward and given is None and is_quick:
             with contextlib.suppress(CannotRun, OverLimit):
                 return _Comparison(model, runner, None, trial, progress).with_awkward_inputs(results)
         return results
@@ -105,10 +106,22 @@ class _Comparison:
 
     def on_ordinary_inputs(self) -> Results:
         outcomes = self._run(awkward=False)
-        found = self._judge(outcomes, range(len(outcomes)))
+        odd = self._failed_for_their_sizes(outcomes)
+        indices = [index for index in range(len(outcomes)) if index not in odd]
+        found = self._judge(outcomes, indices)
         if found.status == "matches":
             found = replace(found, error=self._largest)
-        return replace(found, input_sets=len(outcomes), tolerance=self._tolerance)
+        if odd and not found.is_fault and (failure := self._judge(outcomes, odd)).is_fault:
+            found = replace(found, awkward=failure)
+        return replace(found, input_sets=len(indices), tolerance=self._tolerance)
+
+    def _failed_for_their_sizes(self, outcomes: Sequence[Outcome]) -> list[int]:
+        """The sets that fail, if most run, and at other sizes. The model may never see those sizes."""
+        sizes = [_describe_sizes(feeds) for feeds in self._reference.feeds]
+        failed = [index for index, outcome in enumerate(outcomes) if isinstance(outcome, RunFailed)]
+        working = {size for index, size in enumerate(sizes) if index not in failed}
+        is_rare = 2 * len(failed) < len(outcomes)
+        return [index for index in failed if is_rare and sizes[index] not in working]
 
     def with_awkward_inputs(self, ordinary: Results) -> Results:
         outcomes = self._run(awkward=True)
@@ -144,10 +157,7 @@ class _Comparison:
 
     def _symptom(self, index: int, actual: Outcome) -> Results | None:
         reference, sample = self._reference, self._reference.samples[index]
-        shapes = (
-            f"{name} {list(value.shape)}" for name, value in sample.feeds.items() if hasattr(value, "ndim")
-        )
-        inputs = sample.about or ", ".join(shapes)
+        inputs = sample.about or _describe_sizes(sample.feeds)
         if isinstance(actual, RunFailed):
             if isinstance(self._on_cpu(index), RunFailed) and not sample.is_ordinary:
                 return None
@@ -207,3 +217,7 @@ class _Comparison:
             ).explained_by(own_gaps(reference, runs, index, name, self._tolerance))
             for name in self._off(index, actual)
         )
+
+
+def _describe_sizes(feeds: Values) -> str:
+    return ", ".join(f"{name} {list(value.shape)}" for name, value in feeds.items() if hasattr(value, "ndim"))

@@ -6,6 +6,7 @@ CPU, given the device's own inputs to it, computes something else. Otherwise it 
 is random, and the search goes on behind it, from the CPU's tensors.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -16,7 +17,7 @@ from onnx_partition.live.observing.parts import Parts, is_random
 from onnx_partition.live.observing.plain_runner import PlainRunner
 from onnx_partition.model.files import Model
 from onnx_partition.runtime.values import Value
-from onnx_partition.verify.compare import describe_error, relative_error, share_off
+from onnx_partition.verify.compare import describe_error, is_float, magnitude, relative_error, share_off
 from onnx_partition.verify.rounding import MARGIN, Gap
 from onnx_partition.verify.runner import Outcome, RunFailed, Values
 from onnx_partition.verify.samples import shaken
@@ -81,6 +82,8 @@ class Tracer:
         """`failed` says that the whole model's run failed. Otherwise a part that fails shows nothing."""
         steps, start, known = self._parts.steps, 0, dict(feeds)
         self.amplifiers = []
+        if not failed and (generators := self._generators_to_blame(feeds)):
+            return Trace(amplifiers=generators)
         while start < len(steps):
             whole = self._try(start, len(steps), known, failed)
             if whole is None or not whole.wrong:
@@ -94,6 +97,14 @@ class Tracer:
             self.amplifiers.append(steps[wrong.end - 1])
             start, known = wrong.end, known | wrong.expected
         return Trace(amplifiers=self.amplifiers)
+
+    def _generators_to_blame(self, feeds: Values) -> list[NodeProto]:
+        """The random generators, if the device is right on the CPU's random numbers. It saves the search."""
+        generators = [node for node in self._parts.steps if node.op_type.startswith("Random")]
+        if not (drawn := self._on_cpu(feeds, [node.output[0] for node in generators])):
+            return []
+        whole = self._try(0, len(self._parts.steps), feeds | drawn, failed=False)
+        return generators if whole and not whole.wrong else []
 
     def _halve(self, start: int, wrong: _Cut, known: Values, failed: bool) -> tuple[_Cut, _Cut]:
         """A right cut and a wrong one, which are neighbours unless those between them do not run."""
@@ -114,7 +125,8 @@ class Tracer:
     def _try(self, start: int, end: int, known: Values, failed: bool) -> _Cut | None:
         """None if the part cannot be compared."""
         self._progress(f"Looking for the first node that differs: trying nodes {start + 1:,} to {end:,}")
-        names = self._parts.results(start, end)
+        if not (names := [name for name in self._parts.results(start, end) if name not in known]):
+            return _Cut(end)
         part, feeds = self._parts.cut(known, names)
         path = self._runner.save(self._model.with_proto(part), "part")
         (expected,) = self._runner.run_each(path, [feeds], names)
@@ -143,9 +155,13 @@ class Tracer:
         own, *moved = self._runner.run_each(path, feed_sets, names)
         if isinstance(own, RunFailed):
             return None
+        # Functions such as Sigmoid are exact to the last bit of 1, however small their results are.
+        negligible = self._precision * min(1.0, max(map(magnitude, feeds.values()), default=0.0))
         for name, actual in wrong.actual.items():
             expected = own.get(name, inputs.get(name))
             if not self.is_off(name, wrong.expected[name], actual) or not self.is_off(name, expected, actual):
+                continue
+            if _largest_difference(expected, actual) <= negligible:
                 continue
             others = [run[name] for run in moved if not isinstance(run, RunFailed) and name in run]
             gaps = [_gap(expected, other, self._tolerance / MARGIN) for other in others]
@@ -157,21 +173,28 @@ class Tracer:
         """Finds how many of the nodes before it the fault needs."""
         steps, end = self._parts.steps, wrong.end
         for first in dict.fromkeys(max(start, right.end + 1 - size) for size in _WINDOWS):
-            inputs = known | self._on_cpu(start, first, known)
+            inputs = known | self._on_cpu(known, self._parts.results(start, first))
             cut = self._try(first, end, inputs, isinstance(wrong.actual, RunFailed))
             if cut and cut.wrong:
                 part, _ = self._parts.cut(inputs, self._parts.results(first, end))
                 return Trace(steps[end - 1], text, part, steps[first : end - 1], self.amplifiers)
         return Trace(steps[end - 1], text, None, steps[right.end : end - 1], self.amplifiers)
 
-    def _on_cpu(self, start: int, end: int, known: Values) -> Values:
-        if not (names := self._parts.results(start, end)):
+    def _on_cpu(self, known: Values, names: Sequence[str]) -> Values:
+        if not names:
             return {}
         part, feeds = self._parts.cut(known, names)
         (values,) = self._runner.run_each(
             self._runner.save(self._model.with_proto(part), "part"), [feeds], names
         )
         return {} if isinstance(values, RunFailed) else values
+
+
+def _largest_difference(expected: Value, actual: Value) -> float:
+    if not (is_float(expected) and is_float(actual) and expected.shape == actual.shape):
+        return math.inf
+    with np.errstate(invalid="ignore"):
+        return float(np.abs(np.subtract(expected, actual, dtype=np.float64)).max(initial=0))
 
 
 def _gap(expected: Value, actual: Value, tolerance: float) -> Gap:
