@@ -3,8 +3,7 @@
 from tests.rewrites.refusals import Refusal
 
 REFUSALS = [
-    Refusal("isinf", "nothing is detected",
-        "(float[2] x) => (y) { y = IsInf<detect_positive = 0, detect_negative = 0>(x) }"),
+    Refusal("isinf", "8-bit floats", "(float8e5m2[2] x) => (y) { y = IsInf(x) }", opset=20),
     Refusal("variadic", "it has two inputs already", "(float[2] x) => (y) { y = Max(x, x) }"),
     Refusal("bitwise-logic", "true integers", "(int32[2] x) => (y) { y = BitwiseAnd(x, x) }"),
     Refusal("select-booleans", "numbers", "(bool[2] c, float[2] x) => (y) { y = Where(c, x, x) }"),

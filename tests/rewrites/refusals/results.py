@@ -11,8 +11,6 @@ REFUSALS = [
     Refusal("cast-as-comparison", "a cast to integers", "(float[2] x) => (y) { y = Cast<to = 6>(x) }"),
     Refusal("crop-to-indices", "the indices cover the data",
         "(float[2,3] x, int64[1,3] i) => (y) { y = GatherElements(x, i) }"),
-    Refusal("roi-align", "the boxes decide the number of samples",
-        "(float[1,2,4,4] x, float[1,4] boxes, int64[1] i) => (y) { y = RoiAlign(x, boxes, i) }"),
     Refusal("reductions", "a mean of floats", "(float[2] x) => (y) { y = ReduceMean(x) }"),
     Refusal("reductions", "powers of integers", "(int32[2] x) => (y) { y = ReduceLogSumExp(x) }"),
     Refusal("empty-tensors", "a result that is only sometimes empty", "(float[N] x) => (y) { y = Neg(x) }"),
@@ -22,4 +20,9 @@ REFUSALS = [
         "(float[2] x, float s, uint8 z) => (y) { y = QuantizeLinear(x, s, z) }"),
     Refusal("quantize-arithmetic", "8-bit floats",
         "(float[2] x, float s, float8e5m2 z) => (y) { y = QuantizeLinear(x, s, z) }", opset=19),
+    Refusal("conv-2d", "a volume whose size is stated",
+        """(float[1,1,2,2,2] x) => (y) { y = ConvTranspose<output_shape = [3, 3, 3]>(x, x) }"""),
+    Refusal("conv-2d", "SAME padding that would be negative",
+        """(float[1,1,1,1,1] x) => (y)
+        { y = ConvTranspose<auto_pad = "SAME_UPPER", strides = [2, 2, 2]>(x, x) }"""),
 ]  # fmt: skip

@@ -24,7 +24,9 @@ def isinf(g: Builder, node: NodeProto) -> str:
     """IsInf as a comparison with the largest finite number."""
     x = node.input[0]
     positive, negative = attribute(node, "detect_positive", 1), attribute(node, "detect_negative", 1)
-    require((positive or negative) and g.element(x) in FLOATS)
+    require(g.element(x) in FLOATS)
+    if not (positive or negative):
+        return g.op("Expand", g.constant(False, "bool"), g.op("Shape", x))
     signed = g.op("Abs", x) if positive and negative else x if positive else g.op("Neg", x)
     return g.op("Greater", signed, largest(g.element(x)))
 

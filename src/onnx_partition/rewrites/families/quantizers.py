@@ -56,3 +56,13 @@ def _spread(g: Builder, node: NodeProto, parameter: str) -> str:
     if block := attribute(node, "block_size"):
         return g.op("Gather", values, g.op("Div", g.count(g.dim(x, axis)), block), axis=axis)
     return g.reshape(values, -1, *[1] * (g.rank(x) - axis - 1))
+
+
+@rewrite("unfuse-quantizer", microsoft("DynamicQuantizeMatMul"), (HAZARD, "unquantized-input"))
+def unfuse_quantizer(g: Builder, node: NodeProto) -> str:
+    """DynamicQuantizeMatMul as DynamicQuantizeLinear and MatMulInteger."""
+    x, weights, weight_scale, weight_zero, bias = padded_inputs(node, 5)
+    whole, scale, zero = g.ops(3, "DynamicQuantizeLinear", x)
+    product = g.cast(g.op("MatMulInteger", whole, weights, zero, weight_zero), "float")
+    result = g.op("Mul", product, g.op("Mul", scale, weight_scale))
+    return g.op("Add", result, bias) if bias else result

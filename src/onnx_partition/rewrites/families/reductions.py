@@ -42,7 +42,7 @@ def reductions(g: Builder, node: NodeProto) -> str:
     return g.cast(reduced("ReduceMax", g.op("Add", g.op("Log", total), peak)), element)
 
 
-@rewrite("empty-tensors", codes=("empty-input", "empty-result"))
+@rewrite("empty-tensors", codes=("empty-input", "empty-result", "empty-output"))
 def empty_tensors(g: Builder, node: NodeProto) -> list[str]:
     """Adds a neutral row to a reduction's input, and replaces results that are always empty by constants."""
     if node.op_type in _NEUTRAL and not node.domain and g.type(node.output[0]).elements != 0:

@@ -4,10 +4,11 @@ import numpy as np
 from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
+from onnx_partition.rewrites import volumes
 from onnx_partition.rewrites.builder import Array, Builder
 from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
 from onnx_partition.rewrites.precision import in_float32
-from onnx_partition.rewrites.rule import rewrite
+from onnx_partition.rewrites.rule import REFUSED, rewrite
 
 
 @rewrite("resize", "Resize", about="cubic")
@@ -167,11 +168,18 @@ def conv_transpose_pads(g: Builder, node: NodeProto) -> str:
     return result
 
 
-@rewrite("conv-2d", "Conv ConvTranspose", about="one-dimensional")
+@rewrite(
+    "conv-2d",
+    "Conv ConvTranspose ConvInteger QLinearConv",
+    (*REFUSED, "high-rank", "conv-groups"),
+    about="one-dimensional",
+)
 def conv_2d(g: Builder, node: NodeProto) -> str:
-    """A one-dimensional Conv or ConvTranspose, as a two-dimensional one of height 1."""
+    """A convolution of one or of three dimensions, as one of two."""
+    if g.rank(node.input[volumes.weight_slot(node)]) == 5:
+        return volumes.without_first_axis(g, node)
     x, weights, bias = padded_inputs(node, 3)
-    require(g.rank(weights) == 3)
+    require(node.op_type in ("Conv", "ConvTranspose") and g.rank(weights) == 3)
     lifted = attributes(node)
     for name in ("kernel_shape", "strides", "dilations", "output_padding", "output_shape"):
         if sizes := attribute(node, name):

@@ -13,7 +13,7 @@ from onnx_partition.rewrites.elements import holds, numpy_type
 from onnx_partition.rewrites.families import shapes
 from onnx_partition.rewrites.graph import RANDOM, Graph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, padded_inputs, require
-from onnx_partition.rewrites.rule import TYPE_REFUSED, rewrite
+from onnx_partition.rewrites.rule import HAZARD, TYPE_REFUSED, rewrite
 
 _RESHAPES = (
     "DepthToSpace Expand Flatten Gather Identity Reshape Slice SpaceToDepth Squeeze Tile Transpose Unsqueeze"
@@ -187,6 +187,12 @@ def widen_to_float(g: Builder, node: NodeProto) -> list[str]:
 def widen_to_int32(g: Builder, node: NodeProto) -> list[str]:
     """Moves or compares booleans and small integers in int32."""
     return _in_types(g, node, dict.fromkeys(SMALL, "int32"))
+
+
+@rewrite("widen-to-double", "GridSample RoiAlign", (HAZARD,))
+def widen_to_double(g: Builder, node: NodeProto) -> list[str]:
+    """Computes in float64, and so on the CPU, a node that the provider gets wrong in every spelling."""
+    return _in_types(g, node, dict.fromkeys(("float16", "float"), "double"))
 
 
 @rewrite("narrow", codes=TYPE_REFUSED, lossy=True)

@@ -127,16 +127,15 @@ def reverse_sequence(d):
     return d.node("ReverseSequence", d.awkward(*shape), lengths, time_axis=time, batch_axis=1 - time)
 
 
-@case("roi-align")
+@case("widen-to-double")
 def roi_align(d):
-    """Some boxes reach beyond the image, and some are inside out."""
     count, opset = d.number(0, 4), d.one(13, 16)
-    inputs = d.floats(2, 3, 6, 7), 3 + 4 * d.floats(count, 4), const(d.integers(0, 1, count))
+    inputs = d.floats(2, 3, 6, 7), const([0, 0, 4, 4] + 3 * d.random.random((count, 4))), const(d.integers(0, 1, count))
     options = {
         "mode": d.one("avg", "max"),
         "output_height": d.number(1, 3),
         "output_width": 2,
-        "sampling_ratio": d.number(1, 2),
+        "sampling_ratio": d.number(0, 2),
         "spatial_scale": d.one(None, 0.5),
         "coordinate_transformation_mode": d.one(None, "output_half_pixel") if opset >= 16 else None,
     }
@@ -204,3 +203,39 @@ def one_zero_point_for_all_channels(d):
 def integer_vector_product(d):
     inputs = (d.integers(0, 99, *shape, dtype=np.uint8) for shape in ((2, 3), (3,)))
     return d.node("MatMulInteger", *inputs, const(7, np.uint8))
+
+
+@case("isinf")
+def neither_infinity(d):
+    return d.node("IsInf", d.awkward(*d.shape()), detect_negative=0, detect_positive=0)
+
+
+@case("unfuse-quantizer")
+def dynamic_product(d):
+    """Seven bits: with eight, the CPU's products saturate on some processors."""
+    each, stored = d.one([], [3]), d.one(np.uint8, np.int8)
+    weights, scale = const(d.integers(0, 63, 4, 3), stored), const(0.01 + np.abs(d.floats(*each)), np.float32)
+    optional = d.one(None, const(d.integers(0, 9, *each), stored)), d.one(None, const(d.floats(3)))
+    x = d.floats(*d.shape(1, 2, smallest=1), 4)
+    return d.node(
+        "com.microsoft:DynamicQuantizeMatMul", x, weights, scale, *optional, free=(0,), tolerance=1e-4
+    )
+
+
+@case("conv-2d")
+def volume(d):
+    operator, groups = d.one("Conv", "ConvTranspose", "ConvTranspose", "Conv", "ConvInteger"), d.one(1, 2)
+    kernel, strides, transposed = d.numbers(3, 2, 3), d.numbers(3, 1, 2), operator == "ConvTranspose"
+    options = {"group": groups, "strides": strides, "auto_pad": d.one(None, None, "SAME_UPPER", "SAME_LOWER")}
+    if not options["auto_pad"]:
+        options |= {"pads": d.numbers(6, 0, 1), "dilations": d.numbers(3, 1, 2)}
+        options["output_padding"] = [d.number(0, step - 1) for step in strides] if transposed else None
+    shapes = (2, 2 * groups, *d.numbers(3, 5, 6)), (2 * groups, 2, *kernel)
+    if operator == "ConvInteger":
+        x, weights = (d.integers(0, 99, *shape, dtype=np.uint8) for shape in shapes)
+        inputs = x, const(weights), const(7, np.uint8)
+    else:
+        inputs = d.floats(*shapes[0]), const(d.floats(*shapes[1])), const(d.floats(2 * groups))
+    return d.node(
+        operator, *inputs, free=(0, 3) if options["auto_pad"] else (0, 2, 3), tolerance=1e-4, **options
+    )
