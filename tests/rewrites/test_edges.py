@@ -82,10 +82,12 @@ def test_causal_attention_between_other_lengths(name, node, queries, keys):
 
 
 @pytest.mark.parametrize("penalty", [-65504, -10000])
-def test_float16_attention_padded_on_the_left(penalty):
+@pytest.mark.parametrize("neighbour", ["Neg", "Identity"])
+def test_float16_attention_padded_on_the_left(neighbour, penalty):
+    """Between nodes that have no float16 kernel, the CPU computes Attention in float32 too."""
     model = parse(
-        """(float16[1, 2, s, 4] q, float16[1, 2, s, 4] k, float16[1, 2, s, 4] v, float16[1, 1, s, s] m) => (y)
-        { y = Attention <is_causal = 1> (q, k, v, m) }""",
+        f"""(float16[1, 2, s, 4] q, float16[1, 2, s, 4] k, float16[1, 2, s, 4] v, float16[1, 1, s, s] m)
+        => (y) {{ a = Relu(q) b = Attention <is_causal = 1> (a, k, v, m) y = {neighbour}(b) }}""",
         23,
     )
     feeds = {name: floats(1, 2, 4, 4, dtype=np.float16) for name in "qkv"}

@@ -161,7 +161,10 @@ class Builder:
         """Adds a standard node with several outputs. Attributes that are None are left out."""
         if op_type.startswith("Reduce") and len(inputs) > 1 and isinstance(inputs[1], list):
             inputs = (inputs[0], self._from_front(str(inputs[0]), inputs[1]))
-        node = NodeProto(op_type=op_type, name=self.fresh(op_type), input=self._operands(op_type, inputs))
+        names = self._operands(op_type, inputs)
+        if op_type == "MatMul" and self.type(names[0]).name == "double":
+            names = self._unfusable(names)
+        node = NodeProto(op_type=op_type, name=self.fresh(op_type), input=names)
         node.output.extend(self._unique(f"{node.name}_output_{slot}") for slot in range(outputs))
         node.attribute.extend(
             value if isinstance(value, AttributeProto) else helper.make_attribute(name, value)
@@ -351,6 +354,12 @@ class Builder:
         name, axis = self._measured.get(dim, ("", 0))
         shape = self.type(name).shape
         return shape[axis] if shape else None
+
+    def _unfusable(self, factors: list[str]) -> list[str]:
+        """The optimiser fuses a Transpose into a MatMul even in float64, for which it then has no kernel."""
+        if any(self.producer(name, "Transpose") for name in factors):
+            return [self.op("Neg", name) for name in factors]
+        return factors
 
     def _from_front(self, name: str, axes: list[Any]) -> list[int]:
         """ONNX Runtime ignores a reduction's negative axes when its input is empty."""

@@ -1,29 +1,61 @@
-"""Whether the CPU can run a node. What it can run before a rewrite, it must be able to run after it."""
+"""What the CPU provider does with a node. Its results are the ones that a rewrite must keep."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
+from onnx import NodeProto
 from onnx.defs import OpSchema
 
+from onnx_partition.model.schemas import find_schema
+from onnx_partition.model.walk import all_graphs, operator_key
 from onnx_partition.providers.provider import Provider
+from onnx_partition.providers.tables import Kernel
 from onnx_partition.providers.target import make_target
+from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.nodes import identity
 
 
 def runs_on_cpu(schema: OpSchema, opset: int, elements: Sequence[str], release: str) -> bool:
     """`elements` are the types of the node's inputs, empty where one is absent or unknown."""
-    cpu = _cpu(release)
-    if opset > cpu.max_opsets[""]:
+    if opset > _cpu(release).max_opsets[""]:
         return False
     formals = [schema.inputs[min(slot, len(schema.inputs) - 1)] for slot in range(len(elements))]
     bound = {formal.type_str: kind for formal, kind in zip(formals, elements, strict=True) if kind}
-    for kernel in cpu.table.kernels.get(schema.name, ()):
-        if kernel.first <= schema.since_version <= kernel.last and all(
+    for kernel in _kernels(schema.name, schema.since_version, release):
+        if all(
             bound[name] in kinds or (bound[name] == "float16" and "float" in kinds)
             for name, kinds in kernel.types.items()
             if name in bound
         ):
             return True
     return schema.name == "Constant" or schema.has_function or schema.has_context_dependent_function
+
+
+def stays_in_half(graph: Graph, node: NodeProto) -> bool:
+    """Whether a node that has a float16 kernel uses it. Among nodes that have none, it computes in float32."""
+    body = next(each for each in all_graphs(graph.proto.graph) if identity(node) in map(identity, each.node))
+    inputs = {name for name in node.input if name and name not in graph.weights}
+    feeders = [other for other in body.node if not inputs.isdisjoint(other.output)]
+    if not feeders or not graph.outputs.isdisjoint(node.output):
+        return True
+    halves = {name for name in (*inputs, *node.output) if graph.facts.type(name).name == "float16"}
+    neighbours = [other for other in feeders if not halves.isdisjoint(other.output)]
+    neighbours += [other for other in body.node if halves.intersection(node.output, other.input)]
+    return any(_has_half_kernel(graph, other) for other in neighbours)
+
+
+def _has_half_kernel(graph: Graph, node: NodeProto) -> bool:
+    schema = find_schema(node.domain, node.op_type, graph.opsets.get(node.domain, 1))
+    kernels = _kernels(
+        operator_key(node.domain, node.op_type), schema.since_version if schema else 1, graph.release
+    )
+    return any("float16" in kinds for kernel in kernels for kinds in kernel.types.values())
+
+
+def _kernels(operator: str, version: int, release: str) -> Iterator[Kernel]:
+    return (
+        each for each in _cpu(release).table.kernels.get(operator, ()) if each.first <= version <= each.last
+    )
 
 
 @cache

@@ -63,7 +63,6 @@ REFUSALS = [
         y, m, v = BatchNormalization<training_mode = 1>(x, p, p, p, p) }"""),
     Refusal("mean-variance", "the older operator",
         "(float[1,2,2,2] x) => (y) { y = MeanVarianceNormalization<across_channels = 1>(x) }", opset=8),
-    Refusal("lrn", "an empty image", "(float[1,3,0,2] x) => (y) { y = LRN<size = 3>(x) }"),
     Refusal("lp-pool", "automatic pads that depend on a free size",
         """(float[1,1,n] x) => (y) {
         y = LpPool<kernel_shape = [2], strides = [2], auto_pad = "SAME_UPPER">(x) }"""),

@@ -128,7 +128,9 @@ class Draw:
             is_free = symbolic and not isinstance(given, Fixed)
             feeds[name] = np.asarray(given.array if isinstance(given, Fixed) else given)
             shape = [
-                f"{name}_{axis}" if is_free and (free is None or axis in free) else size
+                f"{name}_{axis}"
+                if is_free and (free is None or {axis, axis - feeds[name].ndim} & set(free))
+                else size
                 for axis, size in enumerate(feeds[name].shape)
             ]
             element = helper.np_dtype_to_tensor_dtype(feeds[name].dtype)

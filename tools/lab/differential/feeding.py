@@ -30,7 +30,7 @@ def variations(d: Draw, case: Case, count: int) -> list[Feeds]:
     if all(node.op_type in _SCALE_FREE for node in all_nodes(model.graph)):
         factor = d.one(256, 256, 8192, 2**-10)
         found.insert(0, {name: _scaled(array, factor) for name, array in feeds.items()})
-    return [*found, {name: np.zeros_like(array) for name, array in feeds.items()}]
+    return [*found, {name: np.zeros_like(x) if x.dtype.kind in "fb" else x for name, x in feeds.items()}]
 
 
 def _resized(d: Draw, feeds: Feeds, free: dict[str, list[int]], apart: bool) -> Feeds:

@@ -12,6 +12,7 @@ from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.elements import holds, largest
 from onnx_partition.rewrites.nodes import padded_inputs, require
+from onnx_partition.rewrites.portability import stays_in_half
 from onnx_partition.rewrites.rule import microsoft, rewrite
 
 _SWAP_HEADS = (0, 2, 1, 3)
@@ -33,31 +34,35 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     packed, element = g.rank(query) == 3, g.element(query)
     as_body = element == "double" or (g.graph.opset >= 25 and g.graph.has_release(_FIRST_WITH_OPSET_25))
     require(not (as_body and mask) or g.graph.has_release(_FIRST_WITH_OPSET_25))
-    lowest = -math.inf if as_body else -largest(element)
+    # The type of the scores decides what a row that is all masked gives, and what overflows.
+    working = "float" if element == "float16" and (as_body or not stays_in_half(g.graph, node)) else element
+    lowest = -math.inf if as_body else -largest(working)
     if packed:
         query = split_heads(g, query, attribute(node, "q_num_heads"))
         key, value = (split_heads(g, name, attribute(node, "kv_num_heads")) for name in (key, value))
-    bias = mask and _as_bias(g, mask, g.constant(lowest, element))
+    bias = mask and _as_bias(g, mask, g.constant(lowest, working))
     if mask and as_body:
         bias = _filled_up(g, bias, _key_count(g, key, past_key))
     if attribute(node, "is_causal"):
         last_seen = _positions(g, query, past_key) if as_body else _last_seen(g, query, key, past_key)
-        bias = _causal_bias(g, last_seen, key, past_key, bias, g.constant(lowest, element))
+        bias = _causal_bias(g, last_seen, key, past_key, bias, g.constant(lowest, working))
     if past_key:
         key, value = g.op("Concat", past_key, key, axis=2), g.op("Concat", past_value, value, axis=2)
     heads = g.size(query, 1)
 
-    scores = product = scaled_scores(g, node, query, _repeat_heads(g, key, heads))
+    scores = product = scaled_scores(
+        g, node, g.cast(query, working), g.cast(_repeat_heads(g, key, heads), working)
+    )
     caps_first = g.graph.has_release(_FIRST_CAPPED_BEFORE_MASK)
     scores = capped(g, node, scores) if caps_first else scores
     scores = g.op("Add", scores, bias) if bias else scores
-    if mask and element == "float16" and not as_body:
+    if mask and working == "float16":
         # In a row that is all masked, only rounding the sum hides the scores. The CPU leaves that out, and
         # even drops a Cast, unless two nodes in a row have float16 kernels.
         scores = g.op("Min", g.op("Min", scores, largest(element)), largest(element))
     scores = scores if caps_first else capped(g, node, scores)
-    precision = ELEMENT_NAMES.get(attribute(node, "softmax_precision"), element)
-    precision = precision if holds(precision, element) else element
+    precision = ELEMENT_NAMES.get(attribute(node, "softmax_precision"), working)
+    precision = precision if holds(precision, working) else working
     weights = g.cast(g.op("Softmax", g.cast(scores, precision), axis=-1), element)
     if mask and g.graph.has_release(_FIRST_WITH_EMPTY_ROWS):
         allowed = g.cast(g.op("Greater", bias, lowest), "float")
@@ -65,6 +70,7 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     result = g.op("MatMul", weights, _repeat_heads(g, value, heads))
     if packed:
         result = join_heads(g, result, heads * g.size(value, 3))
+    product = g.cast(product, element)
     # The modes between these two have changed their meaning from one ONNX release to the next.
     return [result, key, value, {0: product, 3: weights}.get(attribute(node, "qk_matmul_output_mode", 0), "")]
 

@@ -89,7 +89,11 @@ def mod(g: Builder, node: NodeProto) -> str:
     """Mod of integers, from division."""
     a, b = node.input
     require("int" in g.element(a))
-    rest = g.op("Sub", a, g.op("Mul", g.op("Div", a, b), b))
+    divisor, stated = b, g.value(b)
+    if g.element(a).startswith("int") and (stated is None or -1 in stated):
+        # The lowest number over -1 overflows, which kills the process. Over 1 it leaves the same.
+        divisor = g.op("Where", g.op("Equal", b, -1), 1, b)
+    rest = g.op("Sub", a, g.op("Mul", g.op("Div", a, divisor), divisor))
     if attribute(node, "fmod") or g.element(a).startswith("u"):
         return rest
     below = g.op("And", g.op("Less", rest, 0), g.op("Greater", b, 0))

@@ -54,6 +54,18 @@ def _per_channel(g: Builder, values: str, rank: int) -> str:
     return g.reshape(values, -1, *[1] * (rank - 2))
 
 
+def _emptiness_in_batch(
+    g: Builder, x: str, batch: int | str, width: int | str
+) -> tuple[int | str, int | str]:
+    """Sizes for a kernel that accepts an empty batch, but fails or crashes on any other empty axis."""
+    if isinstance(width, int):
+        return (batch, width) if width else (0, 1)
+    if all(g.graph.facts.has_size(x, axis) for axis in range(1, g.rank(x))):
+        return batch, width
+    is_empty = g.cast(g.op("Less", width, 1), "int64")
+    return g.product([g.op("Sub", 1, is_empty), batch]), g.op("Add", width, is_empty)
+
+
 @rewrite("group-norm", "GroupNormalization")
 def group_norm(g: Builder, node: NodeProto) -> str:
     """GroupNormalization as InstanceNormalization of the groups."""
@@ -61,7 +73,8 @@ def group_norm(g: Builder, node: NodeProto) -> str:
     groups, epsilon = attribute(node, "num_groups"), attribute(node, "epsilon", 1e-5)
     batch, channels, *spatial = dims = g.dims(x)
     members = channels // groups if isinstance(channels, int) else g.op("Div", channels, groups)
-    grouped = g.reshape(g.widened(x), batch, groups, g.product([members, *spatial]))
+    rows, width = _emptiness_in_batch(g, x, batch, g.product([members, *spatial]))
+    grouped = g.reshape(g.widened(x), rows, groups, width)
     normal = g.op("InstanceNormalization", grouped, [1] * groups, [0] * groups, epsilon=epsilon)
     normal = g.cast(normal, g.element(x))
     if g.graph.opset < 21:  # Scale and bias were by group, and are now by channel.
@@ -102,11 +115,7 @@ def lrn(g: Builder, node: NodeProto) -> str:
     """LRN as an average pool over the channels."""
     x, size = node.input[0], attribute(node, "size")
     batch, _, *spatial = dims = g.dims(x)
-    area = g.product(spatial)
-    if isinstance(area, str):  # A pool accepts an empty batch, but no other empty axis.
-        is_empty = g.cast(g.op("Less", area, 1), "int64")
-        batch, area = g.op("Mul", g.op("Sub", 1, is_empty), g.join(batch)), g.op("Add", area, is_empty)
-    require(area != 0)
+    batch, area = _emptiness_in_batch(g, x, batch, g.product(spatial))
     squares = g.reshape(g.op("Mul", x, x), batch, 1, g.size(x, 1), area)
     # Before 1.25, AveragePool counts the wrong padding unless all axes but the last have the same.
     padded = pooling.padded(g, squares, [(size - 1) // 2, 0], [size // 2, 0])

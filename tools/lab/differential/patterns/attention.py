@@ -29,7 +29,8 @@ def attention(d):
     cache = [d.floats(2, shared, past, size), d.floats(2, shared, past, 3)] if past else []
     options["softcap"] = None if mask is not None or options["is_causal"] else d.one(None, 1.5)
     drawn = d.node("Attention", *tensors, mask, *cache, outputs=3 if past else 1, free=(0,), **options)
-    return replace(drawn, tied=True)
+    # ONNX Runtime 1.24 mixes up the heads of packed float16 inputs.
+    return replace(drawn, tied=True, keeps_types=bool(packed))
 
 
 @case("rotary-embedding")

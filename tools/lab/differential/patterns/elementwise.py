@@ -98,6 +98,11 @@ def mod_near_the_limits(d):
     return replace(d.node("Mod", d.extremes(6, dtype=dtype), const(divisors), free=()), may_refuse=True)
 
 
+@case("mod")
+def lowest_over_minus_one(d):
+    return d.node("Mod", d.extremes(6, dtype=np.int32), np.array([-1], np.int32), fmod=1)
+
+
 @case("negate")
 def negate_near_the_limits(d):
     return d.node(d.one("Neg", "Abs"), d.extremes(*d.shape(), dtype=d.one(np.int32, np.int64)))

@@ -40,12 +40,12 @@ def merge_batches(d):
     a = [d.one(size, size, 1) for size in batches]
     b = [d.one(size, size, 1) for size in batches][d.number(0, len(batches)) :]
     a, b = d.one((a, b), (b, a))
-    return d.node("MatMul", d.floats(*a, 2, 3), d.floats(*b, 3, 4))
+    return d.node("MatMul", d.floats(*a, 2, 3), d.floats(*b, 3, 4), free=range(-6, -2))
 
 
 @case("vector-product")
 def vector_product(d):
-    return d.node("MatMul", d.floats(*d.shape(smallest=1), 3), Fixed(d.floats(3)))
+    return d.node("MatMul", d.floats(*d.shape(smallest=1), 3), d.floats(3), free=range(-5, -1))
 
 
 @case("pad-channels")

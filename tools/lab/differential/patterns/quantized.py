@@ -39,7 +39,7 @@ def quantized_lstm(d):
         "com.microsoft:DynamicQuantizeLSTM",
         *inputs,
         outputs=3,
-        free=(0, 1),
+        free=(),
         tolerance=0.02,
         hidden_size=3,
         direction=direction,

@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from tools.lab.differential.drawing import const
+from tools.lab.differential.drawing import Fixed, const
 from tools.lab.differential.patterns import case
 
 
@@ -78,7 +78,7 @@ def gate_from_a_split(d):
     if d.flag():
         return d.graph(f"{order} = Split <axis = 1, num_outputs = 2> (x) {gate}", x=x)
     return d.graph(
-        f"{order} = Split <axis = -2> (x, n) {gate}", x=x, n=d.one(np.array([3, 3]), const([3, 3]))
+        f"{order} = Split <axis = -2> (x, n) {gate}", x=x, n=d.one(Fixed(np.array([3, 3])), const([3, 3]))
     )
 
 

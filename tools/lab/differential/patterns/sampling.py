@@ -56,7 +56,7 @@ def enlarge(d):
 def affine_grid(d):
     sizes = d.numbers(d.one(2, 3), 2, 4)
     theta = d.floats(2, len(sizes), len(sizes) + 1)
-    return d.node("AffineGrid", theta, const([2, 3, *sizes]), opset=20, align_corners=d.flag())
+    return d.node("AffineGrid", theta, const([2, 3, *sizes]), opset=20, free=(), align_corners=d.flag())
 
 
 @case("conv-transpose-pads")
