@@ -154,8 +154,15 @@ def _lower_boolean_extreme(g: "Builder", node: NodeProto) -> list[str] | None:
 
 
 def _raise_split(g: "Builder", node: NodeProto) -> None:
-    if not input_at(node, 1):
-        set_attribute(node, "num_outputs", len(node.output))
+    """The kernel refuses `num_outputs` for an empty axis, so the sizes are stated where it may be one."""
+    x, axis, count = node.input[0], attribute(node, "axis", 0), len(node.output)
+    if input_at(node, 1):
+        return
+    if g.graph.facts.has_size(x, axis):
+        set_attribute(node, "num_outputs", count)
+        return
+    size = g.dim(x, axis)
+    set_input(node, 1, g.join(*[size // count if isinstance(size, int) else g.op("Div", size, count)] * count))
 
 
 def _lower_split(g: "Builder", node: NodeProto) -> None:

@@ -32,7 +32,7 @@ def runs_on_cpu(schema: OpSchema, opset: int, elements: Sequence[str], release: 
 
 
 def stays_in_half(graph: Graph, node: NodeProto) -> bool:
-    """Whether a node that has a float16 kernel uses it. Among nodes that have none, it computes in float32."""
+    """Whether a node that has a float16 kernel uses it. Among nodes with none, it uses float32."""
     body = next(each for each in all_graphs(graph.proto.graph) if identity(node) in map(identity, each.node))
     inputs = {name for name in node.input if name and name not in graph.weights}
     feeders = [other for other in body.node if not inputs.isdisjoint(other.output)]

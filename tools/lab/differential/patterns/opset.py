@@ -25,6 +25,8 @@ def reduction(d):
     if d.flag():
         return d.node(operator, x, axes=axes, keepdims=keepdims, opset=11), d.one(13, 18, 21)
     options = {"keepdims": keepdims, "noop_with_empty_axes": int(operator != "ReduceL2" and d.flag())}
+    # ONNX Runtime 1.24 reduces an empty tensor even where it is told to do nothing.
+    options["free"] = () if options["noop_with_empty_axes"] else None
     return d.node(operator, x, axes and const(axes), opset=20, **options), d.one(11, 13, 17)
 
 
