@@ -162,7 +162,9 @@ def _raise_split(g: "Builder", node: NodeProto) -> None:
         set_attribute(node, "num_outputs", count)
         return
     size = g.dim(x, axis)
-    set_input(node, 1, g.join(*[size // count if isinstance(size, int) else g.op("Div", size, count)] * count))
+    set_input(
+        node, 1, g.join(*[size // count if isinstance(size, int) else g.op("Div", size, count)] * count)
+    )
 
 
 def _lower_split(g: "Builder", node: NodeProto) -> None:

@@ -118,6 +118,12 @@ def adapted(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
 
 def without_ceil_mode(g: "Builder", node: NodeProto) -> list[str]:
     """The same pool in the same opset, with as much padding at the end as its last window needs."""
+    windows = _windows(g, node)
+    pads = [window.before for window in windows] + [window.after for window in windows]
+    is_miscounted = (
+        attribute(node, "count_include_pad") and g.opset >= _FIRST_CLIPPED_OPSET and _misreads(g, pads)
+    )
+    require(not is_miscounted)  # Other padding would change the CPU's results.
     return rounded_down(g, node, _counts_overhang(g, node, g.opset))
 
 

@@ -13,4 +13,13 @@ REFUSALS = [
         opset=19, to=18),
     Refusal("mod", "the CPU has no Where for int8", "(int8[2] x, int8[2] n) => (y) { y = Mod(x, n) }"),
     Refusal("clip", "Max does not broadcast before opset 8", "(float[2] x) => (y) { y = Relu(x) }", opset=7),
+    Refusal("ceil-mode", "an average whose padding the runtime miscounts",
+        """(float[1,1,4,4] x) => (y) {
+        y = AveragePool<kernel_shape = [2, 2], pads = [1, 0, 1, 0], count_include_pad = 1, ceil_mode = 1>(x)
+        }""", opset=19),
+    Refusal("fold-quantized", "an empty constant",
+        """(float[0] x) => (y) <int8[0] q = {}, float s = {0.5}>
+        { c = DequantizeLinear(q, s) y = Add(x, c) }"""),
+    Refusal("undo-widening", "a large constant, in an opset whose Equal takes no floats",
+        "(int32[2] x) => (y) <int64 k = {4294967296}> { w = Cast<to = 7>(x) y = Equal(w, k) }", opset=9),
 ]  # fmt: skip

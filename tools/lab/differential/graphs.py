@@ -15,12 +15,14 @@ from tools.lab.compute import Result, run_model
 from tools.lab.differential.drawing import Case, Draw
 from tools.lab.differential.feeding import Feeds, variations
 from tools.lab.differential.patterns import CASES
-from tools.lab.targets import LabTarget
+from tools.lab.targets import LabTarget, lab_target
 
 OLDEST_OPSET = 7
 NEWEST_OPSETS = {"1.24": 25, "1.32": 28}
-EVERYWHERE_SHARE, ONLY_SHARE = 0.25, 0.15
-"""Of the graphs: those whose first rewrite is forced on them, and those that are searched with it alone."""
+_WAYS = ("everywhere", "all", "only", "all")
+"""By turns, a graph's first rewrite is forced on it, searched for among all, or searched for alone."""
+_EXTRA_TURNS = ("opset",) * 12 + ("attention", "fold-shapes", "share-shapes") * 3
+"""For the rewrites that have the most to get wrong."""
 _FEED_SETS = 5
 _HALF_TOLERANCE = 8 * 2.0**-10
 _MOVERS = frozenset(
@@ -54,14 +56,21 @@ class _Part:
     outputs: dict[str, np.ndarray]
 
 
-def sample(seed: int, index: int, runtime: LabTarget) -> Sample:
-    """The rewrites take turns to give the first pattern. `runtime` tells which forms and inputs are valid."""
-    d, names = Draw([seed, index]), sorted(CASES)
-    name = names[index % len(names)] if d.chance(0.8) else d.one("opset", "opset", "fold-shapes", "attention")
+def runtime_of(target: str) -> LabTarget:
+    """The CPU provider of the target's release."""
+    return lab_target("cpu", lab_target(target).release)
+
+
+def sample(seed: int, index: int, target: str) -> Sample:
+    """The rewrites take turns to give the first pattern. The target's release tells what is valid."""
+    d, runtime = Draw([seed, index, *target.encode()]), runtime_of(target)
+    names = sorted(CASES)
+    turns = [*names, *_EXTRA_TURNS]
+    name, way = turns[index % len(turns)], _WAYS[(index // len(turns) + index % len(turns)) % len(_WAYS)]
     first = next(part for attempt in range(60) if (part := _first_part(d, name, runtime, attempt)))
     options: dict[str, Any] = {"allow": name} if name in LOSSY else {}
-    if (share := d.random.random()) < EVERYWHERE_SHARE + ONLY_SHARE:
-        options |= {"only": name} | ({"everywhere": True} if share < EVERYWHERE_SHARE else {})
+    if way != "all":
+        options |= {"only": name, "everywhere": way == "everywhere"}
     case, parts = first.case, [first]
     if case.sound:
         return Sample(

@@ -7,9 +7,9 @@ from onnx import ModelProto, TensorProto
 
 from onnx_partition import rewrite
 from tools.lab.compute import Result, run_model
-from tools.lab.differential.graphs import NEWEST_OPSETS, Sample, evaluated
+from tools.lab.differential.graphs import NEWEST_OPSETS, Sample, evaluated, runtime_of
 from tools.lab.interpreters import optimizer_python
-from tools.lab.targets import LabTarget, lab_target
+from tools.lab.targets import LabTarget
 
 LEVELS = ("disable", "all")
 
@@ -31,11 +31,6 @@ class Verdict:
     """The sets of inputs on which the original ran."""
     in_half: bool = False
     """Whether it was also compared on a device that computes in float16."""
-
-
-def runtime_of(target: str) -> LabTarget:
-    """The CPU provider of the target's release."""
-    return lab_target("cpu", lab_target(target).release)
 
 
 def judge(sample: Sample, target: str) -> Verdict:

@@ -9,8 +9,8 @@ from onnx import ModelProto, ValueInfoProto, helper
 
 from onnx_partition.rewrites.editing import prune
 from tools.lab.compute import run_model
-from tools.lab.differential.graphs import Sample
-from tools.lab.differential.judging import Verdict, judge, runtime_of
+from tools.lab.differential.graphs import Sample, runtime_of
+from tools.lab.differential.judging import Verdict, judge
 
 
 def shrink(sample: Sample, verdict: Verdict, target: str) -> tuple[Sample, Verdict]:

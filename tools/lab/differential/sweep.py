@@ -12,7 +12,7 @@ import onnx
 
 from onnx_partition.rewrites.catalogue import REWRITES
 from tools.lab.differential.graphs import Sample, sample
-from tools.lab.differential.judging import Verdict, judge, runtime_of
+from tools.lab.differential.judging import Verdict, judge
 from tools.lab.differential.shrinking import shrink
 from tools.lab.sweep import readable
 
@@ -61,7 +61,7 @@ def sweep(
     """Wrong models go to the folder `out`, the first of them shrunk."""
     tally, start = Tally(), time.monotonic()
     for index in indices:
-        drawn = replace(sample(seed, index, runtime_of(target)), on_device=on_device)
+        drawn = replace(sample(seed, index, target), on_device=on_device)
         verdict = judge(drawn, target)
         tally.counts.update(
             graphs=1, changed=bool(verdict.fired), compared=verdict.compared, in_half=verdict.in_half

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from onnx import NodeProto, helper
 
-from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.families import attention
@@ -51,15 +50,15 @@ def grouped_attention(g: Builder, node: NodeProto) -> list[str]:
 
     # The heads that share keys become rows of one matrix, so that the cache is not repeated for each.
     heads, shared = attribute(node, "num_heads"), attribute(node, "kv_num_heads")
-    product = attention.scaled_scores(g, node, _regrouped(g, g.widened(query), shared), g.widened(key))
-    scores = attention.capped(g, node, _regrouped(g, product, heads))
+    product = attention.scaled_scores(g, node, _regrouped(g, g.widened(query), heads, shared), g.widened(key))
+    scores = attention.capped(g, node, _regrouped(g, product, shared, heads))
     if bias:
         unused = g.op("Sub", g.join(size), g.join(g.dim(bias, 3)))
         scores = g.op("Add", scores, g.op("Pad", g.widened(bias), g.join(*[0] * 7, unused)))
     visible = _visible(g, node, steps, places)
     weights = _softmax(g, node, g.op("Where", visible, scores, float("-inf")), g.widened(sinks))
-    stacked = g.op("MatMul", _regrouped(g, g.cast(weights, element), shared), value)
-    result = _regrouped(g, stacked, heads)
+    stacked = g.op("MatMul", _regrouped(g, g.cast(weights, element), heads, shared), value)
+    result = _regrouped(g, stacked, shared, heads)
     results = [attention.join_heads(g, result, heads * g.size(query, 3)), key, value]
     if mode := attribute(node, "qk_output"):
         shown = g.op("Where", visible, scores, 0) if mode == _BEFORE_SOFTMAX else weights
@@ -140,13 +139,13 @@ def _cache(g: Builder, new: str, past: str, rows: str) -> str:
     return g.op("Gather", g.op("Reshape", table, [-1, size]), rows)
 
 
-def _regrouped(g: Builder, x: str, count: int) -> str:
-    """The rows that `x` has for each query and head, as `count` matrices for each sequence."""
-    if g.shape(x)[1] == count:
+def _regrouped(g: Builder, x: str, own: int, count: int) -> str:
+    """The rows that `x` has for each query and head, as `count` matrices a sequence in place of `own`."""
+    if own == count:
         return x
-    result = g.op("Reshape", x, [0, count, -1, 0])
-    g.declare(result, ValueType(g.element(x), (g.shape(x)[0], count, None, g.shape(x)[3])))
-    return result
+    rows = g.product([g.dim(x, 2), own])
+    rows = rows // count if isinstance(rows, int) else g.op("Div", rows, count)
+    return g.reshape(x, g.dim(x, 0), count, rows, g.dim(x, 3))
 
 
 def _visible(g: Builder, node: NodeProto, steps: _Steps, places: str) -> str:

@@ -70,19 +70,9 @@ def undo_widening(g: Builder, node: NodeProto) -> list[str]:
         require(source != node.input[0] and saturates(node) and target_of(node) != "string")
         return [g.cast(source, target_of(node))]
     wide = g.element(node.input[-1 if node.op_type == "Where" else 0])
-    data = [
-        node.input[slot] for slot in _slots(g, node, wide) if slot == 0 or len(_slots(g, node, "float")) > 1
-    ]
-    sources = {g.element(g.narrowest(name)) for name in data if g.value(name) is None}
-    constants = [value for value in map(g.value, data) if value is not None]
-    fitting = (
-        kind
-        for kind in ("float", "int32")
-        if all(holds(kind, source) for source in sources)
-        and all(_survives(value, kind) for value in constants)
-    )
+    fitting = (kind for kind in ("float", "int32") if _can_work_in(g, node, wide, kind))
     narrow = next(fitting, wide)
-    require(sources and narrow != wide and (holds(wide, narrow) or wide == "int64"))
+    require(narrow != wide and (holds(wide, narrow) or wide == "int64"))
     # A bound that is left out is the largest number of the type.
     require(node.op_type != "Clip" or wide != "double" or all(padded_inputs(node, 3)))
     if node.op_type in _ROUNDED_ONCE.split():
@@ -90,6 +80,17 @@ def undo_widening(g: Builder, node: NodeProto) -> list[str]:
         require(wide == "double" and narrow == "float" and node.output[0] not in g.graph.outputs)
         require(all(reader.op_type == "Cast" and target_of(reader) == narrow for reader in readers))
     return _in_types(g, node, {wide: narrow})
+
+
+def _can_work_in(g: Builder, node: NodeProto, wide: str, narrow: str) -> bool:
+    """Whether the narrow type holds every input that would be cast to it, of which one at least varies."""
+    names = [node.input[slot] for slot in _slots(g, node, narrow) if g.element(node.input[slot]) == wide]
+    varying = [name for name in names if g.value(name) is None]
+    return (
+        bool(varying)
+        and all(holds(narrow, g.element(g.narrowest(name))) for name in varying)
+        and all(_survives(g.known(name), narrow) for name in names if name not in varying)
+    )
 
 
 def _survives(value: Array, element: str) -> bool:
@@ -147,6 +148,7 @@ def fold_quantized(g: Builder, node: NodeProto) -> str:
         whole = np.clip(np.rint(g.known(rounding.input[0]) / step) + offset, *integer_range(g, rounding))
     else:
         whole = g.known(node.input[0])
+    require(whole.size)  # The optimiser takes an Add or a Mul with an empty constant to do nothing.
     return g.constant((whole.astype(np.float32) - zero) * scale, g.element(node.output[0]))
 
 

@@ -1,5 +1,7 @@
 """Nodes whose results a provider gets wrong, and GroupQueryAttention."""
 
+from dataclasses import replace
+
 import numpy as np
 from onnx import TensorProto
 
@@ -92,9 +94,9 @@ def window_in_the_padding(d):
         "pads": [d.number(0, size - 1) for size in kernel * 2],
         "count_include_pad": d.flag() if operator == "AveragePool" else None,
     }
-    return d.node(
-        operator, d.floats(2, 3, *d.numbers(rank, 3, 8)), opset=d.one(18, 19, 22), ceil_mode=1, **options
-    )
+    x, opset = d.floats(2, 3, *d.numbers(rank, 3, 8)), d.one(18, 19, 22)
+    drawn = d.node(operator, x, opset=opset, ceil_mode=1, **options)
+    return replace(drawn, may_refuse=bool(options["count_include_pad"]))
 
 
 @case("free-sizes")
@@ -130,7 +132,11 @@ def reverse_sequence(d):
 @case("widen-to-double")
 def roi_align(d):
     count, opset = d.number(0, 4), d.one(13, 16)
-    inputs = d.floats(2, 3, 6, 7), const([0, 0, 4, 4] + 3 * d.random.random((count, 4))), const(d.integers(0, 1, count))
+    inputs = (
+        d.floats(2, 3, 6, 7),
+        const([0, 0, 4, 4] + 3 * d.random.random((count, 4))),
+        const(d.integers(0, 1, count)),
+    )
     options = {
         "mode": d.one("avg", "max"),
         "output_height": d.number(1, 3),

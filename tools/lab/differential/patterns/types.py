@@ -53,7 +53,7 @@ def narrow(d):
 
 @case("fold-quantized")
 def fold_quantized(d):
-    dtype, shape = d.one(np.int8, np.uint8), d.shape(0, 1)
+    dtype, shape = d.one(np.int8, np.uint8), d.shape(0, 1, smallest=1)
     whole, source = d.one(("", "q"), ("r = QuantizeLinear(w, scale, zero)", "r"))
     constants = {"w": const(30 * d.floats(*shape)), "q": const(d.integers(0, 99, *shape), dtype)}
     constants |= {"scale": const(d.one(0.1, 0.37)), "zero": const(d.number(0, 9), dtype)}
