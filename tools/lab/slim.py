@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from tools.lab.install import make_venv, once, run
+from tools.lab.install import make_venv
+from tools.lab.system import once, run
 from tools.lab.targets import HOME
 
 
