@@ -21,6 +21,7 @@ from onnx_partition.rewrites.families import (
     products,
     quantized,
     quantizers,
+    recurrent,
     reductions,
     results,
     sampling,
@@ -32,7 +33,7 @@ from onnx_partition.rewrites.rule import Rewrite, rewrites_in
 
 FAMILIES = {
     "Hazards": [
-        *rewrites_in(hazards, products, results, quantizers, reductions, indexing),
+        *rewrites_in(hazards, products, results, quantizers, reductions, indexing, recurrent),
         branches.viable_branch,
     ],
     "Opset": rewrites_in(opset),

@@ -245,3 +245,36 @@ def volume(d):
     return d.node(
         operator, *inputs, free=(0, 3) if options["auto_pad"] else (0, 2, 3), tolerance=1e-4, **options
     )
+
+
+@case("widen-to-double")
+def pool_with_indices(d):
+    return d.node("MaxPool", d.floats(2, 3, 5, 4), outputs=2, kernel_shape=[2, 3], storage_order=d.flag())
+
+
+@case("recurrent-scan")
+def recurrent_layer(d):
+    operator, gates, count = d.one(("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3))
+    direction, steps = d.one("forward", "reverse", "bidirectional"), d.number(1, 4)
+    ways = 2 if direction == "bidirectional" else 1
+
+    def optional(*shape):
+        return d.one(None, const(0.5 * d.floats(ways, *shape)))
+
+    weights = [const(0.5 * d.floats(ways, gates * 3, width)) for width in (2, 3)]
+    lengths = d.one(None, const(d.integers(0, steps, 2), np.int32))
+    inputs = [d.floats(steps, 2, 2), *weights, optional(2 * gates * 3), lengths, optional(2, 3)]
+    choices = ["Tanh", "Sigmoid", "Softsign"] + (["HardSigmoid", "LeakyRelu", "Elu"] if gates > 1 else [])
+    options = {
+        "activations": d.one(None, [d.one(*choices) for _ in range(count * ways)]),
+        "activation_alpha": d.one(None, [0.3]) if gates > 1 else None,
+        "clip": d.one(None, 0.5),
+        "direction": direction,
+        "hidden_size": 3,
+        "linear_before_reset": d.flag() if operator == "GRU" else None,
+        "input_forget": d.flag() if operator == "LSTM" else None,
+    }
+    if operator == "LSTM":
+        inputs += [optional(2, 3), optional(9)]
+    free = () if lengths else (0,)
+    return d.node(operator, *inputs, outputs=2 + (operator == "LSTM"), free=free, tolerance=1e-4, **options)
