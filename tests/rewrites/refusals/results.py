@@ -25,8 +25,8 @@ REFUSALS = [
     Refusal("conv-2d", "SAME padding that would be negative",
         """(float[1,1,1,1,1] x) => (y)
         { y = ConvTranspose<auto_pad = "SAME_UPPER", strides = [2, 2, 2]>(x, x) }"""),
-    Refusal("recurrent-scan", "the batch comes first",
-        "(float[1,2,2] x) => (y) { y = RNN<hidden_size = 2, layout = 1>(x, x, x) }"),
+    Refusal("recurrent-scan", "float64, which the CPU does not run",
+        "(double[1,2,2] x) => (y) { y = RNN<hidden_size = 2>(x, x, x) }"),
     Refusal("recurrent-scan", "an activation that is no operator",
         """(float[1,2,2] x) => (y) { y = RNN<hidden_size = 2, activations = ["ScaledTanh"]>(x, x, x) }"""),
 ]  # fmt: skip
