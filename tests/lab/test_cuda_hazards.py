@@ -91,10 +91,13 @@ for path in sys.argv[1:]:
 
 @pytest.mark.parametrize("release", ["1.32", "1.24", "1.23"])
 def test_a_run_fails_just_where_a_hazard_says_and_in_its_words(release, run_python, tmp_path):
+    real = lab_target("cuda", release)
+    if real != lab_target("cuda") and not real.folder.exists():
+        pytest.skip("an older release takes a minute to install, which `python -m tools.lab rules` does")
     paths = [tmp_path / f"{index}.onnx" for index in range(len(CASES))]
     for case, path in zip(CASES, paths, strict=True):
         onnx.save(model_of(*case), path)
-    done = run_python(lab_target("cuda", release), "-c", RUN_EACH, *paths)
+    done = run_python(real, "-c", RUN_EACH, *paths)
     errors = [json.loads(line) for line in done.stdout.splitlines() if line.startswith('"')]
     target = make_target("cuda", ort=release, python=optimizer_python(release))
     misses = []

@@ -70,7 +70,10 @@ MESSAGES = [
     ("gpu-memory", running("Conv", "Failed to allocate memory for requested buffer of size 805306368")),
     ("gpu-memory", running("MatMul", "Available memory of 0 is smaller than requested bytes of 256")),
     ("graph-capture", running("Add", "CUDA failure 900: operation not permitted when stream is capturing")),
+    ("cuda-failed", running("Relu", "CUDA failure 214: uncorrectable ECC error encountered ; GPU=0")),
     # DirectML and DXGI
+    ("directml-node", "Exception during initialization: " + directml("80004002", "DmlGraph.cpp")),
+    ("load-failed", "OnnxRuntimeException: [ErrorCode:RuntimeException] Exception during initialization:"),
     ("directml-node", running("Resize", directml("80070057"))),
     ("directml-node", running("DmlFusedNode_0_0", directml("887A0001", "DmlGraphFusionHelper.cpp"))),
     ("gpu-reset", running("Conv", directml("887A0006"))),

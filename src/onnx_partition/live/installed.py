@@ -61,6 +61,6 @@ def _start(provider: Provider, python: StrPath | None) -> Answer:
 def _cause(title: str, answer: Answer) -> str:
     if "pip install" in answer.failure:  # Our own words, with the cure.
         return answer.failure
-    known = recognise(f"{answer.log} {answer.failure}")
+    known = recognise(f"{answer.log}\n{answer.failure}", of_machine=True)
     cause = known[0].message if known else f"{title} does not start: {plain_message(answer.failure, 300)}"
     return f"{cause}; see `partition doctor`"
