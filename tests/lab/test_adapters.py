@@ -50,6 +50,8 @@ def test_cuda_s_number_reaches_doctor_bench_and_live(launcher, tmp_path, capsys)
     assert "error[device-number]" in capsys.readouterr().out
     assert main(["analyze", model, "--live", "-p", "cuda:gpu.1", *python]) == 3
     assert "no adapter has the number" in " ".join(capsys.readouterr().err.split())
+    main(["analyze", model, "--live", "-p", "cuda:gpu.0", "--json", *python])
+    assert json.loads(capsys.readouterr().out)["live"]["adapter"] == "CUDA GPU.0"
     main(["bench", model, model, "-p", "cuda:gpu.0", "--seconds", "0.05", "--json", *python])
     timings = json.loads(capsys.readouterr().out)["timings"]
     assert [each["adapters"] for each in timings] == [[], ["CUDA GPU.0"], ["CUDA GPU.0"]]

@@ -53,6 +53,11 @@ CASES = [
     (18, "uint8[1,3,4,4] x", RESIZE.format("1.0, 1.0, 0.5, 0.5", "antialias = 1")),
     (23, "float[1,2,2,8] x", "y, k, v, q = Attention <qk_matmul_output_mode = 3> (x, x, x, \"\", x, x)"),
     (23, "float[1,2,2,8] x", "y = Attention <qk_matmul_output_mode = 3> (x, x, x)"),
+    (17, "float x", "y = ms.Gelu(x)"),
+    (17, "float[1,2,32] x, float[1,2,2,16] k", "y, a, b = ms.MultiHeadAttention <num_heads = 2> (x, k, k)"),
+    (17, "float[1,2,32] x, float[1,2,2,16] k", "y = ms.MultiHeadAttention <num_heads = 2> (x, k, k)"),
+    (17, "float[1,2,32] x, float[1,2,2,16] p", 'y = ms.MultiHeadAttention <num_heads = 2> (x, x, x, "", "", "", p, p)'),
+    (17, "float[1,2,32] x, float[1,2,2,16] p", 'y, a, b = ms.MultiHeadAttention <num_heads = 2> (x, x, x, "", "", "", p, p)'),
     (17, QUERY, GROUPED.format("", "")),
     (17, f"{QUERY}, float16[1,1,2,2] m", GROUPED.format("", ', "", "", "", m')),
     (17, f"{QUERY}, float16[1,1,2,2] m", GROUPED.format(", smooth_softmax = 1", ', "", "", "", m')),
@@ -67,6 +72,8 @@ CASES = [
     (17, "float[0,1,2,2] x", "y, i = MaxPool <kernel_shape = [1, 1]> (x)"),
     (17, "float[0,1,2,2] x", "y = MaxPool <kernel_shape = [1, 1]> (x)"),
     (17, "float[0,2,2] x, float[2] s", "y = InstanceNormalization(x, s, s)"),
+    (17, "float[0,2] x, bool[0] c", "y = Compress <axis = 0> (x, c)"),
+    (18, "float[0,2] x, int64[1] a", "y = ReduceL1(x, a)"),
 ]  # fmt: skip
 
 RUN_EACH = """

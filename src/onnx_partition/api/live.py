@@ -1,11 +1,13 @@
 """`analyze --live`: the prediction for the provider that is installed, and what that provider really does."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from onnx_partition.errors import MachineError
 from onnx_partition.live.installed import installed_options
 from onnx_partition.live.observing.reality import Reality, confront, with_real_failure
+from onnx_partition.live.trials import ask_adapter
 from onnx_partition.model.dims import fix_dims
 from onnx_partition.model.files import Model
 from onnx_partition.placement.analysis import Analysis
@@ -33,4 +35,5 @@ def analyze_live(
         given = read_feeds(inputs, signature.inputs, signature.overridable)
     analysis = name_cures(simulate(model, target))
     reality = confront(model, analysis, runtime, progress, given)
-    return with_real_failure(analysis, reality), reality
+    adapter = ask_adapter(target.preferred.key, dict(target.preferred.options), target.python)
+    return with_real_failure(analysis, reality), replace(reality, adapter=adapter)

@@ -45,6 +45,12 @@ def ask_runtime(python: StrPath | None, timeout: float = SECONDS_A_TRIAL) -> Ans
     return _ask({"do": "runtime", "model": _tiny_model()}, python, timeout)
 
 
+def ask_adapter(provider: str, options: Mapping[str, str], python: StrPath | None) -> str:
+    """The name of the adapter that these options choose there; empty if the provider does not tell."""
+    request = {"do": "adapter", "provider": provider, "options": options}
+    return str(_ask(request, python, SECONDS_A_TRIAL).facts.get("adapter", ""))
+
+
 def try_provider(
     provider: str,
     options: Mapping[str, str],

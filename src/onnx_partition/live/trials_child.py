@@ -34,6 +34,9 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
             return _interpreter()
         if request["do"] == "runtime":
             return _runtime(bytes.fromhex(request["model"]))
+        if request["do"] == "adapter":
+            import_onnxruntime()
+            return {"adapter": adapter_name(PROVIDERS[request["provider"]], request["options"])}
         return _try(request["provider"], request["options"], bytes.fromhex(request["model"]), request["run"])
     except Exception as error:  # In full: the parent looks for known causes in it.
         return {"failure": error_text(error) or type(error).__name__, "kind": type(error).__name__}

@@ -35,6 +35,7 @@ def reality_document(analysis: Analysis, reality: Reality, saved: Path | None) -
         differences[_FAULTS[results.status]] = [results.text]
     return {
         "runtime": reality.runtime,
+        "adapter": reality.adapter or None,
         "agrees": not differences and results.status != "undecided",
         "differences": [
             {"kind": kind, "text": text} for kind, texts in differences.items() for text in texts
@@ -55,6 +56,8 @@ def reality_lines(analysis: Analysis, reality: Reality, saved: Path | None, ever
     differences, results = _differences(analysis, reality), reality.results
     opening = [styled("Live", "bold"), f": ONNX Runtime {reality.runtime} "]
     lines: list[Line] = [[*opening, *_headline(analysis, reality, bool(differences))]]
+    if reality.adapter:
+        lines += wrap(f"On {reality.adapter}.", "  ")
     if reality.failure:
         lines += _failure_lines(reality)
     else:

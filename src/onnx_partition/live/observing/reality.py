@@ -44,6 +44,8 @@ class Reality:
     """The name and the operator of the nodes that a failed load was narrowed down to."""
     fails_on_cpu: bool = False
     results: Results = NOT_LOADED
+    adapter: str = ""
+    """The one that it ran on, where the provider tells."""
 
     @property
     def failure(self) -> str | None:
