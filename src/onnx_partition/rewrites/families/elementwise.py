@@ -107,7 +107,8 @@ def power(g: Builder, node: NodeProto) -> str:
     """Pow with a small whole exponent as products, or with its exponent in the base's type."""
     x, exponent = node.input[0], g.known(node.input[1])
     require(exponent.size == 1 and exponent.ndim <= g.rank(x))
-    if exponent.item() in (1, 2, 3, 4):
+    # For other exponents the kernel takes an integer through float64, which rounds and saturates.
+    if exponent.item() in ((1, 2, 3, 4) if g.element(x) in FLOATS else (2, 3)):
         return reduce(lambda a, b: g.op("Mul", a, b), [x] * int(exponent.item()))
     converted = g.constant(exponent, g.element(x))
     require(g.element(x) != g.element(node.input[1]) and g.known(converted).item() == exponent.item())
@@ -123,6 +124,9 @@ def clip(g: Builder, node: NodeProto) -> str:
         return g.op("Max", x, 0)
     for op_type, bound, side in zip(("Max", "Min"), padded_inputs(node, 3)[1:], (-1, 1), strict=True):
         if bound:
+            stated = g.value(bound)
+            if g.element(x) in FLOATS and (stated is None or math.isnan(stated.item())):  # NaN is no bound.
+                bound = g.op("Where", g.op("Equal", bound, bound), bound, side * math.inf)
             x = g.op(op_type, x, bound if g.rank(bound) == 0 else g.reshape(bound))
         elif g.element(x) in FLOATS:  # An absent bound is the largest finite number, and so clips infinity.
             x = g.op(op_type, x, side * largest(g.element(x)))

@@ -7,6 +7,7 @@ from onnx import NodeProto
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites import pooling
 from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
 from onnx_partition.rewrites.precision import in_float32
 from onnx_partition.rewrites.rule import rewrite
@@ -156,11 +157,21 @@ def max_pool(g: Builder, node: NodeProto) -> str:
 
 @rewrite("last-index", "ArgMax ArgMin", about="select_last_index")
 def last_index(g: Builder, node: NodeProto) -> str:
-    """ArgMax and ArgMin that select the last index, as the first index of the reversed input."""
+    """ArgMax and ArgMin that select the last index, as the highest place that holds the extreme."""
     require(attribute(node, "select_last_index"))
-    x, axis = node.input[0], attribute(node, "axis", 0)
-    first = g.op(node.op_type, g.reverse(x, axis), **attributes(node, "select_last_index"))
-    return g.op("Sub", g.size(x, axis) - 1, first)
+    x, rank = node.input[0], g.rank(node.input[0])
+    axis, kind = attribute(node, "axis", 0) % rank, node.op_type.removeprefix("Arg")
+    if g.element(x) not in FLOATS:
+        first = g.op(node.op_type, g.reverse(x, axis), **attributes(node, "select_last_index"))
+        return g.op("Sub", g.size(x, axis) - 1, first)
+    # The kernel passes over NaN, unless it comes first: then nothing beats it.
+    is_number = g.op("Equal", x, x)
+    numbers = g.op("Where", is_number, x, -math.inf if kind == "Max" else math.inf)
+    wins = g.op(
+        "And", g.op("Equal", x, g.op(f"Reduce{kind}", numbers, [axis])), g.slice(is_number, axis, 0, 1)
+    )
+    places = g.op("Where", wins, g.reshape(g.count(g.dim(x, axis)), -1, *[1] * (rank - axis - 1)), 0)
+    return g.cast(g.op("ReduceMax", places, [axis], keepdims=attribute(node, "keepdims", 1)), "int64")
 
 
 @rewrite("dropout", "Dropout")

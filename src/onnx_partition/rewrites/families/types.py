@@ -158,7 +158,10 @@ def round_in_float(g: Builder, node: NodeProto) -> str:
     require(g.element(node.input[0]) == "float")
     scale, zero = scale_and_zero(g, node)
     whole = g.op("Add", g.op("Round", g.op("Div", node.input[0], scale)), zero)
-    return g.cast(g.op("Clip", whole, *integer_range(g, node)), g.element(node.output[0]))
+    low, high = integer_range(g, node)
+    # NaN becomes the lowest value, as in the kernel.
+    clipped = g.op("Where", g.op("Greater", whole, low), g.op("Clip", whole, low, high), low)
+    return g.cast(clipped, g.element(node.output[0]))
 
 
 def integer_range(g: Builder, quantize: NodeProto) -> tuple[int, int]:

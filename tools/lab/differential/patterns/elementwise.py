@@ -114,6 +114,11 @@ def sign_of_integers(d):
 
 
 @case("clip")
+def clip_to_awkward_bounds(d):
+    return d.node("Clip", d.floats(*d.shape()), d.awkward(), d.awkward())
+
+
+@case("clip")
 def clip_of_integers(d):
     dtype = d.one(np.int32, np.int64)
     return d.node("Clip", *(d.extremes(*shape, dtype=dtype) for shape in (d.shape(), (), ())))

@@ -79,6 +79,12 @@ def last_index(d):
     return d.node(d.one("ArgMax", "ArgMin"), x, free=(), select_last_index=1, **options)
 
 
+@case("last-index")
+def last_index_among_awkward_values(d):
+    x = d.one(d.awkward, lambda *shape: d.integers(0, 2, *shape, dtype=np.int32))(3, 5)
+    return d.node(d.one("ArgMax", "ArgMin"), x, free=(0,), axis=1, keepdims=d.flag(), select_last_index=1)
+
+
 @case("dropout")
 def dropout(d):
     return d.node(

@@ -69,7 +69,7 @@ def infinity_tested_in_double(d):
 
 @case("round-in-float")
 def round_in_float(d):
-    x = d.one(40 * d.floats(*d.shape()), np.arange(-9, 9, dtype=np.float32) / 4)
+    x = d.one(40 * d.floats(*d.shape()), d.awkward(*d.shape()), np.arange(-9, 9, dtype=np.float32) / 4)
     zero = d.one(None, const(3, np.int8), const(128, np.uint8))
     return d.node("QuantizeLinear", x, const(d.one(0.5, 0.1)), zero, opset=d.one(13, 19))
 
