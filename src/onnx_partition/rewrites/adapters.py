@@ -353,6 +353,14 @@ def _lower_quantization_axis(g: "Builder", node: NodeProto) -> None:
     set_attribute(node, "axis", None)
 
 
+def _lower_quantization(g: "Builder", node: NodeProto) -> None:
+    """Below 23 the optimiser repeats it ahead of such nodes, and in float16 that changes the result."""
+    follows_a_move = g.producer(
+        node.input[0], "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"
+    )
+    require(not (follows_a_move and g.type(node.input[0]).name == "float16"))
+
+
 def _lower_gemm(g: "Builder", node: NodeProto) -> None:
     if not input_at(node, 2):
         set_input(node, 2, g.constant(0, g.element(node.input[0])))
@@ -449,5 +457,6 @@ _CHANGES: dict[str, list[tuple[int, Adapter, Adapter]]] = {
     "Unsqueeze": [_moved(13, _AXES)],
     "Upsample": [(10, _raise_old_resize, _unchanged)],
 }
+_CHANGES["QuantizeLinear"].append((23, _unchanged, _lower_quantization))
 for _op in ("ReduceMax", "ReduceMin"):
     _CHANGES[_op].append((20, _unchanged, _lower_boolean_extreme))

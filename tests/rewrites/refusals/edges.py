@@ -22,4 +22,7 @@ REFUSALS = [
         { c = DequantizeLinear(q, s) y = Add(x, c) }"""),
     Refusal("undo-widening", "a large constant, in an opset whose Equal takes no floats",
         "(int32[2] x) => (y) <int64 k = {4294967296}> { w = Cast<to = 7>(x) y = Equal(w, k) }", opset=9),
+    Refusal("opset", "float16 that the optimiser would quantise twice",
+        """(float16[2,2] x) => (y) <float16 s = {11878}, int8 z = {0}>
+        { t = Transpose(x) y = QuantizeLinear(t, s, z) }""", opset=23, to=21),
 ]  # fmt: skip

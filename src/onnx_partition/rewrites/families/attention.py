@@ -40,6 +40,9 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
     if packed:
         query = split_heads(g, query, attribute(node, "q_num_heads"))
         key, value = (split_heads(g, name, attribute(node, "kv_num_heads")) for name in (key, value))
+    has_rows = mask and g.type(mask).rank == 2 and g.shape(mask)[0] != 1
+    if has_rows and not as_body and not g.same_size(mask, 0, query, 2):
+        mask = g.slice(mask, 0, 0, g.dim(query, 2))  # The kernel ignores rows that it has no query for.
     bias = mask and _as_bias(g, mask, g.constant(lowest, working))
     if mask and as_body:
         bias = _filled_up(g, bias, _key_count(g, key, past_key))

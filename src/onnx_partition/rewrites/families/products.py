@@ -24,7 +24,12 @@ def merge_batches(g: Builder, node: NodeProto) -> str:
         single = set(g.shape(x)[:count]) == {1}
         rest = [g.dim(x, axis) for axis in range(count, rank)]
         if len(whole) > 1 and not (single or alike):
-            x = g.op("Expand", x, g.join(*batches, *[1] * len(rest)))
+            # The kernel broadcasts 1 to 0 only for a lone matrix, which this may no longer be.
+            may_be_empty = not all(
+                isinstance(g.shape(each)[count], int) and g.shape(each)[count] for each in whole
+            )
+            rest[0] = _broadcast_dim(g, whole, count) if may_be_empty else rest[0]
+            x = g.op("Expand", x, g.join(*batches, rest[0], 1, 1))
         merged[name] = g.reshape(x, 1 if single else g.product(batches), *rest)
     product = g.op("MatMul", *(merged.get(name, name) for name in node.input))
     return g.reshape(product, *batches, *(g.dim(product, axis) for axis in range(1, _MOST_AXES)))

@@ -208,7 +208,7 @@ def one_zero_point_for_all_channels(d):
 @case("vector-product")
 def integer_vector_product(d):
     inputs = (d.integers(0, 99, *shape, dtype=np.uint8) for shape in ((2, 3), (3,)))
-    return d.node("MatMulInteger", *inputs, const(7, np.uint8))
+    return d.node("MatMulInteger", *inputs, const(7, np.uint8), free=(-2,))
 
 
 @case("isinf")
