@@ -1,5 +1,6 @@
 """Changed parts that no generated input reaches."""
 
+from onnx_partition.verify.limits import Limits
 from tests.verify.pairs import checks
 
 HEAD = "(float[4] x) => (float[4] y) <float far = {1e9}, float zero = {0}, int64 none = {0}>"
@@ -57,3 +58,10 @@ def test_a_branch_that_became_a_where_is_forced_by_its_condition():
     selects = [f"{rare} a = {operator}(x, x) b = Neg(x) y = Where(c, a, b)" for operator in ("Add", "Mul")]
     right, wrong = checks(HEAD, rare + branch("y", "c", "y1 = Add(x, x)", "y2 = Neg(x)"), *selects)
     assert (right.status, "forced" in right.reason, wrong.status) == ("matches", True, "differs")
+
+
+def test_a_part_that_there_is_no_time_for_is_named(monkeypatch):
+    monkeypatch.setattr(Limits, "allow_more", lambda *_: False)
+    (check,) = checks(HEAD, nested("Add(x, x)"), nested("Mul(x, x)"))
+    assert "no time to force it; --no-check-limit" in check.reason
+    assert "awkward input were left out" in check.notes[0]

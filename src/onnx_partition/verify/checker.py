@@ -131,10 +131,11 @@ class Checker:
                 check = replace(check, notes=tuple(reference.notes))
                 if not first.outputs_vary():
                     check = replace(check, status="not checked", reason=_CONSTANT)
-            if model and check.status != "differs":
-                check = check_unreached(check, reference, model, standard, first.inner)
             if self._deployment and check.status != "differs":
                 check = check_deployed(check, self._baseline(first, model), self._deployment)
+            if model and check.status != "differs":
+                self._runner.limits.restart()
+                check = check_unreached(check, reference, model, standard, first.inner)
         except CannotRun as error:
             return Check("not checked", str(error), tolerance=tolerance)
         except (OverLimit, RunFailed) as error:

@@ -1,11 +1,13 @@
 """Checks the changed parts that the inputs do not reach, each on inputs of its own."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
 from onnx_partition.model.files import Model
 from onnx_partition.verify import instrument
 from onnx_partition.verify.check import Check
+from onnx_partition.verify.limits import HOW_TO_LIFT, OverLimit
 from onnx_partition.verify.reach import Gate, forced, unreached
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.sampling import CannotRun
@@ -22,21 +24,29 @@ def check_unreached(
     checked: list[Gate] = []
     missed: list[Gate] = []
     failing: list[Gate] = []
-    for gate in unreached(reference, candidate.proto):
-        if any(step in missed or step in failing for step in gate.path):
+    late: list[Gate] = []
+    gates, started = unreached(reference, candidate.proto), time.monotonic()
+    for gate in gates:
+        if any(step in (*missed, *failing, *late) for step in gate.path):
+            continue
+        if not reference.runner.limits.allow_more(time.monotonic() - started):
+            late.append(gate)
             continue
         try:
             found = _check_behind(gate, reference, candidate, standard, tensors)
         except CannotRun:
             failing.append(gate)
             continue
+        except OverLimit:
+            late.append(gate)
+            continue
         if found and found.status == "differs":
             return replace(found, reason=f"{found.reason}, once the inputs were made to reach {gate.title}")
         (checked if found else missed).append(gate)
         if found and found.status == "matches" and check.status == "not checked":
-            check = replace(found, notes=check.notes)
+            check = replace(check, status="matches", reason=found.reason, error=found.error, runs=found.runs)
     unchecked = [gate.title for gate in missed]
-    if all(gate.attribute for gate in (*checked, *missed)):
+    if all(gate.attribute for gate in (*checked, *missed, *late)):
         changed = set(tensors).union(instrument.changed_tensors(reference.model.proto, candidate.proto))
         empty = [name for name in reference.results[0] if name in changed and _always_empty(reference, name)]
         unchecked += [f"the tensor {name!r}, which stays empty" for name in empty]
@@ -50,6 +60,10 @@ def check_unreached(
             [gate.title for gate in failing],
         ),
         ("not checked, since no input reaches it: {}", unchecked),
+        (
+            f"no input reaches {{}}, and there was no time to force it; {HOW_TO_LIFT}",
+            [gate.title for gate in late],
+        ),
     )
     told = [clause.format(_listed(titles)) for clause, titles in clauses if titles]
     return replace(check, reason="; ".join([check.reason, *told]))

@@ -25,9 +25,9 @@ class Limits:
     def seconds_left(self) -> float:
         return self._seconds - (time.monotonic() - self._started)
 
-    def allow_more(self, held_bytes: int) -> bool:
-        """Whether there is room for another input set, which each later pass must run and hold too."""
-        return self.seconds_left >= self._seconds * 0.95 and held_bytes <= self._bytes / 4
+    def allow_more(self, seconds_spent: float, held_bytes: int = 0) -> bool:
+        """Whether there is room for more of a kind of work, such as input sets, which each pass must run."""
+        return seconds_spent <= self._seconds / 20 and held_bytes <= self._bytes / 4
 
     def out_of_time(self) -> OverLimit:
         return OverLimit(f"it was stopped after {self._seconds:g} s; {HOW_TO_LIFT}")

@@ -45,7 +45,7 @@ class Sampler:
         """Whether the outputs change from one ordinary set to the next."""
         self.notes: list[str] = []
         self._failures: list[RunFailed] = []
-        self._slowest = 0.0
+        self._slowest = self._awkward_seconds = 0.0
 
     def take(self, feeds: Values) -> None:
         """Uses the user's inputs, and no others."""
@@ -98,11 +98,14 @@ class Sampler:
         return working
 
     def _attempt_awkward(self, sample: Sample) -> bool:
-        if not self._limits.allow_more(self._held_bytes):
+        if not self._limits.allow_more(self._awkward_seconds, self._held_bytes):
             raise _Enough(f"the model is slow or large; {HOW_TO_LIFT}")
         if self._crashes >= 2 * _MOST_CRASHES:
             raise _Enough("the original kept crashing on them")
-        return self._attempt(sample)
+        started = time.monotonic()
+        accepted = self._attempt(sample)
+        self._awkward_seconds += time.monotonic() - started
+        return accepted
 
     def _attempt(self, sample: Sample) -> bool:
         self._session.load()
