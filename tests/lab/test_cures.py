@@ -29,6 +29,28 @@ CURES = [
         <int32[1] last = {5}, int32 total = {6}> { y, keys, values = ms.GroupQueryAttention
         <num_heads = 2, kv_num_heads = 1, local_window_size = 2, softcap = 5.0>
         (q, k, k, past, past, last, total) }"""),
+    ("dml", "crop-to-indices", """(float[3,4,2] x) => (y) <int64[2,1,1] i = {3, 0}>
+        { y = GatherElements <axis = 1> (x, i) }"""),
+    ("dml", "reverse-sequence", """(float[3,2,4] x) => (y) <int64[2] n = {3, 2}>
+        { y = ReverseSequence(x, n) }"""),
+    ("dml openvino", "quantize-arithmetic", """(uint8[1,1,1,2,5] x, float[1,1,1,2,3] s) => (y)
+        { y = DequantizeLinear <axis = 4, block_size = 2> (x, s) }"""),
+    ("dml", "zero-points", """(uint8[1,1,3,3] x) => (y) <float s = {0.5}, uint8 z = {0},
+        uint8[2,1,1,1] w = {9, 20}, float[2] t = {1, 2}> { y = QLinearConv(x, s, z, w, t, z, s, z) }"""),
+    ("dml", "cast-as-comparison", "(float[9] x) => (y) { y = Cast <to = 9> (x) }"),
+    ("dml", "reductions", "(int32[N,3] x) => (y) { y = ReduceMean(x) }"),
+    ("dml openvino", "reductions", """(float[9] x) => (y) <float k = {200}>
+        { m = Mul(x, k) y = ReduceLogSumExp(m) }"""),
+    ("dml webgpu", "empty-tensors", "(float[0,3] x) => (y) { y = ReduceMax(x) }"),
+    ("dml", "recurrent-scan", """(float[T,2,3] x, float[1,9,3] w) => (y)
+        { y = GRU <hidden_size = 3, clip = 0.5> (x, w, w) }"""),
+    ("dml", "widen-to-double", """(float[1,2,6,6] x) => (y) <float[1,4] b = {0.5, 1, 4.2, 5},
+        int64[1] i = {0}> { y = RoiAlign <mode = "max"> (x, b, i) }"""),
+    ("webgpu", "conv-2d", "(float[1,2,D,3,3] x, float[2,2,2,2,2] w) => (y) { y = ConvTranspose(x, w) }"),
+    ("openvino", "omitted-inputs", """(uint8[2,2] x) => (y) <uint8 z = {3}>
+        { y = MatMulInteger(x, x, "", z) }"""),
+    ("openvino", "unfuse-quantizer", """(float[3,2] x) => (y) <uint8[2,2] w = {9, 3, 50, 1}, float s = {0.5},
+        uint8 z = {7}> { y = ms.DynamicQuantizeMatMul(x, w, s, z) }"""),
 ]  # fmt: skip
 
 
@@ -48,7 +70,7 @@ def is_right(model, original, provider):
     ],
 )
 def test_the_provider_is_right_only_after_the_rewrite(provider, cure, text):
-    head = '<ir_version: 10, opset_import: ["" : 19, "com.microsoft" : 1]> case'
+    head = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> case'
     model = onnx.parser.parse_model(f"{head} {text.replace('ms.', 'com.microsoft.')}")
     assert not is_right(model, model, provider)
     python = optimizer_python(lab_target(provider).release)

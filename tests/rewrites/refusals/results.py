@@ -29,4 +29,5 @@ REFUSALS = [
         "(double[1,2,2] x) => (y) { y = RNN<hidden_size = 2>(x, x, x) }"),
     Refusal("recurrent-scan", "an activation that is no operator",
         """(float[1,2,2] x) => (y) { y = RNN<hidden_size = 2, activations = ["ScaledTanh"]>(x, x, x) }"""),
+    Refusal("omitted-inputs", "it lists none", "(float[2,2] x) => (y) { y = Gemm(x, x) }"),
 ]  # fmt: skip

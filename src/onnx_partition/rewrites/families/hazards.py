@@ -129,19 +129,19 @@ _ELEMENTWISE = """
 
 @rewrite(
     "lift-scalars",
-    f"{_ELEMENTWISE} ReduceSum ReduceMean ReduceL1 ReduceL2 ArgMax ArgMin ConvInteger MatMulInteger",
-    ("dimension",),
+    f"{_ELEMENTWISE} ReduceSum ReduceMean ReduceL1 ReduceL2 ArgMax ArgMin ConvInteger MatMulInteger Gemm",
+    ("dimension", "scalar-bias"),
 )
 def lift_scalars(g: Builder, node: NodeProto) -> str:
     """Gives the scalars that a node reads or makes a dimension of size 1."""
     if node.op_type in _ELEMENTWISE.split():
         require(not all(map(g.rank, node.input)))
         (result,) = g.again(node, [x if g.rank(x) else g.op("Unsqueeze", x, [0]) for x in node.input])
-    elif node.op_type.endswith("Integer"):
-        zeros = node.input[2:]
-        require(any(zero and not g.rank(zero) for zero in zeros))
+    elif node.op_type.endswith(("Integer", "Gemm")):
+        extras = node.input[2:]
+        require(any(x and not g.rank(x) for x in extras))
         (result,) = g.again(
-            node, [*node.input[:2], *(x and (x if g.rank(x) else g.reshape(x, 1)) for x in zeros)]
+            node, [*node.input[:2], *(x and (x if g.rank(x) else g.reshape(x, 1)) for x in extras)]
         )
         return result
     else:

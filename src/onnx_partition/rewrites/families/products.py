@@ -62,7 +62,7 @@ def vector_product(g: Builder, node: NodeProto) -> str:
     return g.op("Squeeze", g.again(node, inputs)[0], [g.rank(inputs[0]) - 1])
 
 
-@rewrite("separate-bias", "com.microsoft:MatMulNBits", ("fused-bias",))
+@rewrite("separate-bias", "com.microsoft:MatMulNBits", ("fused-bias", "quantized-bias"))
 def separate_bias(g: Builder, node: NodeProto) -> str:
     """Adds the bias of MatMulNBits in an Add of its own."""
     require(input_at(node, 5))

@@ -19,15 +19,17 @@ _NEUTRAL = {
 }  # fmt: skip
 
 
-@rewrite("reductions", "ReduceMean ReduceLogSumExp", (HAZARD,))
+@rewrite("reductions", "ReduceL1 ReduceMean ReduceLogSumExp", (HAZARD,))
 def reductions(g: Builder, node: NodeProto) -> str:
-    """ReduceMean of integers, and ReduceLogSumExp in the form that cannot overflow, from ReduceSum."""
+    """ReduceL1, ReduceMean of integers, and a ReduceLogSumExp that cannot overflow, from ReduceSum."""
     x, element = node.input[0], g.element(node.input[0])
 
     def reduced(op_type: str, name: str, **changes: int) -> str:
         axes = input_at(node, 1) or attribute(node, "axes")
         return g.op(op_type, name, axes, **attributes(node, "axes") | changes)
 
+    if node.op_type == "ReduceL1":
+        return reduced("ReduceSum", g.op("Abs", x))
     if node.op_type == "ReduceMean":
         wide = g.graph.has_release(_FIRST_WIDE_MEAN)
         require(element == "int32" or (element == "int64" and not wide))

@@ -1,4 +1,4 @@
-"""Cures for nodes that a provider runs, and whose results it gets wrong."""
+"""Small changes to what a model declares or a node lists, where a provider misreads the original."""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -11,7 +11,7 @@ from onnx_partition.rewrites import pooling
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import require
+from onnx_partition.rewrites.nodes import input_at, require
 from onnx_partition.rewrites.rule import Edit, model_rewrite, rewrite
 
 if TYPE_CHECKING:
@@ -47,3 +47,13 @@ def cast_as_comparison(g: Builder, node: NodeProto) -> str:
     """A Cast of floats to booleans, as a comparison with zero."""
     require(target_of(node) == "bool" and g.element(node.input[0]) in FLOATS)
     return g.op("Not", g.op("Equal", node.input[0], 0))
+
+
+@rewrite("omitted-inputs", codes=("omitted-input",))
+def omitted_inputs(g: Builder, node: NodeProto) -> list[str]:
+    """Drops the empty names at the end of a node's inputs, and writes out a zero point that is skipped."""
+    inputs = list(node.input)
+    if node.op_type in ("ConvInteger", "MatMulInteger") and input_at(node, 3) and not inputs[2]:
+        inputs[2] = g.constant(0, g.element(inputs[0]))
+    require(inputs and (inputs != list(node.input) or not inputs[-1]))
+    return g.again(node, inputs)

@@ -178,7 +178,7 @@ def scale_and_zero(g: Builder, node: NodeProto) -> tuple[float, int]:
     return scale.item(), zero.item()
 
 
-@rewrite("widen-to-float", codes=(*TYPE_REFUSED, "no-provider"))
+@rewrite("widen-to-float", codes=(*TYPE_REFUSED, "no-provider", "half-shader", "half-overflow"))
 def widen_to_float(g: Builder, node: NodeProto) -> list[str]:
     """Computes 16-bit floats in float32, and moves or compares booleans and small integers in it."""
     require(node.op_type not in ("Cast", "CastLike", "BitCast", "QuantizeLinear", "DequantizeLinear"))

@@ -159,7 +159,7 @@ def composite_reductions(d):
     shape = d.shape(1, smallest=1)
     axes = d.one(None, [d.number(0, len(shape) - 1)])
     if d.flag():
-        return reduction(d, "ReduceLogSumExp", 100 * d.floats(*shape), axes)
+        return reduction(d, d.one("ReduceL1", "ReduceLogSumExp"), 100 * d.floats(*shape), axes)
     return reduction(d, "ReduceMean", d.integers(-99, 99, *shape, dtype=np.int32), axes)
 
 
@@ -278,3 +278,15 @@ def recurrent_layer(d):
         inputs += [optional(2, 3), optional(9)]
     free = () if lengths else (0,)
     return d.node(operator, *inputs, outputs=2 + (operator == "LSTM"), free=free, tolerance=1e-4, **options)
+
+
+@case("omitted-inputs")
+def skipped_zero_point(d):
+    x, weights = d.integers(0, 99, 2, 3, dtype=np.uint8), const(d.integers(0, 99, 3, 2), np.uint8)
+    text = d.one('y = MatMulInteger(x, w, "", zero)', 'y = MatMulInteger(x, w, zero, "")')
+    return d.graph(text, x=x, w=weights, zero=const(7, np.uint8))
+
+
+@case("lift-scalars")
+def scalar_bias(d):
+    return d.node("Gemm", d.floats(2, 3), d.floats(3, 4), d.floats())
