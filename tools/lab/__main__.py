@@ -18,6 +18,7 @@ from tools.lab.comparison import Verdict, summary
 from tools.lab.compute import compare_with_cpu
 from tools.lab.install import install
 from tools.lab.interpreters import full_environment, python_command, run_python
+from tools.lab.recorded_results import record_results
 from tools.lab.score import Judge
 from tools.lab.targets import (
     DEVICE_TARGETS,
@@ -135,6 +136,9 @@ def sweep_results(args: Arguments) -> bool:
     missed = False
     for key in args.target.split(","):
         target = lab_target(key, args.ort)
+        if args.record:
+            record_results(target, trials(args.seed, args.count, args.only))
+            continue
         tally = results.sweep_results(target, trials(args.seed, args.count, args.only), args.cure)
         misses = results.describe(tally.misses + tally.uncured, args.verbose)
         print(*misses, *results.summary(target.name, tally), sep="\n", flush=True)
@@ -235,6 +239,7 @@ def _parser() -> argparse.ArgumentParser:
     option("results", "--target", default="dml,openvino,webgpu", help="default: %(default)s")
     option("results", "--count", type=int, default=500, help="default: %(default)s")
     option("results", "--cure", action="store_true", help="rewrite each faulty model, and run the result")
+    option("results", "--record", action="store_true", help="keep a finding for each hazard, for the tests")
     option("rules", "--out", type=Path, default=REPOSITORY / "rules")
     return parser
 

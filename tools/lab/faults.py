@@ -16,6 +16,7 @@ from tools.lab.cases.trial import Run, Trial
 from tools.lab.compute import Result, run_model
 from tools.lab.store import remembered
 from tools.lab.targets import LabTarget
+from tools.lab.worker import shared_worker
 
 Outputs = Mapping[str, np.ndarray]
 FAULTS = ("load", "run", "wrong")
@@ -28,7 +29,7 @@ class Finding:
     """What one run showed."""
 
     kind: str = "right"
-    """Else one of FAULTS; or why the run says nothing: `cpu-fails`, `cpu-wrong`, `rounding` or `nan`."""
+    """Else one of FAULTS, or why it says nothing: `cpu-fails`, `cpu-wrong`, `rounding`, `nan` or `slow`."""
     detail: str = ""
 
 
@@ -55,6 +56,18 @@ def findings(trial: Trial, target: LabTarget, model: ModelProto | None = None) -
 
 
 def ask(trial: Trial, target: LabTarget, model: ModelProto) -> list[Finding]:
+    """WebGPU's sessions share their shaders, so its wrong results count only in a fresh process."""
+    found = _run_both(trial, target, model)
+    is_wrong = any(
+        each.kind == "wrong" and not run.stress for run, each in zip(trial.runs, found, strict=True)
+    )
+    if target.key == "webgpu" and is_wrong:
+        shared_worker(target.computing).restart()
+        return _run_both(trial, target, model)
+    return found
+
+
+def _run_both(trial: Trial, target: LabTarget, model: ModelProto) -> list[Finding]:
     """The provider gets only the runs that the CPU can do."""
     expected = run_model(trial.model, target, [run.feeds for run in trial.runs], cpu_only=True)
     usable = [
@@ -76,6 +89,8 @@ def _overflows(run: Run, cpu: Result) -> bool:
 
 
 def _compare(model: ModelProto, target: LabTarget, run: Run, expected: Outputs, actual: Result) -> Finding:
+    if actual.message.startswith("hang"):  # A software device cannot tell a hang from a slow compiler.
+        return Finding("slow")
     if actual.failed:
         return Finding(actual.failed, _last_words(actual.message))
     precision = _precision(model)
@@ -95,14 +110,14 @@ def _compare(model: ModelProto, target: LabTarget, run: Run, expected: Outputs, 
 
 
 def _cpu_is_wrong(model: ModelProto, run: Run, cpu: Outputs, actual: Outputs, reference: Outputs) -> bool:
-    """ONNX's reference sides with the provider, on the numbers or on a shape; or the newest CPU does."""
+    """ONNX's reference sides with the provider on numbers or a shape, or the newest, unfused CPU does."""
     precision = _precision(model)
     if reference := {name: reference[name] for name in cpu if name in reference}:
         if not _mismatch(reference, actual, precision):
             return True
         if _shapes(reference) == _shapes(actual) != _shapes(cpu):
             return True
-    (newest,) = run_model(model, "cpu", [run.feeds])
+    (newest,) = run_model(model, "cpu", [run.feeds], optimization="disable")
     return not newest.failed and not _mismatch(newest.outputs, actual, precision)
 
 

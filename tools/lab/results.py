@@ -1,12 +1,14 @@
 """The sweep of results: which failed runs and wrong numbers the product foresees, and which it cures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+
+from onnx import ModelProto
 
 import onnx_partition
 from onnx_partition.errors import PartitionError
-from onnx_partition.placement.analysis import Hazard
+from onnx_partition.placement.analysis import Analysis, Hazard
 from tools.lab.cases.trial import Trial
 from tools.lab.faults import FAULTS, Finding, findings
 from tools.lab.interpreters import optimizer_python
@@ -15,7 +17,7 @@ from tools.lab.sweep import readable
 from tools.lab.targets import LabTarget
 
 _TITLES = {"run": "failed runs", "wrong": "wrong results", "load": "failed loads"}
-_FALSE_ALARM = "false alarm"
+FALSE_ALARM = "false alarm"
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,25 @@ def sweep_results(target: LabTarget, trials: Iterable[Trial], cure: bool = False
     tally, judge = Tally(), Judge(target.computing)
     for trial in trials:
         found = findings(trial, target)
-        faults = _faults(trial, found)
-        ordinary = {each.kind for run, each in zip(trial.runs, found, strict=True) if not run.stress}
-        if "" not in faults and "right" not in ordinary:
-            tally.models[min(ordinary)] += 1
-            continue
-        hazards = [hazard for hazard in judge.predict(trial.model).hazards if hazard.when != "speed"]
-        _count_faults(tally, trial, faults, hazards)
-        if "" not in faults:
-            _count_alarms(tally, trial, faults, hazards)
-        elif cure and faults[""].kind != "load":
-            _count_cure(tally, trial, target, faults[""])
+        count(tally, trial, found, judge.predict)
+        if cure and (fault := _faults(trial, found).get("")) and fault.kind != "load":
+            _count_cure(tally, trial, target, fault)
     return tally
+
+
+def count(
+    tally: Tally, trial: Trial, found: list[Finding], predict: Callable[[ModelProto], Analysis]
+) -> None:
+    """Holds the prediction for one model against what its runs showed."""
+    faults = _faults(trial, found)
+    ordinary = {each.kind for run, each in zip(trial.runs, found, strict=True) if not run.stress}
+    if "" not in faults and "right" not in ordinary:
+        tally.models[min(ordinary)] += 1
+        return
+    hazards = [hazard for hazard in predict(trial.model).hazards if hazard.when != "speed"]
+    _count_faults(tally, trial, faults, hazards)
+    if "" not in faults:
+        _count_alarms(tally, trial, faults, hazards)
 
 
 def _faults(trial: Trial, found: list[Finding]) -> dict[str, Finding]:
@@ -85,7 +94,7 @@ def _count_alarms(tally: Tally, trial: Trial, faults: dict[str, Finding], hazard
     tally.models["good"] += 1
     if errors := [hazard.code for hazard in hazards if hazard.severity == "error"]:
         tally.models["error"] += 1
-        tally.misses.append(Miss(trial, _FALSE_ALARM, ", ".join(errors)))
+        tally.misses.append(Miss(trial, FALSE_ALARM, ", ".join(errors)))
     elif not faults and any(hazard.needs and hazard.severity == "warning" for hazard in hazards):
         tally.models["warned"] += 1
 
@@ -123,7 +132,7 @@ def summary(title: str, tally: Tally) -> Iterator[str]:
         yield (
             f"  {name} foreseen: {_rate(foreseen, tally.faults[plain] + tally.faults[stressed])}. "
             f"Of {tally.faults[plain]} on ordinary inputs, {tally.by_error[plain]} by an error and "
-            f"{tally.by_warning[plain]} by a warning; of {tally.faults[stressed]} on large or empty ones, "
+            f"{tally.by_warning[plain] + tally.by_note[plain]} by a warning or a note; of {tally.faults[stressed]} on large or empty ones, "
             f"{tally.by_warning[stressed]} by a warning and {tally.by_note[stressed]} by a note"
         )
     models = tally.models
@@ -133,7 +142,8 @@ def summary(title: str, tally: Tally) -> Iterator[str]:
         yield f"  cured by rewrite: {_rate(models['cured'], models['faulty'])}"
     yield (
         f"  left out: {models['cpu-fails']} that the CPU refuses, {models['cpu-wrong']} that it gets wrong, "
-        f"{models['rounding']} that rounding decides, {models['nan']} that compute on NaN"
+        f"{models['rounding']} that rounding decides, {models['nan']} that compute on NaN, "
+        f"{models['slow']} too slow"
     )
 
 

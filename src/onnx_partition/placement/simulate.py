@@ -18,7 +18,7 @@ from onnx_partition.placement.optimize import optimize
 from onnx_partition.placement.outcome import Outcome
 from onnx_partition.placement.quantized_units import fuse_quantized_units
 from onnx_partition.placement.range_fusion import slice_ranges
-from onnx_partition.providers.lineage import Lineage
+from onnx_partition.providers.lineage import Lineage, inputs_with_defaults
 from onnx_partition.providers.target import Target
 
 _SEVERITIES = ("error", "warning", "note")
@@ -41,7 +41,13 @@ def simulate(model: Model, target: Target) -> Analysis:
     placement.fused = fused_groups(placement)
     moves = find_moves(placement)
     sizes = measure(result.proto)
-    lineage = Lineage(result.proto, placement.graph, sizes.exact)
+    lineage = Lineage(
+        result.proto,
+        placement.graph,
+        sizes.exact,
+        placement.layout.origins,
+        inputs_with_defaults(model.proto),
+    )
     hazards += placement_hazards(placement, moves, result.names_in_file, lineage)
 
     outcome = Outcome(placement, moves, result, sizes)

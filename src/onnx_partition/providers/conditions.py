@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from onnx_partition.model import symbolic
@@ -184,6 +184,13 @@ class Facts:
             nodes = [reader for name in names for reader in self._node.graph.consumers.get(name, ())]
         return [node.op_type for node in nodes]
 
+    def kin(self, fact: str, *arguments: Any) -> list[Any]:
+        """A fact, such as `kin('size', 0)`, of each other node of this operator in the graph."""
+        if fact not in _FACTS:
+            raise ValueError(fact)
+        others = (n for n in self._node.graph.nodes if n.key == self._node.key and n is not self._node)
+        return [getattr(replace(self, _node=node), fact)(*arguments) for node in others]
+
     def rivals(self, slot: int) -> int:
         """How many others want an input: nodes, and the graph's outputs."""
         graph, name = self._node.graph, self.name(slot)
@@ -294,8 +301,8 @@ class Facts:
         return next(filter(None, (lineage.emptiness(name, other) for name in own for other in others)), "")
 
     def default(self, slot: int) -> bool:
-        """Whether an input is an initializer that a feed may override."""
-        return self._node.graph.initializer(self.name(slot)) is not None and not self.constant(slot)
+        """For a hazard: whether an input is an initializer that a feed may override."""
+        return self._lineage is not None and self.name(slot) in self._lineage.defaults
 
     def leaves(self, slot: int = 0) -> bool:
         """For a hazard: whether an output is wanted outside the node's cluster."""

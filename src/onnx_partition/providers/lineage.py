@@ -1,12 +1,13 @@
 """What a tensor owes to the model's inputs: its real shape, and whether it may be huge or empty."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 from onnx import ModelProto
 
-from onnx_partition.model.dims import open_inputs
+from onnx_partition.model.dims import fed_inputs, open_inputs
 from onnx_partition.model.sizes import measure
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.types import UNKNOWN, Dim, ValueType
@@ -26,15 +27,21 @@ _CLAMPED = re.compile(r"\b(min|max)\(|#")
 _COMPOUND = re.compile(r" [-+] |[(#]")
 
 
+@dataclass(frozen=True)
 class Lineage:
     """Each set is worked out when a rule first asks for it."""
 
-    def __init__(self, proto: ModelProto, graph: Graph, types: Mapping[str, ValueType]) -> None:
-        self._proto, self._graph, self._types = proto, graph, types
+    _proto: ModelProto
+    _graph: Graph
+    _types: Mapping[str, ValueType]
+    _origins: Mapping[str, str]
+    """The model's tensor for each that a change of layout made up."""
+    defaults: Collection[str]
+    """The inputs that have a default value. The optimiser may hand them back as plain initializers."""
 
     def shape(self, name: str) -> tuple[Dim, ...] | None:
         """A size that follows from named input dimensions is a text, and any other free one is None."""
-        return self._types.get(name, UNKNOWN).shape
+        return self._types.get(self._origins.get(name, name), UNKNOWN).shape
 
     def stale_size(self, name: str, declared: tuple[Dim, ...]) -> str:
         """`seq is 8`, if a tensor is declared with a fixed size where its real one is free."""
@@ -87,7 +94,7 @@ class Lineage:
 
     @cached_property
     def unbounded(self) -> set[str]:
-        """The tensors computed from fed values, with no comparison, count, rounding or narrow type between."""
+        """The tensors computed from fed values, with no comparison, count, rounding or narrowing between."""
         found = {name for name in self._graph.inputs if self._graph.type(name).name not in _NARROW}
         for node in self._graph.all_nodes():
             sources = node.inputs[:1] if node.op_type in _FIRST_ONLY else node.reads
@@ -106,3 +113,9 @@ class Lineage:
             if node.op_type in _SELECTING or not found.isdisjoint(node.reads):
                 found.update(name for name in node.outputs if name and None in (self.shape(name) or ()))
         return found
+
+
+def inputs_with_defaults(proto: ModelProto) -> set[str]:
+    """Before IR 4 every weight had to be listed as an input, and none can be fed."""
+    fed = {value.name for value in fed_inputs(proto)}
+    return {value.name for value in proto.graph.input} - fed if proto.ir_version >= 4 else set()

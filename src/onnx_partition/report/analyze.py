@@ -46,7 +46,7 @@ def analysis_lines(
         )
 
     causes = [finding for finding in found if finding.severity != "note"]
-    remarks = {finding.code: finding for finding in reversed(found) if finding.severity == "note"}
+    remarks = {finding.code: finding for finding in reversed(found) if _is_remark(finding)}
     notes = [line for note in remarks.values() for line in diagnostic("note", note.code, note.message)]
     notes += _notes(analysis)
 
@@ -69,6 +69,11 @@ def analysis_lines(
         if len(lines := report(in_full, copies, briefs)) <= SCREEN:
             break
     return lines
+
+
+def _is_remark(finding: Finding) -> bool:
+    """What fails only on an input of size 0 holds for most models, and waits for `--all`."""
+    return finding.severity == "note" and finding.needs != "empty-tensor"
 
 
 def _join(*blocks: list[Line]) -> list[Line]:

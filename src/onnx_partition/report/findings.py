@@ -29,6 +29,7 @@ class Finding:
     symptom: str = ""
     """What ONNX Runtime would say."""
     rewrite: str | None = None
+    needs: str = ""
 
     def place(self, width: int | None) -> str:
         """The names that fit in the width, or all. Added nodes are only counted, unless there is no other."""
@@ -151,4 +152,5 @@ def _hazard_finding(hazards: list[Hazard], makers: dict[str, int]) -> Finding:
         nodes=tuple(makers[hazard.tensor] for hazard in hazards if hazard.tensor and hazard.tensor in makers),
         symptom=_symptom(first),
         rewrite=first.rewrite,
+        needs=first.needs,
     )

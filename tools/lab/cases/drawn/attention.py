@@ -10,7 +10,8 @@ from tools.lab.cases.trial import FLOATS, Draw, Size, Sizes, Values, between, dr
 def _sizes(d: Draw) -> tuple[str, Size, Size, int]:
     """The type, the batch, the number of queries and a head's size."""
     d.takes_large_values = False
-    return d.pick(*FLOATS), d.pick(1, 2), d.pick(1, *[d.dim((1, 2, 3, 4), empty=False)] * 3), d.pick(8, 16)
+    # For four queries or more, the software device takes minutes to compile WebGPU's shader.
+    return d.pick(*FLOATS), d.pick(1, 2), d.pick(1, *[d.dim((1, 2, 3), empty=False)] * 3), d.pick(8, 16)
 
 
 def _padding(rng: np.random.Generator, shape: tuple[int, ...], _: Sizes) -> Any:
