@@ -15,7 +15,6 @@ from onnx_partition.report.gate import run_gate
 from onnx_partition.report.verdict import verdict
 from tools.lab import results
 from tools.lab.cases.reported import REPORTED, reported_cases
-from tools.lab.cases.trials import trial
 from tools.lab.recorded_results import recorded_findings
 
 GATE = REPORTED[0].trial().model
@@ -57,8 +56,8 @@ def risks(analysis):
 @pytest.mark.parametrize("provider", ["dml", "openvino", "webgpu"])
 def test_recorded_faults_are_foreseen_and_sound_models_get_no_error(provider):
     tally = results.Tally()
-    for name, found in recorded_findings(provider).items():
-        results.count(tally, trial(name), found, lambda model: predict(model, provider))
+    for trial, found in recorded_findings(provider):
+        results.count(tally, trial, found, lambda model: predict(model, provider))
     assert not tally.misses, "\n".join(results.describe(tally.misses, verbose=True))
     assert min(tally.faults.total(), tally.models["good"]) > 15
 

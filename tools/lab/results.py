@@ -132,7 +132,8 @@ def summary(title: str, tally: Tally) -> Iterator[str]:
         yield (
             f"  {name} foreseen: {_rate(foreseen, tally.faults[plain] + tally.faults[stressed])}. "
             f"Of {tally.faults[plain]} on ordinary inputs, {tally.by_error[plain]} by an error and "
-            f"{tally.by_warning[plain] + tally.by_note[plain]} by a warning or a note; of {tally.faults[stressed]} on large or empty ones, "
+            f"{tally.by_warning[plain] + tally.by_note[plain]} by a warning or a note; "
+            f"of {tally.faults[stressed]} on large or empty ones, "
             f"{tally.by_warning[stressed]} by a warning and {tally.by_note[stressed]} by a note"
         )
     models = tally.models

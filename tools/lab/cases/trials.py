@@ -7,12 +7,12 @@ import numpy as np
 from onnx import helper
 
 from onnx_partition.model.types import ValueType
-from tools.lab.cases.drawn import attention, elementwise, layers, movement, patterns, quantized, windows
+from tools.lab.cases.drawn import attention, elementwise, layers, movement, patterns, quantized, rare, windows
 from tools.lab.cases.random_graphs import random_model
 from tools.lab.cases.trial import DRAWERS, Draw, Run, Trial
 
 # Importing these fills DRAWERS.
-_FAMILIES = (attention, elementwise, layers, movement, patterns, quantized, windows)
+_FAMILIES = (attention, elementwise, layers, movement, patterns, quantized, rare, windows)
 _RANDOM = "random-graph"
 # A function of one number has little to vary.
 _TURNS = {elementwise.function: 1, elementwise.bits: 1, movement.reshape: 1}
