@@ -108,7 +108,7 @@ def test_dimensions_of_one_name_may_differ():
 
 
 def test_new_tensors_share_no_buffer_by_a_name_that_lies():
-    model = parse("(bool[n, n] a, bool[n, n] b) => (y) { c = Xor(a, b) y = Not(c) }")
+    model = parse("(bool[n, n] a, bool[n, n] b) => (y) { p = Not(a) q = Not(b) c = Xor(p, q) y = Not(c) }")
     assert_kept(model, forced("logic", model), a=floats(3, 1) > 0, b=floats(3, 7) > 0)
 
 

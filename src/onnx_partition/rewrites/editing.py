@@ -50,7 +50,7 @@ class Editor:
                 self._edit(nested)
             replacement = self._replace(node)
             if replacement:
-                self._dimension_names.declare(self._builder, list(node.output), graph)
+                self._dimension_names.declare(self._builder, node, graph)
             nodes += [node] if replacement is None else replacement
         if len(self._sites) > replaced_before:
             del graph.node[:]

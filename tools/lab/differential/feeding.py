@@ -8,6 +8,8 @@ from tools.lab.differential.drawing import Case, Draw
 Feeds = dict[str, np.ndarray]
 
 _SIZES = (1, 1, 2, 3, 4, 5, 7, 8)
+_MOST_ELEMENTS = 600
+"""Longer sums depend on their order by more than the patterns allow."""
 _SCALE_FREE = frozenset(
     """Add AveragePool BatchNormalization Col2Im FastGelu Gelu GlobalLpPool GroupNormalization LRN
     LayerNormalization LogSoftmax LpNormalization LpPool MaxPool Mean MeanVarianceNormalization Mish Softplus
@@ -27,6 +29,8 @@ def variations(d: Draw, case: Case, count: int) -> list[Feeds]:
         _resized(d, feeds, free, not case.tied and d.chance(0.3))
         for _ in range(count if any(free.values()) else 1)
     ]
+    largest = max(_MOST_ELEMENTS, *(array.size for array in feeds.values()), 0)
+    found = [each for each in found if all(array.size <= largest for array in each.values())]
     if all(node.op_type in _SCALE_FREE for node in all_nodes(model.graph)):
         factor = d.one(256, 256, 8192, 2**-10)
         found.insert(0, {name: _scaled(array, factor) for name, array in feeds.items()})

@@ -145,7 +145,7 @@ def roi_align(d):
         "spatial_scale": d.one(None, 0.5),
         "coordinate_transformation_mode": d.one(None, "output_half_pixel") if opset >= 16 else None,
     }
-    return d.node("RoiAlign", *inputs, opset=opset, free=(2, 3), tolerance=1e-4, **options)
+    return d.node("RoiAlign", *inputs, opset=opset, free=(1,), tolerance=1e-4, **options)
 
 
 def reduction(d, operator, x, axes):
