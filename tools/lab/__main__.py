@@ -16,6 +16,7 @@ from tools.lab import corpus, record, results, rules, sweep
 from tools.lab.cases.trials import trials
 from tools.lab.comparison import Verdict, summary
 from tools.lab.compute import compare_with_cpu
+from tools.lab.differential.command import add_arguments, differential
 from tools.lab.install import install
 from tools.lab.interpreters import full_environment, python_command, run_python
 from tools.lab.recorded_results import record_results
@@ -195,6 +196,7 @@ def _parser() -> argparse.ArgumentParser:
         "setup": setup, "models": models, "probe": probe, "score": score, "run": run, "sweep": run_sweep,
         "results": sweep_results, "rules": regenerate_rules, "record": record_answers,
         "python": python, "env": env,
+        "differential": differential,
     }  # fmt: skip
     for name, action in actions.items():
         verbs.add_parser(name, help=action.__doc__, description=action.__doc__).set_defaults(action=action)
@@ -203,6 +205,7 @@ def _parser() -> argparse.ArgumentParser:
         for name in names.split():
             verbs.choices[name].add_argument(*flags, **settings)
 
+    add_arguments(verbs.choices["differential"])
     asking = "probe score sweep"
     option("setup rules record", "targets", nargs="*", metavar="TARGET", help="default: all")
     option("models", "names", nargs="*", metavar="NAME", help="default: all")
