@@ -26,6 +26,10 @@ class Case:
     """The kernel does not check that its inputs' sizes fit each other, so equal ones must stay equal."""
     keeps_types: bool = False
     """In other float types the original overflows on these inputs, or depends on its neighbours."""
+    never_empty: bool = False
+    """On an empty input the kernel leaves its results unwritten."""
+    bare: bool = False
+    """Its results must be outputs of the graph."""
     sound: onnx.ModelProto | None = None
     """For a model with a defect that keeps it from loading: the same without the defect."""
 

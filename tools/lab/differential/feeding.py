@@ -30,7 +30,8 @@ def variations(d: Draw, case: Case, count: int) -> list[Feeds]:
         for _ in range(count if any(free.values()) else 1)
     ]
     largest = max(_MOST_ELEMENTS, *(array.size for array in feeds.values()), 0)
-    found = [each for each in found if all(array.size <= largest for array in each.values())]
+    least = 1 if case.never_empty else 0
+    found = [each for each in found if all(least <= array.size <= largest for array in each.values())]
     if all(node.op_type in _SCALE_FREE for node in all_nodes(model.graph)):
         factor = d.one(256, 256, 8192, 2**-10)
         found.insert(0, {name: _scaled(array, factor) for name, array in feeds.items()})

@@ -215,14 +215,22 @@ class _Composer:
             if len(graph.input) > 1 or not self._joined(value, arrays[0], part):
                 self._feed(value, arrays)
         outputs = {prefix + name: array for name, array in part.outputs.items()}
-        self._graph.node.extend(self._in_branch(graph, outputs) if d.chance(0.08) else graph.node)
+        declared = {value.name: value for value in graph.output if value.HasField("type")}
+        is_bare = part.case.bare or bool(declared)
+        self._graph.node.extend(
+            self._in_branch(graph, outputs) if d.chance(0.08) and not is_bare else graph.node
+        )
         is_half = any(array.dtype == np.float16 for array in (*part.case.feeds.values(), *outputs.values()))
+        tolerance = max(part.case.tolerance, _HALF_TOLERANCE) if is_half else part.case.tolerance
         for name, array in outputs.items():
             if _is_exact(graph):
                 self._exact[name] = array
-            self._return(
-                name, array, max(part.case.tolerance, _HALF_TOLERANCE) if is_half else part.case.tolerance
-            )
+            if not is_bare:
+                self._return(name, array, tolerance)
+                continue
+            self._output(name, array.dtype, array.ndim, tolerance)
+            if name in declared:
+                self._graph.output[-1].type.tensor_type.shape.CopyFrom(declared[name].type.tensor_type.shape)
 
     def _joined(self, value: onnx.ValueInfoProto, array: np.ndarray, part: _Part) -> bool:
         """Feeds a pattern of one elementwise node from an earlier one."""

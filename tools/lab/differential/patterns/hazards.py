@@ -1,5 +1,7 @@
 """Nodes that a provider fails on."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tools.lab.differential.drawing import Fixed, const
@@ -78,7 +80,8 @@ def shape_length(d):
 @case("own-constant")
 def own_constant(d):
     text = "c = Neg(w) y = Add(x, c)"
-    return d.graph(text, outputs="y, c", x=d.integers(-9, 9, *d.shape(), 2), w=const(d.numbers(2, -5, 5)))
+    drawn = d.graph(text, outputs="y, c", x=d.integers(-9, 9, *d.shape(), 2), w=const(d.numbers(2, -5, 5)))
+    return replace(drawn, bare=True)
 
 
 @case("lift-scalars")
