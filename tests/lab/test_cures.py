@@ -42,6 +42,8 @@ CURES = [
     ("dml openvino", "reductions", """(float[9] x) => (y) <float k = {200}>
         { m = Mul(x, k) y = ReduceLogSumExp(m) }"""),
     ("dml webgpu", "empty-tensors", "(float[0,3] x) => (y) { y = ReduceMax(x) }"),
+    ("dml", "empty-tensors", """(float[N] x) => (y) <float t = {9}>
+        { c = Greater(x, t) k = Compress <axis = 0> (x, c) y = ReduceMax(k) }"""),
     ("dml", "recurrent-scan", """(float[T,2,3] x, float[1,9,3] w) => (y)
         { y = GRU <hidden_size = 3, clip = 0.5> (x, w, w) }"""),
     ("dml", "widen-to-double", """(float[1,2,6,6] x) => (y) <float[1,4] b = {0.5, 1, 4.2, 5},

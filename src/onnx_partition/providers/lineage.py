@@ -9,6 +9,7 @@ from onnx import ModelProto
 
 from onnx_partition.model.dims import fed_inputs, open_inputs
 from onnx_partition.model.sizes import measure
+from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 
@@ -63,6 +64,8 @@ class Lineage:
         if 0 in shape:
             return ALWAYS_EMPTY
         if None in shape and None not in other:
+            if name in self.selected and all(self._facts.has_size(name, axis) for axis in range(len(shape))):
+                return ""  # Rows were joined to the selected ones.
             return NOTHING_SELECTED if name in self.selected else "if a free dimension is 0"
         # A sum, such as `past + seq`, is not 0 when one term is.
         kept = {factor for size in other if isinstance(size, str) for factor in size.split("*")}
@@ -74,6 +77,10 @@ class Lineage:
         """Whether a free size reaches an output, which shows that the model is meant for several sizes."""
         shapes = (self.shape(name) or () for name in self._graph.outputs)
         return any(not isinstance(size, int) for shape in shapes for size in shape)
+
+    @cached_property
+    def _facts(self) -> Facts:
+        return infer_facts(self._proto)
 
     def _named_size(self, name: str, axis: int) -> Dim:
         shape = self._with_names.get(name, UNKNOWN).shape

@@ -205,5 +205,5 @@ def _near_thresholds(hints: Hints) -> list[int]:
 
 def _fitting(numbers: Sequence[int], dtype: np.dtype, hints: Hints) -> np.ndarray:
     info = np.iinfo(dtype)
-    allowed = (number for number in numbers if number or not hints.divides)
+    allowed = (number for number in numbers if number or not hints.nonzero)
     return np.array([number for number in allowed if info.min <= number <= info.max], dtype)

@@ -37,6 +37,7 @@ _SIZE_SLOTS = {
 }  # fmt: skip
 """The inputs that set a size or a count, or that a kernel takes for an index without checking it."""
 _KEY_COUNT_SLOTS: dict[str, tuple[int, ...]] = {"GroupQueryAttention": (5, 6)}
+_NONZERO_SLOTS: dict[str, tuple[int, ...]] = {"Div": (1,), "Mod": (1,), "ReverseSequence": (1,)}
 _MASK_SLOTS: dict[str, tuple[int, ...]] = {
     "Attention": (3, 5),
     "MultiHeadAttention": (4, 5),
@@ -70,8 +71,8 @@ class Hints:
     """An extreme value could exhaust the memory, or loop for ever."""
     is_mask: bool = False
     """It masks attention scores, whatever its name."""
-    divides: bool = False
-    """An integer division by 0 is undefined, and may end the process."""
+    nonzero: bool = False
+    """At 0 an integer division may end the process, and an older ReverseSequence returns stale memory."""
     unpadded: bool = False
     """It sets a GroupQueryAttention's lengths, whose CPU kernel returns stale memory for padded queries."""
     key_count: KeyCount | None = None
@@ -107,7 +108,7 @@ def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
                     found.limit = min(rows, found.limit or rows)
                 if alias in _at(node, _KEY_COUNT_SLOTS):
                     found.key_count = _key_count(alias, node, weights)
-                found.divides |= node.op_type in ("Div", "Mod") and node.input[1:2] == [alias]
+                found.nonzero |= alias in _at(node, _NONZERO_SLOTS)
                 found.is_mask |= _masks(alias, node, readers)
         for alias in _aliases(name, readers, _KEEPS_SHAPE):
             for node in readers[alias]:

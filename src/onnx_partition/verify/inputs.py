@@ -109,7 +109,7 @@ class _Maker:
             numbers = self.random.random(shape) < 0.5 if np.prod(shape) > 1 else np.array(self.seed % 2)
         elif dtype.kind in "iu":
             numbers = self._integers(dtype)
-            if self.hints.divides:
+            if self.hints.nonzero:
                 numbers = np.where(numbers == 0, 1, numbers)
         else:
             numbers = self._floats()

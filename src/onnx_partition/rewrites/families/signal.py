@@ -10,6 +10,8 @@ from onnx_partition.rewrites.rule import rewrite
 
 _LONGEST = 4096
 """The basis grows with the square of the length: 67 MB here."""
+_FIRST_COMPLEX_FRAMES = "1.28"
+"""Before this release the CPU's STFT reads past the end of a complex signal, so it has no result to keep."""
 
 
 def _basis(length: int, onesided: bool, parts: int, inverse: bool = False) -> Array:
@@ -27,9 +29,10 @@ def stft(g: Builder, node: NodeProto) -> str:
     """STFT as a Conv with a Fourier basis."""
     signal, step, window, length = padded_inputs(node, 4)
     size = int(g.known(length).item()) if length else g.size(window, 0)
-    require(not window or g.size(window, 0) == size)
     flat = g.rank(signal) == 2
     parts = 1 if flat else g.size(signal, 2)
+    is_defined = parts == 1 or g.graph.has_release(_FIRST_COMPLEX_FRAMES)
+    require(is_defined and (not window or g.size(window, 0) == size))
     basis = _basis(size, bool(attribute(node, "onesided", 1)), parts)
     weights = g.constant(basis.reshape(-1, parts, size), g.element(signal))
     if window:
