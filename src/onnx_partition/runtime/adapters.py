@@ -57,7 +57,7 @@ def _default_number(provider: KnownProvider, options: Mapping[str, str]) -> str:
 def _directml_adapters() -> list[Mapping[str, str]]:
     """What ONNX Runtime knows of each, from release 1.22 on."""
     ort: Any = sys.modules.get("onnxruntime")
-    devices = getattr(ort, "get_ep_devices", list)()
+    devices: list[Any] = getattr(ort, "get_ep_devices", list)()
     described = [each.device.metadata for each in devices if each.ep_name == _DIRECTML.name]
     return [metadata for metadata in described if "DxgiAdapterNumber" in metadata]
 
