@@ -97,10 +97,22 @@ class Reference:
         """The same tensors as `results`, with float16 computed in float32, as the CPU provider does."""
         if self._wide is None:
             proto = self.loadable_copy()
-            instrument.expose(proto, self._names)
+            shown = {name: self._shown_wide(proto, name) for name in self._names}
+            instrument.expose(proto, list(shown.values()))
             path = self.runner.save(self.model.with_proto(proto), "wide")
-            self._wide = self.runner.run_each(path, self.feeds, self._names)
+            self._wide = [
+                run if isinstance(run, RunFailed) else {name: run[copy] for name, copy in shown.items()}
+                for run in self.runner.run_each(path, self.feeds, list(shown.values()))
+            ]
         return self._wide
+
+    def _shown_wide(self, proto: ModelProto, name: str) -> str:
+        """A copy of a float16 tensor to expose: the CPU does not widen a node that makes an output."""
+        if name in self.outputs or self.facts.type(name).name != "float16":
+            return name
+        for old, new in ((name, f"{name}#negated"), (f"{name}#negated", f"{name}#shown")):
+            proto.graph.node.add(op_type="Neg", input=[old], output=[new])
+        return f"{name}#shown"
 
     def shaken_results(self, precision: float = 0.0) -> list[list[Outcome]]:
         """Two more runs of each set, on inputs that differ by rounding."""
