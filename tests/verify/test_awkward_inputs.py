@@ -181,3 +181,10 @@ def test_what_the_original_leaves_uninitialised_is_no_fault():
     head = "(float[n, 7] a, float[m, 7] b) => (float[?, 14] y)"
     (check,) = checks(head, "y = Concat<axis = 1>(a, b)", "c = Neg(b) d = Neg(c) y = Concat<axis = 1>(a, d)")
     assert check.status == "matches", check.reason
+
+
+def test_a_mask_that_does_not_fit_the_queries_is_not_fed():
+    head = "(float[1, 2, s, 4] q, float[1, 2, t, 4] k, float[1, 1, s, t] mask) => (float[1, 2, s, 4] y)"
+    with Checker(attention := model(f"{head} {{ y = Attention(q, k, k, mask) }}", 23)) as checker:
+        assert checker.check_model(attention).status == "matches"
+        assert all(feeds["mask"].shape[2] in (1, feeds["q"].shape[2]) for feeds in checker._reference.feeds)

@@ -64,6 +64,26 @@ def expose(proto: ModelProto, tensors: Iterable[str]) -> None:
             proto.graph.output.add(name=name)
 
 
+def refuse_misfit_masks(proto: ModelProto) -> None:
+    """Makes a run fail if an Attention's mask has neither one row nor one for each query.
+
+    The CPU kernel does not check that, and reads such a mask with the wrong strides.
+    """
+    for graph in all_graphs(proto.graph):
+        for node in list(graph.node):
+            if node.op_type == "Attention" and not node.domain and any(node.input[3:4]):
+                queries, rows, mask, spread, fit = (f"{node.output[0]}#fit{step}" for step in range(5))
+                graph.node.extend(
+                    [
+                        helper.make_node("Shape", [node.input[0]], [queries], start=-2, end=-1),
+                        helper.make_node("Shape", [node.input[3]], [rows], start=-2, end=-1),
+                        helper.make_node("ConstantOfShape", [rows], [mask]),
+                        helper.make_node("Expand", [mask, queries], [spread]),
+                        helper.make_node("Reshape", [spread, queries], [fit], allowzero=1),
+                    ]
+                )
+
+
 def random_outputs(proto: ModelProto) -> set[str]:
     return {node.output[0] for node in _unseeded(proto)}
 

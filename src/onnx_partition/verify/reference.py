@@ -69,6 +69,7 @@ class Reference:
         proto = self.loadable_copy()
         instrument.expose(proto, tensors)
         self.in_half = round_to_half(proto)
+        instrument.refuse_misfit_masks(proto)
         self._path = self.runner.save(self.model.with_proto(proto), self._slot)
         try:
             results = [] if self.samples else self._find_samples(awkward)
