@@ -49,6 +49,10 @@ CURES = [
     ("dml", "widen-to-double", """(float[1,2,6,6] x) => (y) <float[1,4] b = {0.5, 1, 4.2, 5},
         int64[1] i = {0}> { y = RoiAlign <mode = "max"> (x, b, i) }"""),
     ("webgpu", "conv-2d", "(float[1,2,D,3,3] x, float[2,2,2,2,2] w) => (y) { y = ConvTranspose(x, w) }"),
+    ("webgpu", "instance-norm", """(float[1,2,3,3] x, float[2] s) => (y)
+        { a = InstanceNormalization(x, s, s) y = InstanceNormalization <epsilon = 0.9> (a, s, s) }"""),
+    ("dml", "merge-channels", """(float[N,3,2,2,2] x) => (y) <float[5] s = {1, 1, 2, 2, 2}>
+        { y = Resize(x, "", s) }"""),
     ("openvino", "omitted-inputs", """(uint8[2,2] x) => (y) <uint8 z = {3}>
         { y = MatMulInteger(x, x, "", z) }"""),
     ("openvino", "unfuse-quantizer", """(float[3,2] x) => (y) <uint8[2,2] w = {9, 3, 50, 1}, float s = {0.5},

@@ -10,7 +10,7 @@ from onnx_partition.model.types import UNKNOWN
 from onnx_partition.model.walk import operator_key
 from onnx_partition.placement.analysis import Analysis, Fallback, Hazard
 from onnx_partition.rewrites.blame import hazard_codes
-from onnx_partition.rewrites.catalogue import REWRITES
+from onnx_partition.rewrites.catalogue import LOSSY, REWRITES
 from onnx_partition.rewrites.families.types import PICKS, SMALL
 from onnx_partition.rewrites.rule import HAZARD, TYPE_REFUSED, NodeRewrite
 
@@ -18,6 +18,7 @@ from onnx_partition.rewrites.rule import HAZARD, TYPE_REFUSED, NodeRewrite
 def name_cures(analysis: Analysis, among: Iterable[str] = REWRITES) -> Analysis:
     """The analysis with `rewrite` filled in, wherever one of the rewrites named is the cure."""
     names = set(among)
+    domains = {name: node.domain for node in analysis.nodes if node.domain for name in node.outputs}
 
     def first(cures: Iterable[str]) -> str | None:
         return next((name for name in cures if name in names), None)
@@ -27,17 +28,20 @@ def name_cures(analysis: Analysis, among: Iterable[str] = REWRITES) -> Analysis:
         fallbacks=tuple(
             replace(each, rewrite=first(_for_fallback(analysis, each))) for each in analysis.fallbacks
         ),
-        hazards=tuple(replace(each, rewrite=first(_for_hazard(each))) for each in analysis.hazards),
+        hazards=tuple(
+            replace(each, rewrite=first(_for_hazard(each, domains.get(each.tensor or "", ""))))
+            for each in analysis.hazards
+        ),
     )
 
 
-def _for_hazard(hazard: Hazard) -> Iterable[str]:
-    operator = hazard.op_type or ""
+def _for_hazard(hazard: Hazard, domain: str) -> Iterable[str]:
+    operator = operator_key(domain, hazard.op_type or "")
     yield from (
         name for name, each in REWRITES.items() if hazard.code in each.codes and each.is_for(operator)
     )
     if HAZARD in hazard_codes(hazard):
-        yield from _equivalents(operator, HAZARD, hazard.reason)
+        yield from sorted(_equivalents(operator, HAZARD, hazard.reason), key=lambda name: name in LOSSY)
 
 
 def _for_fallback(analysis: Analysis, fallback: Fallback) -> Iterable[str]:

@@ -159,7 +159,10 @@ def rounded_down(g: "Builder", node: NodeProto, counts_overhang: bool) -> list[s
             after = [0] * len(windows)
         x, before, own["count_include_pad"] = padded(g, x, before, inside), [0] * len(windows), 0
     require(all(end < window.kernel for window, end in zip(windows, after, strict=True)))
-    results = g.ops(len(node.output), node.op_type, x, pads=before + after, **own)
+    if node.domain:
+        results = g.again(node, node.input, pads=before + after, ceil_mode=None, auto_pad=None)
+    else:
+        results = g.ops(len(node.output), node.op_type, x, pads=before + after, **own)
     for axis, window in enumerate(windows, 2):
         room = window.least_room - window.after + window.padding_to_round_down
         if window.rounds_up and room < 0 and window.stride > 1:

@@ -30,4 +30,11 @@ REFUSALS = [
     Refusal("recurrent-scan", "an activation that is no operator",
         """(float[1,2,2] x) => (y) { y = RNN<hidden_size = 2, activations = ["ScaledTanh"]>(x, x, x) }"""),
     Refusal("omitted-inputs", "it lists none", "(float[2,2] x) => (y) { y = Gemm(x, x) }"),
+    Refusal("ceil-mode", "a quantised average that counts its padding",
+        """(uint8[1,1,5] x, float s, uint8 z) => (y) { y = ms.QLinearAveragePool
+        <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1>(x, s, z, s, z) }"""),
+    Refusal("merge-channels", "an image",
+        '(float[2,2,2,2] x) => (y) <float[4] s = {1, 1, 2, 2}> { y = Resize(x, "", s) }'),
+    Refusal("merge-channels", "the channels are resized",
+        '(float[2,2,2,2,2] x) => (y) <float[5] s = {1, 2, 2, 2, 2}> { y = Resize(x, "", s) }'),
 ]  # fmt: skip

@@ -165,10 +165,10 @@ def fused_attention(g: Builder, node: NodeProto) -> list[str]:
     heads = attribute(node, "num_heads")
     if node.op_type == "Attention":
         x, weights, bias, mask, past, added = padded_inputs(node, 6)
-        require(not past and not attribute(node, "do_rotary") and not any(node.output[1:]))
+        require(not attribute(node, "do_rotary") and not attribute(node, "past_present_share_buffer"))
         widths = attribute(node, "qkv_hidden_sizes") or [g.size(weights, 1) // 3] * 3
         parts = [g.op("MatMul", x, part) for part in cut(g, weights, widths)]
-        past_key = past_value = ""
+        past_key, past_value = (past and g.op("Gather", past, half) for half in (0, 1))
     else:
         *parts, bias, mask, added, past_key, past_value = padded_inputs(node, 8)
         require(not any(node.input[8:]) and all(parts) and g.rank(parts[0]) == 3)
@@ -196,7 +196,10 @@ def fused_attention(g: Builder, node: NodeProto) -> list[str]:
         key, value = g.op("Concat", past_key, key, axis=2), g.op("Concat", past_value, value, axis=2)
     scores = scaled_scores(g, node, g.widened(query), g.widened(key))
     weights = g.op("Softmax", g.op("Add", scores, penalties) if penalties else scores, axis=-1)
-    return [join_heads(g, g.op("MatMul", g.cast(weights, g.element(value)), value), widths[2]), key, value]
+    result = join_heads(g, g.op("MatMul", g.cast(weights, g.element(value)), value), widths[2])
+    if node.op_type == "Attention" and any(node.output[1:]):
+        return [result, g.stack([key, value], 0)]
+    return [result, key, value]
 
 
 def cut(g: Builder, name: str, widths: list[int]) -> list[str]:

@@ -10,7 +10,7 @@ from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
 from onnx_partition.rewrites.precision import in_float32
-from onnx_partition.rewrites.rule import rewrite
+from onnx_partition.rewrites.rule import HAZARD, rewrite
 
 
 def _trailing_axes(g: Builder, x: str, axis: int) -> list[int]:
@@ -83,6 +83,18 @@ def group_norm(g: Builder, node: NodeProto) -> str:
         return g.reshape(scaled, *dims)
     scaled = g.op("Mul", g.reshape(normal, *dims), _per_channel(g, scale, g.rank(x)))
     return g.op("Add", scaled, _per_channel(g, bias, g.rank(x)))
+
+
+@rewrite("instance-norm", "InstanceNormalization", (HAZARD,))
+@in_float32
+def instance_norm(g: Builder, node: NodeProto) -> str:
+    """InstanceNormalization from reductions."""
+    x, rank = node.input[0], g.rank(node.input[0])
+    scale, bias = (_per_channel(g, name, rank) for name in node.input[1:])
+    axes = list(range(2, rank))
+    centred = g.op("Sub", x, g.op("ReduceMean", x, axes))
+    root = _root_mean_square(g, centred, axes, attribute(node, "epsilon", 1e-5))
+    return g.op("Add", g.op("Mul", g.op("Div", centred, root), scale), bias)
 
 
 @rewrite("batch-norm", "BatchNormalization")

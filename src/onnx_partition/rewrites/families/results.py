@@ -11,11 +11,13 @@ from onnx_partition.rewrites import pooling
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import input_at, require
+from onnx_partition.rewrites.nodes import input_at, padded_inputs, require
 from onnx_partition.rewrites.rule import Edit, model_rewrite, rewrite
 
 if TYPE_CHECKING:
     from onnx_partition.placement.analysis import Analysis
+
+_FIRST_WITH_ROI = 11
 
 
 @model_rewrite("free-sizes", ("stale-size",))
@@ -35,10 +37,11 @@ def free_sizes(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
         yield Edit(proto, notes={"free-sizes": f"{count} freed"})
 
 
-@rewrite("ceil-mode", "AveragePool LpPool MaxPool", ("pool-last-window",))
+@rewrite("ceil-mode", "AveragePool LpPool MaxPool com.microsoft:QLinearAveragePool", ("pool-last-window",))
 def ceil_mode(g: Builder, node: NodeProto) -> list[str]:
     """A pool that rounds its size up, as one that rounds down and has more padding."""
     require(attribute(node, "ceil_mode"))
+    require(not node.domain or not (attribute(node, "count_include_pad") or attribute(node, "channels_last")))
     return pooling.without_ceil_mode(g, node)
 
 
@@ -57,3 +60,20 @@ def omitted_inputs(g: Builder, node: NodeProto) -> list[str]:
         inputs[2] = g.constant(0, g.element(inputs[0]))
     require(inputs and (inputs != list(node.input) or not inputs[-1]))
     return g.again(node, inputs)
+
+
+@rewrite("merge-channels", "Resize", ("resize-rank",))
+def merge_channels(g: Builder, node: NodeProto) -> str:
+    """Merges the batch and the channels of a Resize that leaves both as they are, and parts them again."""
+    x, result, inputs = node.input[0], node.output[0], padded_inputs(node, 4)
+    crops = attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    require(g.rank(x) > 4 and not crops and attribute(node, "axes") is None)
+    scales = g.value(inputs[1 if g.opset < _FIRST_WITH_ROI else 2])
+    is_unscaled = scales is not None and scales.tolist()[:2] == [1, 1]
+    require(is_unscaled or (inputs[3] and all(g.same_size(x, axis, result, axis) for axis in (0, 1))))
+    batch, channels, *spatial = g.dims(x)
+    count = g.product([batch, channels])
+    inputs[0] = g.reshape(x, count, 1, *spatial)
+    inputs[3] = inputs[3] and g.join(count, 1, g.slice(inputs[3], 0, 2))
+    (merged,) = g.again(node, inputs)
+    return g.reshape(merged, batch, channels, *(g.dim(merged, axis) for axis in range(2, g.rank(x))))

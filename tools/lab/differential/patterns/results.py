@@ -290,3 +290,41 @@ def skipped_zero_point(d):
 @case("lift-scalars")
 def scalar_bias(d):
     return d.node("Gemm", d.floats(2, 3), d.floats(3, 4), d.floats())
+
+
+@case("instance-norm")
+def instance_norm(d):
+    x, weights = d.floats(2, 3, *d.shape(1, 2, smallest=1), 4), (const(d.floats(3)) for _ in "sb")
+    return d.node("InstanceNormalization", x, *weights, epsilon=d.one(None, 0.1), free=(0, 2), tolerance=1e-4)
+
+
+@case("ceil-mode")
+def quantized_window_in_the_padding(d):
+    x, quantization = d.integers(0, 255, 1, 2, *d.numbers(2, 3, 8), dtype=np.uint8), [0.5, np.uint8(9)] * 2
+    options = {
+        "kernel_shape": [2, 3],
+        "strides": d.numbers(2, 2, 3),
+        "pads": d.numbers(4, 0, 1),
+        "ceil_mode": 1,
+    }
+    return d.node("com.microsoft:QLinearAveragePool", x, *map(const, quantization), free=(0, 2), **options)
+
+
+@case("fused-attention")
+def microsoft_attention_with_a_past(d):
+    length, held = d.number(1, 3), d.one(0, 2)
+    past = d.floats(2, 2, 2, held, 2) if held or d.flag() else None
+    mask = d.one(None, d.integers(0, 1, 2, held + length, dtype=np.int32))
+    inputs = d.floats(2, length, 5), const(0.5 * d.floats(5, 12)), const(d.floats(12)), mask, past
+    options = {"num_heads": 2, "unidirectional": d.flag(), "free": (1, 3) if mask is None else ()}
+    return d.node("com.microsoft:Attention", *inputs, outputs=2, tolerance=2e-3, **options)
+
+
+@case("merge-channels")
+def resized_volume(d):
+    x, mode = d.floats(2, 3, 2, 3, 2), d.one("nearest", "linear")
+    if d.flag():
+        return d.node("Resize", x, None, const([1, 1, 2, 1.5, 2]), mode=mode, free=(0, 2))
+    text = f"""kept = Shape <end = 2> (x) sizes = Concat <axis = 0> (kept, n)
+        y = Resize <mode = "{mode}"> (x, "", "", sizes)"""
+    return d.graph(text, x=x, n=const([3, 2, 5]), free=(0, 2))
