@@ -8,6 +8,8 @@ import pytest
 from onnx_partition import rewrite
 from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.rewrites.catalogue import REWRITES
+from onnx_partition.rewrites.families.opset import _pools_agree
+from onnx_partition.rewrites.graph import Graph
 from tests.rewrites.drawing import parse, run
 from tests.rewrites.test_families import applied
 from tests.rewrites.test_opset import moved
@@ -61,6 +63,23 @@ def test_an_average_keeps_its_divisor_at_the_border(source, target):
     assert source < 19 or (y == 1).all()
     for sizes in ((1, 1), (4, 7), (6, 6)):
         assert_kept(model, result, x=floats(1, 1, *sizes))
+
+
+@pytest.mark.parametrize(
+    ("window", "source", "target", "agree"),
+    [
+        ("ceil_mode = 1", 20, 17, True),
+        ("ceil_mode = 1", 17, 20, False),
+        ("pads = [1, 0, 1, 0]", 20, 17, False),
+        ("pads = [1, 1, 1, 1]", 17, 20, True),
+    ],
+)
+def test_an_average_is_not_moved_where_two_releases_want_different_results(window, source, target, agree):
+    """On ones, 5 by 5, opset 17 gives 0.5 at the border in 1.24 and 1 in 1.32; opset 20 gives 1 in both."""
+    settings = f"kernel_shape = [2, 2], strides = [2, 2], count_include_pad = 1, {window}"
+    model = parse(f"(float[1, 1, 5, 5] x) => (y) {{ y = AveragePool <{settings}> (x) }}", source)
+    assert _pools_agree(Graph(model, "1.24"), "1.32", target) == agree
+    assert _pools_agree(Graph(model, "1.32"), "1.24", target) == agree
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(2, 5), (1, 4), (4, 2), (3, 3)])

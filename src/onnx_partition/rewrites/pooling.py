@@ -108,7 +108,10 @@ def adapted(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
     counted = _counts_overhang(g, node, source)
     differs = g.opset < 22 <= source and any(window.drops_one for window in windows)
     if attribute(node, "count_include_pad"):
-        differs |= counted != _counts_overhang(g, node, g.opset) and any(each.overhangs for each in windows)
+        # Lowered, it is spelled out on every release, so that the result does not depend on which runs it.
+        is_lowered = g.opset < _FIRST_CLIPPED_OPSET <= source
+        divides_otherwise = is_lowered or counted != _counts_overhang(g, node, g.opset)
+        differs |= divides_otherwise and any(each.overhangs for each in windows)
         if _misreads(g, [each.before for each in windows] + [each.after for each in windows]):
             differs |= (source < _FIRST_CLIPPED_OPSET) != (g.opset < _FIRST_CLIPPED_OPSET)
             # To keep the runtime's mistake would bring it to providers that do not make it.

@@ -28,7 +28,8 @@ def runs_on_cpu(schema: OpSchema, opset: int, elements: Sequence[str], release: 
             if name in bound
         ):
             return True
-    return schema.name == "Constant" or schema.has_function or schema.has_context_dependent_function
+    has_body: bool = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+    return has_body or schema.name == "Constant"
 
 
 def stays_in_half(graph: Graph, node: NodeProto) -> bool:

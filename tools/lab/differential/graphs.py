@@ -21,7 +21,7 @@ OLDEST_OPSET = 7
 NEWEST_OPSETS = {"1.24": 25, "1.32": 28}
 _WAYS = ("everywhere", "all", "only", "all")
 """By turns, a graph's first rewrite is forced on it, searched for among all, or searched for alone."""
-_EXTRA_TURNS = ("opset",) * 12 + ("attention", "fold-shapes", "share-shapes") * 3
+_EXTRA_TURNS = ("opset",) * 12 + ("attention", "explicit-reshape", "fold-shapes", "share-shapes") * 3
 """For the rewrites that have the most to get wrong."""
 _FEED_SETS = 5
 _HALF_TOLERANCE = 8 * 2.0**-10

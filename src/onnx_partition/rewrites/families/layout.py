@@ -1,7 +1,7 @@
 """Operators that only move, pick or pad elements."""
 
 import math
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 from onnx import NodeProto
@@ -105,7 +105,9 @@ def _split_at(graph: Graph, node: NodeProto) -> list[NodeProto]:
 def split_as_slices(g: Builder, node: NodeProto) -> list[str]:
     """Split as one Slice for each part."""
     axis = attribute(node, "axis", 0)
-    bounds = accumulate(_part_sizes(g, node, axis), lambda *sizes: g.sum(sizes), initial=0)
+    bounds: list[int | str] = [0]
+    for size in _part_sizes(g, node, axis):
+        bounds.append(g.sum([bounds[-1], size]))
     return [g.slice(node.input[0], axis, start, end) for start, end in pairwise([*bounds, LAST])]
 
 

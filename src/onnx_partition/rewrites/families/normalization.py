@@ -46,9 +46,9 @@ def layer_norm(g: Builder, node: NodeProto) -> list[str]:
     mean = g.op("ReduceMean", wide, axes)
     centred = g.op("Sub", wide, mean)
     root = _root_mean_square(g, centred, axes, attribute(node, "epsilon", 1e-5))
-    result = g.op("Mul", g.cast(g.op("Div", centred, root), g.element(x)), scale)
+    result = g.op("Mul", g.op("Div", centred, root), g.widened(scale))
     statistics = [g.cast(name, "float") for name in (mean, g.op("Reciprocal", root))]
-    return [g.op("Add", result, bias) if bias else result, *statistics]
+    return [g.cast(g.op("Add", result, g.widened(bias)) if bias else result, g.element(x)), *statistics]
 
 
 def _per_channel(g: Builder, values: str, rank: int) -> str:
@@ -68,6 +68,7 @@ def _emptiness_in_batch(
 
 
 @rewrite("group-norm", "GroupNormalization")
+@in_float32
 def group_norm(g: Builder, node: NodeProto) -> str:
     """GroupNormalization as InstanceNormalization of the groups."""
     x, scale, bias = node.input
@@ -75,9 +76,8 @@ def group_norm(g: Builder, node: NodeProto) -> str:
     batch, channels, *spatial = dims = g.dims(x)
     members = channels // groups if isinstance(channels, int) else g.op("Div", channels, groups)
     rows, width = _emptiness_in_batch(g, x, batch, g.product([members, *spatial]))
-    grouped = g.reshape(g.widened(x), rows, groups, width)
+    grouped = g.reshape(x, rows, groups, width)
     normal = g.op("InstanceNormalization", grouped, [1] * groups, [0] * groups, epsilon=epsilon)
-    normal = g.cast(normal, g.element(x))
     if g.graph.opset < 21:  # Scale and bias were by group, and are now by channel.
         scaled = g.op("Add", g.op("Mul", normal, _per_channel(g, scale, 3)), _per_channel(g, bias, 3))
         return g.reshape(scaled, *dims)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import TYPE_CHECKING
 
-from onnx import NodeProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from onnx_partition.model.schemas import find_schema, since_version
 from onnx_partition.model.walk import all_nodes, operator_key
@@ -40,7 +40,7 @@ def opset(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
     """Moves the model to the opset that the provider covers best, with a fitting IR version."""
     tried = 0
     for version in _better_opsets(graph, analysis):
-        if edit := moved_to(graph, version):
+        if _pools_agree(graph, analysis.target.release, version) and (edit := moved_to(graph, version)):
             yield edit
             if (tried := tried + 1) == _MOST_TRIED:
                 break
@@ -49,6 +49,18 @@ def opset(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
         proto = deepcopy(graph.proto)
         proto.ir_version = newest
         yield Edit(proto, notes={"opset": f"IR version {graph.proto.ir_version} to {newest}"})
+
+
+def _pools_agree(graph: Graph, release: str, version: int) -> bool:
+    """Whether the averages are moved alike for the release that runs the check and for the target's."""
+    if not any(node.op_type == "AveragePool" for node in without_functions(graph).nodes.values()):
+        return True
+
+    def moved(each: Graph) -> tuple[ModelProto, list[str]]:
+        editor = Editor(each, lambda node: [_adapted] if node.op_type == "AveragePool" else [], version)
+        return editor.run().proto, editor.refused
+
+    return moved(without_functions(graph)) == moved(without_functions(Graph(graph.proto, release)))
 
 
 def _better_opsets(graph: Graph, analysis: "Analysis") -> list[int]:
