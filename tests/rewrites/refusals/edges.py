@@ -25,4 +25,6 @@ REFUSALS = [
     Refusal("opset", "float16 that the optimiser would quantise twice",
         """(float16[2,2] x) => (y) <float16 s = {11878}, int8 z = {0}>
         { t = Transpose(x) y = QuantizeLinear(t, s, z) }""", opset=23, to=21),
+    Refusal("quantize-arithmetic", "float16, which the CPU truncates",
+        "(float16[2] x) => (y) <float16 s = {11878}> { y = QuantizeLinear(x, s) }", opset=21),
 ]  # fmt: skip

@@ -37,11 +37,14 @@ def quantize_arithmetic(g: Builder, node: NodeProto) -> str:
     quantizes = node.op_type == "QuantizeLinear"
     stored = g.element(node.output[0] if quantizes else node.input[0])
     require(stored in (*SMALL, "int32") and not attribute(node, "precision"))
+    # Without blocks, the CPU's float16 kernel truncates where it should round.
+    require(not quantizes or g.element(node.input[0]) != "float16" or attribute(node, "block_size"))
     x, scale = g.cast(node.input[0], "float"), _spread(g, node, node.input[1])
     zero = input_at(node, 2) and _spread(g, node, node.input[2])
     if quantizes:
         whole = g.op("Round", g.op("Div", x, scale))
-        result = g.op("Clip", g.op("Add", whole, zero) if zero else whole, *integer_range(g, node))
+        whole, (low, high) = g.op("Add", whole, zero) if zero else whole, integer_range(g, node)
+        result = g.op("Where", g.op("Greater", whole, low), g.op("Clip", whole, low, high), low)  # NaN too.
     else:
         result = g.op("Mul", g.op("Sub", x, zero) if zero else x, scale)
     return g.cast(result, g.element(node.output[0]))

@@ -1,6 +1,6 @@
 """Recurrent layers step by step, for the settings that a provider's own cells lack or ignore."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -42,7 +42,7 @@ def recurrent_scan(g: Builder, node: NodeProto) -> list[str]:
         for index, backward in enumerate(backwards)
     ]
     *states, steps = zip(*runs, strict=True)
-    has_run = g.op("Greater", lengths, 0)
+    has_run = g.op("Greater", lengths, 0)  # A sequence of no steps ends in zeros.
     finals = [g.op("Where", has_run, g.stack(state, 0), 0) for state in states]
     return [g.slice(g.stack(steps, 1), 0, 0, -1), *finals]
 
@@ -105,7 +105,7 @@ class _Direction:
         return scanned
 
     def _step(
-        self, states: list[str], inputs: list[str], recurrences: list[Activation], peepholes: list[str]
+        self, states: list[str], inputs: list[str], recurrences: Sequence[Activation], peepholes: list[str]
     ) -> list[str]:
         """The states after one step. The gates are in ONNX's order: z r h, or i o f c."""
         g, hidden, (gate, *others) = self.g, states[0], self.activations

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import TYPE_CHECKING
 
-from onnx import NodeProto
+from onnx import NodeProto, TensorShapeProto
 
+from onnx_partition.model.types import Dim
 from onnx_partition.model.walk import all_graphs, attribute
 from onnx_partition.rewrites import pooling
 from onnx_partition.rewrites.builder import Builder, target_of
@@ -22,19 +23,33 @@ _FIRST_WITH_ROI = 11
 
 @model_rewrite("free-sizes", ("stale-size",))
 def free_sizes(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
-    """Frees the dimensions of outputs and inner tensors that are declared fixed, but need not be."""
+    """Frees the declared sizes of outputs and inner tensors that need not hold, and corrects their ranks."""
     proto, count = deepcopy(graph.proto), 0
     for inner in all_graphs(proto.graph):
         for value in (*inner.output, *inner.value_info):
-            declared, real = value.type.tensor_type.shape.dim, graph.facts.type(value.name).shape
-            if value.name not in graph.producers or real is None or len(real) != len(declared):
-                continue
-            for dim, size in zip(declared, real, strict=True):
-                if dim.HasField("dim_value") and size not in (None, dim.dim_value):
-                    dim.ClearField("dim_value")
-                    count += 1
+            real = graph.facts.type(value.name).shape
+            if (
+                value.name in graph.producers
+                and real is not None
+                and value.type.tensor_type.HasField("shape")
+            ):
+                count += _correct(value.type.tensor_type.shape, real)
     if count:
-        yield Edit(proto, notes={"free-sizes": f"{count} freed"})
+        yield Edit(proto, notes={"free-sizes": f"{count} corrected"})
+
+
+def _correct(declared: TensorShapeProto, real: tuple[Dim, ...]) -> bool:
+    """Whether anything had to change. A size of which nothing is known stays as it is declared."""
+    if len(declared.dim) != len(real):
+        del declared.dim[:]
+        for size in real:
+            declared.dim.add(dim_value=size if isinstance(size, int) else None)
+        return True
+    pairs = zip(declared.dim, real, strict=True)
+    stale = [dim for dim, size in pairs if dim.HasField("dim_value") and size not in (None, dim.dim_value)]
+    for dim in stale:
+        dim.ClearField("dim_value")
+    return bool(stale)
 
 
 @rewrite("ceil-mode", "AveragePool LpPool MaxPool com.microsoft:QLinearAveragePool", ("pool-last-window",))

@@ -262,7 +262,8 @@ def recurrent_layer(d):
         return d.one(None, const(0.5 * d.floats(ways, *shape)))
 
     weights = [const(0.5 * d.floats(ways, gates * 3, width)) for width in (2, 3)]
-    lengths = d.one(None, const(d.integers(0, steps, 2), np.int32))
+    # Before 1.26, the kernel of RNN mishandles a length of 0.
+    lengths = d.one(None, const(d.integers(int(operator == "RNN"), steps, 2), np.int32))
     inputs = [d.floats(steps, 2, 2), *weights, optional(2 * gates * 3), lengths, optional(2, 3)]
     choices = ["Tanh", "Sigmoid", "Softsign"] + (["HardSigmoid", "LeakyRelu", "Elu"] if gates > 1 else [])
     options = {
@@ -277,7 +278,8 @@ def recurrent_layer(d):
     if operator == "LSTM":
         inputs += [optional(2, 3), optional(9)]
     free = () if lengths else (0,)
-    return d.node(operator, *inputs, outputs=2 + (operator == "LSTM"), free=free, tolerance=1e-4, **options)
+    drawn = d.node(operator, *inputs, outputs=2 + (operator == "LSTM"), free=free, tolerance=1e-4, **options)
+    return replace(drawn, never_empty=True)
 
 
 @case("omitted-inputs")
@@ -293,9 +295,12 @@ def scalar_bias(d):
 
 
 @case("instance-norm")
-def instance_norm(d):
-    x, weights = d.floats(2, 3, *d.shape(1, 2, smallest=1), 4), (const(d.floats(3)) for _ in "sb")
-    return d.node("InstanceNormalization", x, *weights, epsilon=d.one(None, 0.1), free=(0, 2), tolerance=1e-4)
+def two_epsilons(d):
+    text = "a = InstanceNormalization(x, s, b) y = InstanceNormalization <epsilon = 0.1> (a, s, b)"
+    weights = {name: const(d.floats(3)) for name in "sb"}
+    return d.graph(
+        text, x=d.floats(2, 3, *d.shape(1, 2, smallest=1), 4), free=(2,), tolerance=1e-3, **weights
+    )
 
 
 @case("ceil-mode")
