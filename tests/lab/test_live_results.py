@@ -74,15 +74,6 @@ def test_a_fault_of_fusion_is_found_though_its_inner_tensors_are_right_when_show
     assert [node["op_type"] for node in results["together_with"]] == ["Split", "Sigmoid"]
 
 
-def test_a_failed_run_names_its_node(live):
-    text = """(float[1,s,2] x) => (float[1,8,2] y) <float[2,2] w = {1, 2, 3, 4}>
-        { a = Relu(x) y = MatMul(a, w) }"""
-    status, report = live("dml-compute", text, "--json")
-    results = report["live"]["results"]
-    assert (status, results["status"], results["node"]["op_type"]) == (1, "fails", "MatMul")
-    assert "80070057" in results["text"]
-
-
 @pytest.mark.parametrize(
     ("nodes", "cause"),
     [
@@ -103,4 +94,6 @@ def test_a_failure_at_one_generated_size_is_a_warning_unless_that_size_is_asked_
     assert status == 0
     assert "warning[run]" in printed and "with: x [1, 3, 32, 128]" in printed
     np.savez(tmp_path / "x.npz", x=np.ones((1, 3, 32, 8), np.float32))
-    assert live("openvino", text, "--inputs", tmp_path / "x.npz")[0] == 1
+    status, report = live("openvino", text, "--json", "--inputs", tmp_path / "x.npz")
+    results = report["live"]["results"]
+    assert (status, results["status"], results["node"]["op_type"]) == (1, "fails", "AveragePool")
