@@ -73,3 +73,10 @@ def test_a_group_query_attention_gets_its_own_lengths():
         }
     counted = f"n = ReduceSum(mask) m = Cast<to = 6>(n) {body.replace('last', 'm')}"
     assert all(feeds["mask"].all() for feeds in generated(f"{inputs}, int64[b, t] mask", counted))
+
+
+def test_a_cache_gets_the_head_size_of_its_query():
+    inputs = "float[b, s, 48] q, float[b, 1, past, size] past_key, int32[b] last, int32 total"
+    body = """y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>
+        (q, "", "", past_key, past_key, last, total)"""
+    assert {feeds["past_key"].shape[3] for feeds in generated(inputs, body)} == {16}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.model.types import Dim, ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute
 from onnx_partition.model.weights import elements_at_hand, is_deferred, tensor_array
@@ -113,7 +114,20 @@ def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
         for alias in _aliases(name, readers, _KEEPS_SHAPE):
             for node in readers[alias]:
                 _note_sizes(found, alias, node, weights)
+    if lengths:
+        _note_head_sizes(hints, proto)
     return hints
+
+
+def _note_head_sizes(hints: dict[str, Hints], proto: ModelProto) -> None:
+    """Exports leave the head size of a GroupQueryAttention's cache free, though its query decides it."""
+    facts = infer_facts(proto)
+    for node in all_nodes(proto.graph):
+        if node.op_type == "GroupQueryAttention":
+            for past, present in zip(node.input[3:5], node.output[1:3], strict=False):
+                shape = facts.type(present).shape
+                if past in hints and shape and isinstance(shape[-1], int):
+                    hints[past].sizes[-1] = shape[-1]
 
 
 def _values_read(node: NodeProto) -> list[str]:

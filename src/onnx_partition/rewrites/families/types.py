@@ -194,7 +194,7 @@ def widen_to_int32(g: Builder, node: NodeProto) -> list[str]:
     return _in_types(g, node, dict.fromkeys(SMALL, "int32"))
 
 
-@rewrite("widen-to-double", "GridSample MaxPool RoiAlign", (HAZARD,))
+@rewrite("widen-to-double", "MaxPool RoiAlign", (HAZARD,))
 def widen_to_double(g: Builder, node: NodeProto) -> list[str]:
     """Computes in float64, and so on the CPU, a node that the provider gets wrong in every spelling."""
     return _in_types(g, node, dict.fromkeys(("float16", "float"), "double"))
