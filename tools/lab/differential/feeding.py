@@ -21,12 +21,14 @@ _SCALE_FREE = frozenset(
 def variations(d: Draw, case: Case, count: int) -> list[Feeds]:
     """The original may fail on any of them."""
     model, feeds = case.model, case.feeds
+    # Attention, which many patterns hold, does not check that there are as many values as keys.
+    tied = case.tied or any(node.op_type == "Attention" for node in all_nodes(model.graph))
     free = {
         value.name: [axis for axis, dim in enumerate(value.type.tensor_type.shape.dim) if dim.dim_param]
         for value in model.graph.input
     }
     found = [
-        _resized(d, feeds, free, not case.tied and d.chance(0.3))
+        _resized(d, feeds, free, not tied and d.chance(0.3))
         for _ in range(count if any(free.values()) else 1)
     ]
     largest = max(_MOST_ELEMENTS, *(array.size for array in feeds.values()), 0)

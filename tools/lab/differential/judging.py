@@ -59,6 +59,8 @@ def judge(sample: Sample, target: str) -> Verdict:
     for level, expected in zip(LEVELS, originals, strict=True):
         if fault := _first_fault(sample, level, _run(result, runtime, sample, level), expected, originals[0]):
             return Verdict(fired, result, fault, compared)
+    if outcome.after.errors:  # The report says that the result fails on the provider.
+        return Verdict(fired, result, None, compared)
     in_half = target == "webgpu" and _has_half(sample.model)
     fault = _fault_on_device(sample, result, target, originals[0]) if in_half or sample.on_device else None
     return Verdict(fired, result, fault, compared, in_half)

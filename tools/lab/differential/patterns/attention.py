@@ -30,7 +30,7 @@ def attention(d):
     options["softcap"] = None if mask is not None or options["is_causal"] else d.one(None, 1.5)
     drawn = d.node("Attention", *tensors, mask, *cache, outputs=3 if past else 1, free=(0,), **options)
     # ONNX Runtime 1.24 mixes up the heads of packed float16 inputs.
-    return replace(drawn, tied=True, keeps_types=bool(packed))
+    return replace(drawn, keeps_types=bool(packed))
 
 
 @case("rotary-embedding")
@@ -124,8 +124,7 @@ def attention_on_padded_rows(d):
     mask = d.one(None, allowed, np.where(allowed, 0, lowest).astype(dtype))
     options = {"is_causal": d.one(0, 1, 1), "softcap": d.one(None, None, 1.5), "opset": d.one(23, 24)}
     tolerance = 0.01 if dtype == np.float16 else 2e-3 if lowest == -10000 else 1e-5
-    drawn = d.node("Attention", query, key, value, mask, free=(0, 2), tolerance=tolerance, **options)
-    return replace(drawn, tied=mask is not None)
+    return d.node("Attention", query, key, value, mask, free=(0, 2), tolerance=tolerance, **options)
 
 
 @case("attention")
