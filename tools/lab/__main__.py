@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tools.lab import corpus, record, results, rules, sweep
+from tools.lab.cases.backend import backend_trials
 from tools.lab.cases.trials import trials
 from tools.lab.comparison import Verdict, summary
 from tools.lab.compute import compare_with_cpu
@@ -137,10 +138,11 @@ def sweep_results(args: Arguments) -> bool:
     missed = False
     for key in args.target.split(","):
         target = lab_target(key, args.ort)
+        cases = backend_trials() if args.node_tests else trials(args.seed, args.count, args.only)
         if args.record:
-            record_results(target, trials(args.seed, args.count, args.only))
+            record_results(target, cases)
             continue
-        tally = results.sweep_results(target, trials(args.seed, args.count, args.only), args.cure)
+        tally = results.sweep_results(target, cases, args.cure)
         misses = results.describe(tally.misses + tally.uncured, args.verbose)
         print(*misses, *results.summary(target.name, tally), sep="\n", flush=True)
         missed |= bool(tally.misses)
@@ -242,6 +244,7 @@ def _parser() -> argparse.ArgumentParser:
     option("results", "--target", default="dml,openvino,webgpu", help="default: %(default)s")
     option("results", "--count", type=int, default=500, help="default: %(default)s")
     option("results", "--cure", action="store_true", help="rewrite each faulty model, and run the result")
+    option("results", "--node-tests", action="store_true", help="run ONNX's own tests, not drawn models")
     option("results", "--record", action="store_true", help="keep a finding for each hazard, for the tests")
     option("rules", "--out", type=Path, default=REPOSITORY / "rules")
     return parser

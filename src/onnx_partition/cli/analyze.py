@@ -70,7 +70,9 @@ def analyze(
     ] = None,
     fail_on: Annotated[
         list[FailOn] | None,
-        typer.Option(metavar="KIND", help="Fail on a hazard (a failed load or run), or on any warning."),
+        typer.Option(
+            metavar="KIND", help="Fail on a hazard (a failure or a wrong result), or on any warning."
+        ),
     ] = None,
     baseline: Annotated[
         Path | None,

@@ -102,7 +102,8 @@ class Lineage:
     @cached_property
     def unbounded(self) -> set[str]:
         """The tensors computed from fed values, with no comparison, count, rounding or narrowing between."""
-        found = {name for name in self._graph.inputs if self._graph.type(name).name not in _NARROW}
+        wide = (name for name in self._graph.inputs if self._graph.type(name).name not in _NARROW)
+        found = {name for name in wide if "mask" not in name.lower()}  # A mask holds ones and zeros.
         for node in self._graph.all_nodes():
             sources = node.inputs[:1] if node.op_type in _FIRST_ONLY else node.reads
             kinds = [node.graph.type(name).name for name in (*node.inputs[:1], *node.outputs[:1])]

@@ -13,21 +13,19 @@ from onnx.defs import OpSchema
 from onnx_partition.live.observing.inquiry import name_nodes
 from onnx_partition.model.walk import all_nodes, opsets, plain_domain
 from onnx_partition.verify.instrument import copy_of
+from tools.lab.cases.trial import Run, Trial
 
 _OLDEST_OPSET = 7  # ONNX Runtime promises nothing below it.
 _OPSETS_FOR_EXPANDED = (25, 21)  # The newest that 1.24 loads, and the newest that DirectML knows.
 _NEWEST_IR = 10  # Every release loads it, and ONNX Runtime does not tie types or opsets to it.
 _WEIGHTED = ("MatMul", "Gemm", "Conv", "ConvTranspose", "InstanceNormalization", "LayerNormalization")
+_RANDOM = ("Bernoulli", "Dropout", "RandomUniformLike")
 _FLOAT_LIST = OpSchema.AttrType.FLOATS
 
 
 def backend_models() -> Iterator[tuple[str, str, ModelProto]]:
     """Each model with a name and its operator. Inputs that are usually weights are tried both ways."""
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        tests = collect_testcases(None)
+    tests = _node_tests()
     operators = {test.name: test.model.graph.node[0].op_type for test in tests}
     for test in tests:
         graph, name = test.model.graph, test.name.removeprefix("test_")
@@ -37,6 +35,30 @@ def backend_models() -> Iterator[tuple[str, str, ModelProto]]:
             yield f"{name}-{opset}", operator, model
             if fixed := _with_weights(model, values):
                 yield f"{name}-{opset}-weights", operator, fixed
+
+
+def backend_trials() -> Iterator[Trial]:
+    """Each test of one node on plain tensors, with its own data, at the newest opset that DirectML knows."""
+    for test in _node_tests():
+        graph, data = test.model.graph, test.data_sets[0]
+        tensors = [each for side in data for each in side]
+        is_plain = all(isinstance(t, np.ndarray | np.generic) and t.dtype.isbuiltin == 1 for t in tensors)
+        if len(graph.node) > 1 or not is_plain or graph.node[0].op_type in _RANDOM:
+            continue
+        values = {value.name: np.asarray(each) for value, each in zip(graph.input, data[0], strict=False)}
+        known = [m for opset, m in _at_each_version(test.model, values) if opset <= _OPSETS_FOR_EXPANDED[-1]]
+        if known and all(each.dtype.kind in "biuf" for each in tensors):
+            model = _with_weights(known[-1], values) or known[-1]
+            feeds = {value.name: values[value.name] for value in model.graph.input}
+            yield Trial(test.name.removeprefix("test_"), graph.node[0].op_type, model, [Run(feeds)])
+
+
+def _node_tests() -> list[Any]:
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return list(collect_testcases(None))
 
 
 def _at_each_version(model: ModelProto, values: dict[str, Any]) -> Iterator[tuple[int, ModelProto]]:

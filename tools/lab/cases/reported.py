@@ -10,7 +10,6 @@ import onnx
 from tools.lab.cases.trial import Run, Trial
 from tools.lab.compute import plain_feeds
 
-_HEAD = '<ir_version: 10, opset_import: ["" : 19, "com.microsoft" : 1]>'
 _CACHE = "float[1,2,4,16]"
 
 
@@ -27,10 +26,12 @@ class Reported:
     """The replacement in `text` that makes it sound."""
     dims: Mapping[str, int] = field(default_factory=dict)
     feeds: Mapping[str, Any] = field(default_factory=dict)
+    opset: int = 19
 
     def trial(self, sound: bool = False) -> Trial:
         text = self.text.replace(*self.twin) if sound else self.text
-        model = onnx.parser.parse_model(f"{_HEAD} case {text}".replace("ms.", "com.microsoft."))
+        head = f'<ir_version: 10, opset_import: ["" : {self.opset}, "com.microsoft" : 1]>'
+        model = onnx.parser.parse_model(f"{head} case {text}".replace("ms.", "com.microsoft."))
         names = {value.name for value in model.graph.input}
         feeds = plain_feeds(model, self.dims) | {k: v for k, v in self.feeds.items() if k in names}
         return Trial(self.name, self.code, model, [Run(feeds)])
@@ -68,6 +69,11 @@ REPORTED = [
     Reported(
         "stale value of an unnamed size", "dml", "stale-size", "error", "run",
         "(float[1,?,2] x) => (y) <float[1,8,2] a> { a = Relu(x) y = Neg(a) }", ("1,8,2", "1,?,2"),
+    ),
+    Reported(
+        "stale rank", "dml", "stale-size", "error", "run",
+        "(float[N,4] x, int64[3] s) => (float[N,M] y) { y = Reshape(x, s) }", ("N,M", "N,1,M"),
+        feeds={"s": np.array([-1, 1, 4])}, opset=12,
     ),
     Reported(
         "last window", "dml openvino", "pool-last-window", "error", "wrong",

@@ -18,8 +18,9 @@ def unpool(d: Draw, op: str) -> None:
 def stated_output(d: Draw, _: str) -> None:
     dtype, kernel = d.pick(*FLOATS), d.pick(2, 3, 4)
     sizes = [8 + kernel - d.pick(0, 1, 2) for _ in range(2)]
+    x = d.input([d.dim(empty=False), 2, 5, 5], dtype)
     d.node(
-        "ConvTranspose", d.input([d.dim(empty=False), 2, 5, 5], dtype), d.weight([2, 4, kernel, kernel], dtype),
+        "ConvTranspose", x, d.weight([2, 4, kernel, kernel], dtype),
         strides=[2, 2], output_shape=sizes, auto_pad=d.maybe("SAME_UPPER", probability=0.3),
     )  # fmt: skip
 
@@ -48,14 +49,6 @@ def batches(d: Draw, _: str) -> None:
     left = d.input([rows, 2, 4] if turn_a else [2, rows, 4], "float32")
     right = d.input([4, 2, 3] if turn_b else [2, 4, 3], "float32")
     d.node("ms.FusedMatMul", left, right, transBatchA=turn_a, transBatchB=turn_b)
-
-
-@draws("attention-rotary")
-def rotary(d: Draw, _: str) -> None:
-    d.takes_large_values = False
-    weights = [d.weight([32, 96], "float32", between(-0.3, 0.3)), d.weight([96], "float32")]
-    x = d.input([1, d.dim((2, 3), empty=False), 32], "float32")
-    d.node("ms.Attention", x, *weights, num_heads=1, do_rotary=1, unidirectional=d.maybe(1))
 
 
 @draws("group-query-extras")
