@@ -37,10 +37,11 @@ ADVISED = {
         "ReduceMax": "computed axes, or a Concat before it",
         "ReduceSum": "computed axes",
         "Reshape": "a shape of free length",
+        "Resize": "keep_aspect_ratio_policy",
         "ScatterElements": "a reduction that ONNX lacks",
         "Squeeze": "no axes, on a free dimension",
     },
-    "webgpu": {},
+    "webgpu": {"Conv": "groups in three dimensions, or the channels that FusedConv fails on too"},
     "cuda": {},
 }
 
