@@ -21,8 +21,18 @@ from tools.lab.targets import LAB, lab_target
 COMPUTING = ("dml", "openvino", "webgpu")
 SHAPES = {"silero_vad": {"input": (1, 576)}, "captcha_lstm_q8": {"input1": (1, 1, 64, 160)}}
 """The sizes of the feeds. Each model is rewritten with its sizes free."""
-INPUTS = {"piper": {"scales": np.array([0, 1, 0], np.float32)}}
-"""Values that turn a model's noise off, since no two providers draw the same."""
+
+
+def line_of_text() -> np.ndarray:
+    """A white page with a band of black specks."""
+    page = np.ones((1, 3, 64, 128), np.float32)
+    specks = np.where(np.random.default_rng(0).random((8, 48)) < 0.4, -1, 1)
+    page[..., 24:40, 16:112] = specks.repeat(2, 0).repeat(2, 1)
+    return page
+
+
+INPUTS = {"piper": {"scales": np.array([0, 1, 0], np.float32)}, "ocr_det": {"x": line_of_text()}}
+"""No two providers draw piper's noise alike, and a text detector gives only zeros for a random image."""
 
 
 def save_feeds(model: Path, path: Path) -> Path:
