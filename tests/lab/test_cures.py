@@ -12,12 +12,15 @@ pytestmark = pytest.mark.lab
 
 POOL = "<kernel_shape = [2,2], strides = [2,2], pads = [1,1,1,1], ceil_mode = 1>"
 
-# The providers, the rewrite, and the model. Free dimensions are run at 5.
+# The providers, the rewrite, the model, and its opset if not 21. Free dimensions are run at 5.
 CURES = [
     ("dml openvino", "ceil-mode", f"(float[1,3,7,7] x) => (y) {{ y = AveragePool {POOL} (x) }}"),
     ("dml openvino", "ceil-mode", f"(float[1,3,A,B] x) => (float[1,3,H,W] y) {{ y = MaxPool {POOL} (x) }}"),
     ("dml", "free-sizes", """(float[1,S,2] x) => (float[1,8,2] y) <float[2,2] w = {1,2,3,4}>
         { a = Relu(x) y = MatMul(a, w) }"""),
+    ("dml", "free-sizes", """(float[N,6] x) => (float[1,S] y) <int64[1] zero = {0}, int64[1] one = {1},
+        int64[2] rest = {1, -1}> { s = Shape(x) n = Slice(s, zero, one) t = Concat <axis = 0> (n, rest)
+        y = Reshape(x, t) }""", 12),
     ("dml", "split-as-slices", """(float[1,4,5] x) => (float[1,2,5] y)
         { a, b = Split <axis = 1, num_outputs = 2> (x) s = Sigmoid(b) y = Mul(a, s) }"""),
     ("dml", "fused-attention", """(float[1,4,16] q, float[1,4,16] k) => (float[1,4,16] y)
@@ -68,15 +71,15 @@ def is_right(model, original, provider):
 
 
 @pytest.mark.parametrize(
-    ("provider", "cure", "text"),
+    ("provider", "cure", "text", "opset"),
     [
-        pytest.param(provider, cure, text, id=f"{provider}-{cure}")
-        for providers, cure, text in CURES
+        pytest.param(provider, cure, text, *(opset or [21]), id=f"{provider}-{cure}")
+        for providers, cure, text, *opset in CURES
         for provider in providers.split()
     ],
 )
-def test_the_provider_is_right_only_after_the_rewrite(provider, cure, text):
-    head = '<ir_version: 10, opset_import: ["" : 21, "com.microsoft" : 1]> case'
+def test_the_provider_is_right_only_after_the_rewrite(provider, cure, text, opset):
+    head = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> case'
     model = onnx.parser.parse_model(f"{head} {text.replace('ms.', 'com.microsoft.')}")
     assert not is_right(model, model, provider)
     python = optimizer_python(lab_target(provider).release)
