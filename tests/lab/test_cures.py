@@ -56,6 +56,8 @@ CURES = [
         { a = InstanceNormalization(x, s, s) y = InstanceNormalization <epsilon = 0.9> (a, s, s) }"""),
     ("dml", "merge-channels", """(float[N,3,2,2,2] x) => (y) <float[5] s = {1, 1, 2, 2, 2}>
         { y = Resize(x, "", s) }"""),
+    ("openvino", "conv-transpose-pads", """(float[N,2,5,5] x, float[2,4,3,3] w) => (y)
+        { y = ConvTranspose <output_shape = [10, 9], strides = [2, 2]> (x, w) }"""),
     ("openvino", "omitted-inputs", """(uint8[2,2] x) => (y) <uint8 z = {3}>
         { y = MatMulInteger(x, x, "", z) }"""),
     ("openvino", "unfuse-quantizer", """(float[3,2] x) => (y) <uint8[2,2] w = {9, 3, 50, 1}, float s = {0.5},

@@ -44,9 +44,9 @@ REFUSALS = [
         '(float[2,2] x, int64[2] s) => (y) { y = Resize<mode = "cubic", antialias = 1>(x, "", "", s) }'),
     Refusal("affine-grid", "a height of 1",
         "(float[1,2,3] t) => (y) <int64[4] s = {1, 1, 1, 4}> { y = AffineGrid(t, s) }", opset=20),
-    Refusal("conv-transpose-pads", "a stated shape",
+    Refusal("conv-transpose-pads", "a stated shape that no padding gives",
         """(float[1,1,3] x, float[1,1,3] w) => (y) {
-        y = ConvTranspose<output_shape = [4], pads = [0, 1]>(x, w) }"""),
+        y = ConvTranspose<output_shape = [6]>(x, w) }"""),
     Refusal("conv-transpose-pads", "automatic pads and more",
         """(float[1,1,3] x, float[1,1,3] w) => (y) {
         y = ConvTranspose<auto_pad = "SAME_UPPER", strides = [2], output_padding = [1]>(x, w) }"""),

@@ -229,7 +229,9 @@ def embed_norm(g: Builder, node: NodeProto) -> list[str]:
     lookups = [(words, ids), (places, positions or g.count(g.dim(ids, 1))), (kinds, segments)]
     rows = [g.widened(g.op("Gather", table, indices)) for table, indices in lookups if indices]
     total = reduce(lambda a, b: g.op("Add", a, b), rows)
-    lengths = mask and g.op("ReduceSum", g.cast(g.op("Equal", mask, 1), "int32"), [1], keepdims=0)
+    # With no mask the lengths are 0, but not a constant, which OpenVINO cannot have as an output.
+    counted = g.cast(g.op("Equal", mask, 1), "int32") if mask else g.op("Mul", ids, 0)
+    lengths = g.op("ReduceSum", counted, [1], keepdims=0)
     epsilon = attribute(node, "epsilon", 1e-12)
     result = g.op("LayerNormalization", total, g.widened(scale), g.widened(bias), epsilon=epsilon)
     return [g.cast(result, g.element(words)), lengths, g.cast(total, g.element(words))]

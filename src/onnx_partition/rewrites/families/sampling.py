@@ -146,8 +146,9 @@ def affine_grid(g: Builder, node: NodeProto) -> str:
 
 @rewrite("conv-transpose-pads", "ConvTranspose", about="pad")
 def conv_transpose_pads(g: Builder, node: NodeProto) -> str:
-    """ConvTranspose with uneven or automatic padding, as an unpadded one and a Slice."""
-    require(attribute(node, "output_shape") is None)
+    """ConvTranspose with uneven or automatic padding as an unpadded one and a Slice, or with stated pads."""
+    if attribute(node, "output_shape"):
+        return _with_stated_pads(g, node)
     kernel = g.sizes(node.input[1])[2:]
     count, automatic = len(kernel), attribute(node, "auto_pad", "NOTSET")
     pads = np.reshape(attribute(node, "pads", [0] * 2 * count), (2, count))
@@ -166,6 +167,27 @@ def conv_transpose_pads(g: Builder, node: NodeProto) -> str:
         if before or after:
             result = g.slice(result, axis, before, *([-after] if after else []))
     return result
+
+
+def _with_stated_pads(g: Builder, node: NodeProto) -> str:
+    """A ConvTranspose with the padding that its `output_shape` implies."""
+    kernel = np.array(g.sizes(node.input[1])[2:])
+    count = len(kernel)
+    sizes = np.array([g.size(node.input[0], axis) for axis in range(2, 2 + count)])
+    strides, dilations = (np.array(attribute(node, name, [1] * count)) for name in ("strides", "dilations"))
+    extra = np.array(attribute(node, "output_padding", [0] * count))
+    excess = (
+        (sizes - 1) * strides
+        + (kernel - 1) * dilations
+        + 1
+        + extra
+        - attribute(node, "output_shape")[-count:]
+    )
+    total, extra = excess.clip(min=0), extra - excess.clip(max=0)
+    require((extra < strides).all())
+    before = total // 2 if attribute(node, "auto_pad") == "SAME_UPPER" else total - total // 2
+    pads = {"pads": [*before.tolist(), *(total - before).tolist()], "output_padding": extra.tolist()}
+    return g.again(node, node.input, output_shape=None, auto_pad=None, **pads)[0]
 
 
 @rewrite(

@@ -333,3 +333,19 @@ def resized_volume(d):
     text = f"""kept = Shape <end = 2> (x) sizes = Concat <axis = 0> (kept, n)
         y = Resize <mode = "{mode}"> (x, "", "", sizes)"""
     return d.graph(text, x=x, n=const([3, 2, 5]), free=(0, 2))
+
+
+@case("conv-transpose-pads")
+def stated_output_shape(d):
+    kernel, mode = d.numbers(2, 2, 4), d.one(None, "SAME_UPPER", "SAME_LOWER")
+    inputs = d.floats(2, 2, 4, 4), const(d.floats(2, 3, *kernel)), d.one(None, const(d.floats(3)))
+    stated = [6 + size + d.number(-3, 1) for size in kernel]
+    options = {"strides": [2, 2], "output_shape": stated, "auto_pad": mode}
+    return d.node("ConvTranspose", *inputs, free=(0,), tolerance=1e-4, **options)
+
+
+@case("embed-norm")
+def embedding_with_no_mask(d):
+    words, places, scale, bias = (const(d.floats(*rows, 4)) for rows in ([7], [4], [], []))
+    inputs = d.integers(0, 6, 2, 3, dtype=np.int32), None, words, places, None, scale, bias
+    return d.node("com.microsoft:EmbedLayerNormalization", *inputs, outputs=2, free=(0,), tolerance=1e-4)
