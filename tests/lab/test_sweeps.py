@@ -1,4 +1,4 @@
-"""A seeded part of both sweeps, against each real provider. docs/accuracy.md has the whole."""
+"""A seeded part of each sweep of placement, against each real provider. docs/accuracy.md has the whole."""
 
 import pytest
 
@@ -9,17 +9,30 @@ from tools.lab.targets import lab_target
 
 pytestmark = pytest.mark.lab
 SEED = 7
-# A sample this small may meet a known miss; more than this many is a regression.
-MOST_MISSES = {"dml": 2, "cuda": 2, "openvino": 5, "webgpu": 5}
+KNOWN_MISSES = {
+    ("dml", "operators"): {"pack_uint32_axis_expanded-21"},  # Its output is made on the CPU.
+    ("openvino", "operators"): {
+        "sce_small_loss_float16_sum-13",  # A false alarm on the expanded loss.
+        "rotary_embedding_no_position_ids_interleaved_expanded-23",  # One tensor stays on the CPU.
+    },
+    ("openvino", "random"): {
+        "random-7-53",  # The load fails on a nested cluster, and another node is blamed.
+        "random-7-63",  # The load fails on a shape error in OpenVINO's frontend.
+    },
+}
 
 
-@pytest.mark.parametrize(("sample", "count"), [(sweep.operator_sample, 150), (sweep.random_sample, 80)])
-def test_predictions_match_the_real_provider(target, sample, count):
-    outcome = sweep.sweep(Judge(lab_target(target)), sample(seed=SEED, count=count))
-    assert len(outcome.misses) <= MOST_MISSES[target], "\n".join(sweep.describe_misses(outcome.misses))
+def check(target, kind, count):
+    outcome = sweep.sweep(Judge(lab_target(target)), sweep.SAMPLES[kind](seed=SEED, count=count))
+    missed = {miss.name for miss in outcome.misses}
+    assert missed == KNOWN_MISSES.get((target, kind), set()), "\n".join(sweep.describe_misses(outcome.misses))
     assert outcome.verdicts[Verdict.EXACT] > count / 2
 
 
+@pytest.mark.parametrize(("kind", "count"), [("operators", 150), ("random", 80)])
+def test_predictions_match_the_real_provider(target, kind, count):
+    check(target, kind, count)
+
+
 def test_transposes_end_where_webgpu_leaves_them():
-    outcome = sweep.sweep(Judge(lab_target("webgpu")), sweep.SAMPLES["images"](seed=SEED, count=80))
-    assert outcome.verdicts[Verdict.EXACT] >= 77, "\n".join(sweep.describe_misses(outcome.misses))
+    check("webgpu", "images", 80)

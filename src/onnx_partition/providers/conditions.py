@@ -1,6 +1,8 @@
 """The `when` expressions of the rules: a small, safe subset of Python over the facts of one node."""
 
 import ast
+import math
+import operator
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -167,6 +169,12 @@ class Facts:
         node = self._producer(slots)
         return len(node.inputs) if node else None
 
+    def producer_values(self, *slots: int) -> list[Any]:
+        """The elements of that producer's small constant inputs."""
+        node = self._producer(slots)
+        tensors = [node.graph.constant(name) for name in node.inputs] if node else []
+        return [element for tensor in tensors for element in elements_at_hand(tensor) or ()]
+
     def producer_shapes(self, *slots: int) -> list[tuple[Dim, ...] | None]:
         """The shapes of that producer's inputs."""
         node = self._producer(slots)
@@ -331,6 +339,7 @@ Condition = Callable[[Facts], Any]
 _FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, list, max, min, range, set, sum, zip)} | {
     "known": lambda dim: isinstance(dim, int),
     "lower": str.lower,
+    "prod": lambda sizes: math.prod(map(operator.index, sizes)),
 }
 _FACTS = {name for name in dir(Facts) if not name.startswith("_")}
 _SYNTAX = (
