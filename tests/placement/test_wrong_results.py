@@ -34,6 +34,7 @@ ADVISED = {
         "LayerNormalization": "more than one output",
         "MatMul": "a constant vector",
         "MatMulInteger": "an input omitted by an empty name",
+        "Max": "a single input",
         "ReduceMax": "computed axes, or a Concat before it",
         "ReduceSum": "computed axes",
         "Reshape": "a shape of free length",
@@ -41,7 +42,10 @@ ADVISED = {
         "ScatterElements": "a reduction that ONNX lacks",
         "Squeeze": "no axes, on a free dimension",
     },
-    "webgpu": {"Conv": "groups in three dimensions, or the channels that FusedConv fails on too"},
+    "webgpu": {
+        "Conv": "groups in three dimensions, or the channels that FusedConv fails on too",
+        "Softmax": "several axes at once",
+    },
     "cuda": {},
 }
 
