@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from onnx import ModelProto
 
 import onnx_partition
-from onnx_partition.errors import PartitionError
 from onnx_partition.placement.analysis import Analysis, Hazard
 from tools.lab.cases.trial import Trial
 from tools.lab.faults import FAULTS, Finding, findings
@@ -104,9 +103,9 @@ def _count_cure(tally: Tally, trial: Trial, target: LabTarget, fault: Finding) -
     tally.models["faulty"] += 1
     options = {"ort": target.release, "python": optimizer_python(target.release)}
     try:
-        model = onnx_partition.rewrite(trial.model, providers=target.key, **options).model.proto
+        model = onnx_partition.rewrite(trial.model, providers=target.key, **options).to_proto()
         left = _faults(trial, findings(trial, target, model)).get("")
-    except PartitionError as error:
+    except Exception as error:  # Whatever the product raises is its miss, and must not end a sweep.
         left = Finding("load", str(error))
     if left:
         tally.uncured.append(Miss(trial, f"{fault.kind}, not cured", left.detail))

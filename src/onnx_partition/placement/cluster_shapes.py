@@ -10,7 +10,7 @@ from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.model.walk import subgraphs
 from onnx_partition.placement.cluster_faults import entering
 from onnx_partition.placement.state import Cluster, Placement
-from onnx_partition.providers.conditions import Insight
+from onnx_partition.providers.facts import Insight
 
 _Names = Mapping[str, str]
 

@@ -66,12 +66,14 @@ def _orphans(placement: Placement, names: Mapping[str, str]) -> Iterator[Hazard]
 def _fused_ranges(placement: Placement, names: Mapping[str, str]) -> Iterator[Hazard]:
     for node, unsqueeze, refusal in unloadable_slices(placement):
         provider = placement.providers[unsqueeze]
+        place = place_of(node, names)
+        place["op_type"] = "Gather"
         yield Hazard(
             "fused-range", "error", "load", provider.name,
             f"it is fused with its Range into a Slice, with an Unsqueeze that {provider.title} lacks",
             f"write the Slice in the model, or {refusal.help}",
             message=f"Failed to find kernel for Unsqueeze({unsqueeze.version})",
-            **place_of(node, names) | {"op_type": "Gather"},
+            **place,
         )  # fmt: skip
 
 

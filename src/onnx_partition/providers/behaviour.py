@@ -6,7 +6,8 @@ from typing import Any
 
 from onnx_partition.errors import InputError
 from onnx_partition.providers.cluster_rules import ClusterRules, load_cluster_rules
-from onnx_partition.providers.conditions import Condition, Facts, compile_condition
+from onnx_partition.providers.conditions import Condition, compile_condition
+from onnx_partition.providers.facts import Facts
 from onnx_partition.providers.fields import Fields
 from onnx_partition.providers.folders import release_number
 

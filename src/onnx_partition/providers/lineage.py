@@ -75,7 +75,7 @@ class Lineage:
     @cached_property
     def outputs_vary(self) -> bool:
         """Whether a free size reaches an output, which shows that the model is meant for several sizes."""
-        shapes = (self.shape(name) or () for name in self._graph.outputs)
+        shapes = (self.shape(name) or () for name in self._graph.outputs if name not in self.selected)
         return any(not isinstance(size, int) for shape in shapes for size in shape)
 
     @cached_property

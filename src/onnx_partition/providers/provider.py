@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from onnx_partition.model.schemas import Signature
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.providers.behaviour import Behaviour
-from onnx_partition.providers.conditions import Facts, Insight
+from onnx_partition.providers.facts import Facts, Insight
 from onnx_partition.providers.lineage import Lineage
 from onnx_partition.providers.tables import Kernel, Table
 
