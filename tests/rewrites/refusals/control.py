@@ -57,5 +57,7 @@ REFUSALS = [
     Refusal("lift-scalars", "it reads no scalar", "(float[2] x) => (y) { y = Abs(x) }"),
     Refusal("lift-scalars", "no zero point is a scalar",
         "(uint8[2,2] x, uint8[1] z) => (y) { y = MatMulInteger(x, x, z) }"),
+    Refusal("lift-scalars", "a negative axis may be empty",
+            "(float[n] x) => (y) { y = ReduceMean <axes = [-1], keepdims = 0> (x) }", opset=12),
     Refusal("lift-scalars", "it makes no scalar", "(float[2] x) => (y) { y = ReduceSum(x) }"),
 ]  # fmt: skip

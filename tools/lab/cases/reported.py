@@ -93,6 +93,10 @@ REPORTED = [
         feeds={"ids": np.array([987654321], np.int32)},
     ),
     Reported(
+        "huge argument", "webgpu", "square-overflow", "warning", "wrong",
+        "(float[1] x) => (y) { y = Asinh(x) }", ("Asinh", "Atan"), feeds={"x": np.array([1e20], np.float32)},
+    ),
+    Reported(
         "hash constant", "openvino", "wide-constant", "error", "wrong",
         "(int64[N] x) => (y) <int64 k = {4294967297}> { a = Sign(x) y = Add(a, k) }",
         ("4294967297", "97"),

@@ -145,6 +145,10 @@ def lift_scalars(g: Builder, node: NodeProto) -> str:
         )
         return result
     else:
-        require(g.rank(node.input[0]) and not g.rank(node.output[0]))
+        x = node.input[0]
+        require(g.rank(x) and not g.rank(node.output[0]))
+        # ONNX Runtime does not reduce an empty input over a negative axis, and the Squeeze would then fail.
+        never_empty = all(g.graph.facts.has_size(x, axis) for axis in range(g.rank(x)))
+        require(never_empty or min(g.setting(node, "axes", 1) or [0]) >= 0)
         (result,) = g.again(node, node.input, keepdims=1)
     return result if g.rank(node.output[0]) else g.op("Squeeze", result, list(range(g.rank(result))))
