@@ -82,15 +82,18 @@ class Selections:
         wanted = self.tensors.intersection(names, self._reference.outputs)
         if not wanted or self._reference.random:
             return set()
+        layouts = [layout for layout in self.tables(expected) if not wanted.isdisjoint(layout.axes)]
+        counts = [name for name in wanted if _is_count(actual[name])]
+        if not layouts and not counts:  # As for a waveform, which has too many rows.
+            return set()
         noisy = [
             run for run in (*self._noisy_runs(index, tolerance), *others()) if not isinstance(run, RunFailed)
         ]
-        agreeing = {name for name in wanted if _count_within(actual[name], [run[name] for run in noisy])}
-        for layout in self.tables(expected):
-            if not wanted.isdisjoint(layout.axes):
-                ours, theirs, *rest = (Rows.of(each, layout, expected) for each in (expected, actual, *noisy))
-                if ours and theirs and same_selection(ours, theirs, list(filter(None, rest)), tolerance):
-                    agreeing.update(layout.axes)
+        agreeing = {name for name in counts if _count_within(actual[name], [run[name] for run in noisy])}
+        for layout in layouts:
+            ours, theirs, *rest = (Rows.of(each, layout, expected) for each in (expected, actual, *noisy))
+            if ours and theirs and same_selection(ours, theirs, list(filter(None, rest)), tolerance):
+                agreeing.update(layout.axes)
         return agreeing
 
     def _row_axis(self, name: str, value: np.ndarray) -> tuple[int | None, bool]:
@@ -136,10 +139,12 @@ class Selections:
         return self._noisy[index, tolerance]
 
 
-def _count_within(actual: object, others: Sequence[np.ndarray]) -> bool:
-    """Whether a count of rows, which is one integer, lies among the others."""
-    if not (isinstance(actual, np.ndarray) and actual.dtype.kind in "iu" and actual.size == 1):
-        return False
+def _is_count(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.size == 1
+
+
+def _count_within(actual: np.ndarray, others: Sequence[np.ndarray]) -> bool:
+    """Whether a count of rows lies among the others."""
     counts = [other.item() for other in others if (other.shape, other.dtype) == (actual.shape, actual.dtype)]
     return 0 < len(counts) == len(others) and bool(min(counts) <= actual.item() <= max(counts))
 
