@@ -19,7 +19,11 @@ from tools.lab.interpreters import optimizer_python, run_python
 from tools.lab.targets import LAB, lab_target
 
 COMPUTING = ("dml", "openvino", "webgpu")
-SHAPES = {"silero_vad": {"input": (1, 576)}, "captcha_lstm_q8": {"input1": (1, 1, 64, 160)}}
+SHAPES = {
+    "silero_vad": {"input": (1, 576)},
+    "captcha_lstm_q8": {"input1": (1, 1, 64, 160)},
+    "kokoro": {"input_ids": (1, 3)},
+}
 """The sizes of the feeds. Each model is rewritten with its sizes free."""
 
 

@@ -3,6 +3,7 @@
 run_rewritten.py ORIGINAL REWRITTEN PROVIDER FEEDS.npz
 """
 
+import os
 import sys
 
 import numpy as np
@@ -47,6 +48,10 @@ def worst_part(original: onnx.ModelProto, rewritten: onnx.ModelProto) -> float:
 
 *paths, provider = sys.argv[1:4]
 feeds = dict(np.load(sys.argv[4]))
-results = open_session(paths[0]).run(None, feeds), open_session(paths[1], provider).run(None, feeds)
-error = max(map(relative_error, *results))
-print(f"{error:.0e}" if error <= CLOSE else f"{worst_part(*map(onnx.load, paths)):.0e} by part")
+expected = open_session(paths[0]).run(None, feeds)
+session = open_session(paths[1], provider)
+error = max(map(relative_error, expected, session.run(None, feeds)))
+if error > CLOSE:
+    print(f"{error:.0e} from end to end", flush=True)
+print(f"{error:.0e}" if error <= CLOSE else f"{worst_part(*map(onnx.load, paths)):.0e} by part", flush=True)
+os._exit(0)  # Some providers crash in their destructors.
