@@ -6,11 +6,10 @@ from pathlib import Path
 import onnxruntime
 import pytest
 
-from onnx_partition.model.walk import operator_key
+from onnx_partition.model.walk import identity, operator_key
 from onnx_partition.rewrites.catalogue import REWRITES
 from onnx_partition.rewrites.editing import Editor, prepared
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import identity
 from onnx_partition.rewrites.rule import NodeRewrite
 from tests.rewrites.drawing import assert_same, draws, runs
 from tools.lab.differential.patterns import CASES

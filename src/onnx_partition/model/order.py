@@ -1,13 +1,15 @@
-"""Puts a graph's nodes in an order in which they can run."""
+"""What depends on what in a graph, and an order in which its nodes can run."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.walk import implicit_inputs
 
+_Vertex = TypeVar("_Vertex", bound=Hashable)
 _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
 
@@ -18,6 +20,18 @@ def node_reads(node: NodeProto) -> list[str]:
         if attribute.type in _GRAPH_KINDS:
             return names + implicit_inputs(node)
     return names
+
+
+def reachable(starts: Iterable[_Vertex], neighbours: Callable[[_Vertex], Iterable[_Vertex]]) -> list[_Vertex]:
+    """The starts and all that they lead to, depth first. Unlike networkx, it needs no graph to be built."""
+    found: dict[_Vertex, None] = {}
+    pending = list(starts)
+    while pending:
+        vertex = pending.pop()
+        if vertex not in found:
+            found[vertex] = None
+            pending += neighbours(vertex)
+    return list(found)
 
 
 def running_order(graph: GraphProto | FunctionProto) -> Sequence[NodeProto]:

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 
 from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, ValueInfoProto
 
+from onnx_partition.model.editing import Names
 from onnx_partition.model.order import running_indices
 from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.symbolic import infer_facts
@@ -87,17 +87,13 @@ def _sort(body: GraphProto | FunctionProto) -> bool:
 
 
 def _rename_duplicates(body: GraphProto | FunctionProto) -> int:
-    taken = {node.name for node in body.node}
-    suffixes: dict[str, Iterator[int]] = {}
-    renamed = 0
+    names, seen, renamed = Names(node.name for node in body.node), set(), 0
     for node in body.node:
-        name = node.name
-        if name in suffixes:
-            node.name = next(new for number in suffixes[name] if (new := f"{name}_{number}") not in taken)
-            taken.add(node.name)
+        if node.name in seen:
+            node.name = names.fresh(node.name)
             renamed += 1
-        elif name:
-            suffixes[name] = count(2)
+        elif node.name:
+            seen.add(node.name)
     return renamed
 
 

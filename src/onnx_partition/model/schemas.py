@@ -6,6 +6,13 @@ from functools import cache
 import onnx
 from onnx.defs import OpSchema
 
+GENERATORS = frozenset(
+    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
+)
+"""The operators that always draw random numbers."""
+RANDOM = GENERATORS | {"Dropout"}
+"""The operators that may."""
+
 
 @dataclass(frozen=True, slots=True)
 class Signature:

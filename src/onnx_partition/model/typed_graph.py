@@ -174,6 +174,11 @@ class Graph:
         self.nodes = order
         self.reindex()
 
+    def only_reader(self, name: str) -> Node | None:
+        """The one node that reads a tensor, if nothing else needs it."""
+        readers = self.consumers.get(name, ())
+        return next(iter(readers)) if len(readers) == 1 and name not in self.outputs else None
+
     def predecessors(self, node: Node) -> list[Node]:
         return [self.producers[name] for name in node.reads if name in self.producers]
 

@@ -55,6 +55,11 @@ def implicit_inputs(node: NodeProto) -> list[str]:
     return list(dict.fromkeys(name for _, graph in subgraphs(node) for name in outer_names(graph)))
 
 
+def identity(node: NodeProto) -> str:
+    """Its first output, which tells a node from all others even when it has no name."""
+    return next((name for name in node.output if name), "")
+
+
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     """An attribute's value, with text decoded, or the default when the node lacks it."""
     for candidate in node.attribute:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from onnx import NodeProto
 
+from onnx_partition.model.editing import Names
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.cluster_faults import drop_inner_clusters, note_faults
 from onnx_partition.placement.clusters import propose_clusters
 from onnx_partition.placement.inline import expand_late
 from onnx_partition.placement.layout.passes import convert_layout, explain_additions, unsupported_opset
-from onnx_partition.placement.names import Names
 from onnx_partition.placement.prefer_cpu import cpu_preferred
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.provider import Provider, Refusal

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
+from onnx_partition.model.editing import Names
 from onnx_partition.model.functions import LocalFunctions, body_is_outdated, expand_node
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.model.walk import all_nodes
 from onnx_partition.model.weights import is_deferred
-from onnx_partition.placement.names import Names
 
 _MAY_VANISH = ("Cast", "CastLike", "Constant")
 

@@ -1,20 +1,20 @@
 """In a model with functions of its own, each function that no provider claims is expanded at the start."""
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import ModelProto
 
+from onnx_partition.model.editing import Names, set_nodes
 from onnx_partition.model.functions import local_functions
 from onnx_partition.model.repair import sort_nodes
 from onnx_partition.model.walk import all_graphs, opsets
 from onnx_partition.placement.claim import would_be_claimed
 from onnx_partition.placement.graph_types import typed_graph
 from onnx_partition.placement.inline import body_of
-from onnx_partition.placement.names import Names
 from onnx_partition.providers.target import Target
 
 
 def expand_early(proto: ModelProto, target: Target) -> None:
     """In place. The model ends with no functions, and with the pieces last, as the newest nodes."""
-    functions, names = local_functions(proto), Names(proto.graph)
+    functions, names = local_functions(proto), Names.of(proto.graph)
     for function in proto.functions:
         imported = opsets(proto)
         proto.opset_import.extend(entry for entry in function.opset_import if entry.domain not in imported)
@@ -30,12 +30,6 @@ def expand_early(proto: ModelProto, target: Target) -> None:
         for piece in (piece for body in bodies.values() for piece in body):
             age[piece.name] = len(age)
         for holder in reversed(list(all_graphs(proto.graph))):
-            _set_nodes(holder, [piece for node in holder.node for piece in bodies.get(node.name, [node])])
-    _set_nodes(proto.graph, sorted(proto.graph.node, key=lambda node: age[node.name]))
+            set_nodes(holder, [piece for node in holder.node for piece in bodies.get(node.name, [node])])
+    set_nodes(proto.graph, sorted(proto.graph.node, key=lambda node: age[node.name]))
     del proto.functions[:]
-
-
-def _set_nodes(graph: GraphProto, nodes: list[NodeProto]) -> None:
-    copied = GraphProto(node=nodes)
-    del graph.node[:]
-    graph.node.extend(copied.node)

@@ -1,31 +1,14 @@
 """Names: one for each node, by which it is followed through the optimiser, and for what that makes up."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
-from itertools import count
 
 from onnx import GraphProto, NodeProto
 
-from onnx_partition.model.walk import all_graphs, all_nodes, defined_names
+from onnx_partition.model.editing import Names, rewire
+from onnx_partition.model.walk import all_graphs, all_nodes
 
 _FROM_BRANCH = re.compile(r"^(_if_(then|else)_branch_)+|_token_\d+$")
-
-
-class Names:
-    """Hands out names that no node or tensor of a graph has."""
-
-    def __init__(self, graph: GraphProto) -> None:
-        self._taken = {node.name for node in all_nodes(graph)}
-        self._taken.update(*map(defined_names, all_graphs(graph)))
-        self._counts: defaultdict[str, count[int]] = defaultdict(lambda: count(2))
-
-    def fresh(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken:
-            name = f"{wanted}_{next(self._counts[wanted])}"
-        self._taken.add(name)
-        return name
 
 
 def name_nodes(graph: GraphProto) -> dict[str, str]:
@@ -35,7 +18,7 @@ def name_nodes(graph: GraphProto) -> dict[str, str]:
     for index, node in enumerate(all_nodes(graph)):
         # A model that ONNX Runtime saved has names that would pass for traces of our own session.
         if not node.name or node.name in seen or node.name.startswith(("_inlfunc_", "InsertedPrecisionFree")):
-            names = names or Names(graph)
+            names = names or Names.of(graph)
             original, node.name = node.name, names.fresh(f"{node.op_type}_{index}")
             if original:
                 given_up[node.name] = original
@@ -49,7 +32,7 @@ def name_after_source(graph: GraphProto, source: GraphProto, bodies: Mapping[str
     own_nodes = {node.name for node in all_nodes(source)} | bodies.keys()
     if all(node.name in own_nodes and maker.keys() >= set(node.output) - {""} for node in all_nodes(graph)):
         return
-    names, renamed = Names(graph), {}
+    names, renamed = Names.of(graph), {}
     leads_to: dict[str, str] = {}
     for node in reversed(list(all_nodes(graph))):
         goals = [name for name in map(_in_branch, node.output) if name in maker]
@@ -66,9 +49,7 @@ def name_after_source(graph: GraphProto, source: GraphProto, bodies: Mapping[str
                 was = _in_branch(name)
                 renamed[name] = names.fresh(was if was in maker else f"{goal}/{node.op_type}")
     for node in (*all_nodes(graph), *(piece for body in bodies.values() for piece in body)):
-        for slots in (node.input, node.output):
-            if not renamed.keys().isdisjoint(slots):
-                slots[:] = [renamed.get(name, name) for name in slots]
+        rewire(node, renamed)
     for part in all_graphs(graph):
         for value in (*part.value_info, *part.output):
             value.name = renamed.get(value.name, value.name)

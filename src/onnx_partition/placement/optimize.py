@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 from onnx_partition.errors import InputError, MachineError
 from onnx_partition.model import wire
 from onnx_partition.model.dims import fix_dims
+from onnx_partition.model.editing import unlist_weights
 from onnx_partition.model.repair import repair, sort_nodes
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.walk import all_graphs, all_nodes, opsets
@@ -94,13 +95,8 @@ def _runtime_version(python: str | None) -> str | None:
 
 
 def _modernize(proto: ModelProto) -> None:
-    if proto.ir_version < 4:  # Weights had to be listed as inputs then, and were constant all the same.
-        for graph in all_graphs(proto.graph):
-            weights = {tensor.name for tensor in graph.initializer}
-            inputs = GraphProto(input=[value for value in graph.input if value.name not in weights])
-            del graph.input[:]
-            graph.input.extend(inputs.input)
-    proto.ir_version = min(max(proto.ir_version, 4), _READABLE_IR)
+    unlist_weights(proto)
+    proto.ir_version = min(proto.ir_version, _READABLE_IR)
 
 
 def _optimized(proto: ModelProto, target: Target, version: str) -> tuple[ModelProto, TraceRemover]:

@@ -52,7 +52,7 @@ def _rules(provider: Provider) -> _Rules:
 def _unit(node: Node, rules: _Rules) -> list[Node]:
     """The DequantizeLinears and then the QuantizeLinear that the node takes over, if it does."""
     graph = node.graph
-    quantizer = _only_reader(graph, node.outputs[0]) if len(node.outputs) == 1 else None
+    quantizer = graph.only_reader(node.outputs[0]) if len(node.outputs) == 1 else None
     if quantizer is None or quantizer.op_type != "QuantizeLinear":
         return []
     moves_data = node.key in rules.moving
@@ -61,7 +61,7 @@ def _unit(node: Node, rules: _Rules) -> list[Node]:
     if node.key == "Resize" and attribute(node.proto, "mode", "nearest") not in rules.resize_modes:
         return []
     sources = node.inputs[:1] if moves_data else list(filter(None, node.inputs))
-    makers = [graph.producers.get(name) for name in sources if _only_reader(graph, name)]
+    makers = [graph.producers.get(name) for name in sources if graph.only_reader(name)]
     dequantizers = [maker for maker in makers if maker and maker.op_type == "DequantizeLinear"]
     if not sources or len(dequantizers) < len(sources):
         return []
@@ -70,11 +70,6 @@ def _unit(node: Node, rules: _Rules) -> list[Node]:
         return []
     fits = _keeps_values(node, dequantizers[0], quantizer) if moves_data else _has_kernel(node, kinds)
     return [*dict.fromkeys(dequantizers), quantizer] if fits else []
-
-
-def _only_reader(graph: Graph, name: str) -> Node | None:
-    readers = graph.consumers.get(name, ())
-    return readers[0] if len(readers) == 1 and name not in graph.outputs else None
 
 
 def _keeps_values(node: Node, dequantizer: Node, quantizer: Node) -> bool:

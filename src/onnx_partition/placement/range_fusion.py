@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from onnx import NodeProto, helper
 
+from onnx_partition.model.editing import Names
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.model.types import ValueType
-from onnx_partition.placement.names import Names
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.provider import Refusal
 

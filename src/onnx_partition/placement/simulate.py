@@ -1,6 +1,7 @@
 """The one judge: goes through ONNX Runtime's steps for a model and a target, and tells the outcome."""
 
 from onnx_partition.model.dims import free_dims, open_inputs
+from onnx_partition.model.editing import Names
 from onnx_partition.model.files import Model
 from onnx_partition.model.repair import find_defects
 from onnx_partition.model.sizes import measure
@@ -13,7 +14,6 @@ from onnx_partition.placement.hazards import placement_hazards
 from onnx_partition.placement.late_fusions import fuse_across_borders
 from onnx_partition.placement.layout.passes import push_on_cpu
 from onnx_partition.placement.loading import load_hazards, notes
-from onnx_partition.placement.names import Names
 from onnx_partition.placement.optimize import optimize
 from onnx_partition.placement.outcome import Outcome
 from onnx_partition.placement.quantized_units import fuse_quantized_units
@@ -29,7 +29,7 @@ def simulate(model: Model, target: Target) -> Analysis:
     result = optimize(model.proto, target, mend=bool(defects))
     hazards = load_hazards(model.proto, target, defects, result)
 
-    names = Names(result.proto.graph)
+    names = Names.of(result.proto.graph)
     placement = assign(result.graph, target, names, result.bodies)
     place_leftovers(placement)
     if placement.device or not target.preferred.compiles:  # Beside clusters alone, these move no copy.

@@ -8,12 +8,13 @@ from google.protobuf.message import Message
 from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
 
 from onnx_partition.errors import CheckError
+from onnx_partition.model.editing import rewired
 from onnx_partition.model.functions import local_functions
 from onnx_partition.model.order import node_reads
 from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.walk import all_graphs, all_nodes, defined_names
 from onnx_partition.plan.borders import BorderTypes
-from onnx_partition.plan.source import Source, rewired
+from onnx_partition.plan.source import Source
 
 _GRAPH_CONTENTS = (
     "node", "initializer", "sparse_initializer", "input", "output", "value_info", "quantization_annotation",

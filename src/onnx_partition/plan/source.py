@@ -6,13 +6,15 @@ the optimiser will remove it again. So does a node computed from weights alone.
 """
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper
 
-from onnx_partition.model.order import node_reads, running_indices
+from onnx_partition.model.editing import rewired
+from onnx_partition.model.order import node_reads, reachable, running_indices
+from onnx_partition.model.schemas import RANDOM
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import attribute, subgraphs
 from onnx_partition.plan.steps import Step
@@ -22,7 +24,6 @@ from onnx_partition.runtime.signature import overridable_inputs, weight_names
 TypeOf = Callable[[str], ValueType]
 _NONE: frozenset[str] = frozenset()
 _MOST_FUSED_INPUTS = 16
-_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Source:
         nodes = _without_repeats(proto, nodes, surviving, weights, types)
         reads = [[name for name in node_reads(node) if name] for node in nodes]
         makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-        live = _live_nodes(reads, makers, [value.name for value in graph.output])
+        ends = [makers[value.name] for value in graph.output if value.name in makers]
+        live = set(reachable(ends, lambda node: [makers[name] for name in reads[node] if name in makers]))
         ranks = {node: rank for rank, node in enumerate(running_indices(nodes)) if node in live}
         return cls(proto, nodes, reads, makers, ranks, frozenset(weights), surviving)
 
@@ -90,19 +92,19 @@ class Source:
 
     def floating_into(self, names: Iterable[str], steps: Collection[int]) -> set[int]:
         """The floating nodes that these tensors need."""
-        found, pending = set(), list(names)
-        while pending:
-            maker = self.makers.get(pending.pop())
-            if maker is not None and maker not in steps and maker not in found:
-                found.add(maker)
-                pending += self.reads[maker]
-        return found
+
+        def makers(tensors: Iterable[str]) -> list[int]:
+            return [
+                maker for maker in map(self.makers.get, tensors) if maker is not None and maker not in steps
+            ]
+
+        return set(reachable(makers(names), lambda node: makers(self.reads[node])))
 
 
 def is_repeatable(node: NodeProto) -> bool:
     """Whether running it twice is sure to give the same result."""
     known = node.domain in ("", "com.microsoft")
-    return known and not node.op_type.startswith(_RANDOM) and not any(subgraphs(node))
+    return known and node.op_type not in RANDOM and not any(subgraphs(node))
 
 
 def _folded(node: NodeProto, types: TypeOf) -> NodeProto:
@@ -164,22 +166,3 @@ def _attribute_key(found: AttributeProto) -> bytes:
         found = copy.deepcopy(found)
         found.t.ClearField("name")
     return found.SerializeToString()
-
-
-def rewired(node: NodeProto, names: Mapping[str, str]) -> NodeProto:
-    """The node with these of its own inputs and outputs renamed."""
-    if not names:
-        return node
-    node = copy.deepcopy(node)
-    node.input[:] = [names.get(name, name) for name in node.input]
-    node.output[:] = [names.get(name, name) for name in node.output]
-    return node
-
-
-def _live_nodes(reads: list[list[str]], makers: Mapping[str, int], outputs: list[str]) -> set[int]:
-    live, pending = set(), list(outputs)
-    while pending:
-        if (maker := makers.get(pending.pop())) is not None and maker not in live:
-            live.add(maker)
-            pending += reads[maker]
-    return live

@@ -7,12 +7,13 @@ from functools import partial
 from onnx import ModelProto, NodeProto
 
 from onnx_partition.model.dims import fix_dims
+from onnx_partition.model.editing import Names
 from onnx_partition.model.files import Model
 from onnx_partition.model.functions import expand_node, local_functions
 from onnx_partition.model.repair import repair
 from onnx_partition.model.walk import opsets, plain_domain
 from onnx_partition.placement.analysis import CPU, Analysis
-from onnx_partition.placement.names import Names, name_nodes
+from onnx_partition.placement.names import name_nodes
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.plan.abilities import Abilities
 from onnx_partition.plan.steps import Pieces, pieces_of
@@ -84,7 +85,7 @@ def _named_and_repaired(proto: ModelProto) -> tuple[str, ...]:
 
 def _inline_functions(proto: ModelProto) -> None:
     functions, versions = local_functions(proto), opsets(proto)
-    names = Names(proto.graph)
+    names = Names.of(proto.graph)
 
     def fresh_in(call: str, name: str) -> str:
         return names.fresh(f"{call}/{name}")

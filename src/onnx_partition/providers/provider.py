@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from onnx_partition.model.schemas import Signature
+from onnx_partition.model.schemas import GENERATORS, Signature
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.providers.behaviour import Behaviour
 from onnx_partition.providers.facts import Facts, Insight
@@ -12,10 +12,7 @@ from onnx_partition.providers.tables import Kernel, Table
 
 _Types = tuple[str | None, ...]
 
-_WITHOUT_EQUIVALENT = dict.fromkeys(
-    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
-    "feed the random numbers as an input",
-) | dict.fromkeys(
+_WITHOUT_EQUIVALENT = dict.fromkeys(GENERATORS, "feed the random numbers as an input") | dict.fromkeys(
     ["Compress", "NonMaxSuppression", "NonZero", "Unique"],
     "end the model before it, or run the rest on the CPU with `partition split`",
 )

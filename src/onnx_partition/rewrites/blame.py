@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from onnx import NodeProto
 
-from onnx_partition.model.walk import operator_key
+from onnx_partition.model.walk import identity, operator_key
 from onnx_partition.placement.analysis import Analysis, Hazard
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import identity
 from onnx_partition.rewrites.rule import HAZARD, NodeRewrite
 
 

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
+from onnx_partition.model.editing import Names
 from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.types import ELEMENT_NAMES, Dim, ValueType
-from onnx_partition.model.walk import all_graphs, attribute
+from onnx_partition.model.walk import attribute, identity
 from onnx_partition.model.weights import SMALL_BYTES, is_deferred
 from onnx_partition.rewrites import adapters
 from onnx_partition.rewrites.elements import ELEMENT_NUMBERS, HALVES, holds, numpy_type
@@ -24,7 +25,6 @@ from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import (
     InapplicableError,
     OpsetTooOldError,
-    identity,
     input_at,
     require,
     set_attribute,
@@ -58,8 +58,7 @@ class Builder:
         self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
         self._measured: dict[str, tuple[str, int]] = {}
         """For each result of `dim`, the tensor and the axis."""
-        self._counts: dict[str, int] = {}
-        self._taken = _names(graph.proto.graph)
+        self._names = Names.of(graph.proto.graph, first=1)
 
     def start(self, node: NodeProto) -> None:
         """Begins a replacement. New names are made from the node's, so that users can trace them."""
@@ -68,15 +67,7 @@ class Builder:
         self._replaced = node
 
     def fresh(self, hint: str) -> str:
-        return self._unique(f"{self._stem}/{hint}")
-
-    def _unique(self, stem: str) -> str:
-        name = stem
-        while name in self._taken:
-            self._counts[stem] = self._counts.get(stem, 0) + 1
-            name = f"{stem}_{self._counts[stem]}"
-        self._taken.add(name)
-        return name
+        return self._names.fresh(f"{self._stem}/{hint}")
 
     # What is known about a tensor.
 
@@ -145,7 +136,7 @@ class Builder:
         key = (array.dtype.name, array.shape, array.tobytes())
         if key not in self._constants:
             digits = re.sub(r"[^\w.-]+", "_", str(array.tolist())).strip("_") if array.size <= 4 else "table"
-            tensor = numpy_helper.from_array(array, self._unique(f"{array.dtype.name}_{digits}"))
+            tensor = numpy_helper.from_array(array, self._names.fresh(f"{array.dtype.name}_{digits}"))
             self._constants[key] = self.add_initializer(tensor)
         return self._constants[key]
 
@@ -165,7 +156,7 @@ class Builder:
         if op_type == "MatMul" and self.type(names[0]).name == "double":
             names = self._unfusable(names)
         node = NodeProto(op_type=op_type, name=self.fresh(op_type), input=names)
-        node.output.extend(self._unique(f"{node.name}_output_{slot}") for slot in range(outputs))
+        node.output.extend(self._names.fresh(f"{node.name}_output_{slot}") for slot in range(outputs))
         node.attribute.extend(
             value if isinstance(value, AttributeProto) else helper.make_attribute(name, value)
             for name, value in attributes.items()
@@ -416,14 +407,3 @@ def saturates(cast: NodeProto) -> bool:
 
 def target_of(cast: NodeProto) -> str:
     return ELEMENT_NAMES.get(attribute(cast, "to"), "")
-
-
-def _names(main: GraphProto) -> set[str]:
-    names: set[str] = set()
-    for graph in all_graphs(main):
-        names.update(value.name for values in (graph.input, graph.initializer) for value in values)
-        names.update(tensor.values.name for tensor in graph.sparse_initializer)
-        for node in graph.node:
-            names.add(node.name)
-            names.update(node.output)
-    return names

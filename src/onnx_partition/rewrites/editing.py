@@ -5,12 +5,13 @@ from copy import deepcopy
 
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
+from onnx_partition.model.editing import Names, prune, rename, set_nodes, unlist_weights
 from onnx_partition.model.repair import sort_nodes
-from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, operator_key, subgraphs
+from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, identity, operator_key, subgraphs
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.dimension_names import DimensionNames
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, identity, require
+from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, require
 from onnx_partition.rewrites.rule import Edit, NodeRewrite, Site
 
 Choose = Callable[[NodeProto], Sequence[NodeRewrite]]
@@ -35,7 +36,7 @@ class Editor:
         self._edit(proto.graph)
         if self._sites:
             proto.graph.initializer.extend(self._builder.initializers.values())
-            prune(proto.graph, spare={value.name for value in proto.graph.input})
+            prune(proto.graph)
         return Edit(proto, self._sites)
 
     def _edit(self, graph: GraphProto) -> None:
@@ -53,8 +54,7 @@ class Editor:
                 self._dimension_names.declare(self._builder, node, graph)
             nodes += [node] if replacement is None else replacement
         if len(self._sites) > replaced_before:
-            del graph.node[:]
-            graph.node.extend(nodes)
+            set_nodes(graph, nodes)
         while len(seen) > in_scope:
             seen.popitem()
 
@@ -124,31 +124,6 @@ def _inherit(old: NodeProto, nodes: list[NodeProto]) -> None:
             node.name = old.name
 
 
-def prune(graph: GraphProto, spare: set[str]) -> set[str]:
-    """Removes nodes, weights and value_info that no output needs. Returns every name that is still read."""
-    live = {value.name for value in graph.output}
-    kept = []
-    for node in reversed(graph.node):
-        if not live.isdisjoint(node.output):
-            kept.append(node)
-            live.update(filter(None, node.input))
-            for _, nested in subgraphs(node):
-                live |= prune(nested, set())
-    if len(kept) < len(graph.node):
-        del graph.node[:]
-        graph.node.extend(reversed(kept))
-    weights = [tensor for tensor in graph.initializer if tensor.name in live or tensor.name in spare]
-    if len(weights) < len(graph.initializer):
-        del graph.initializer[:]
-        graph.initializer.extend(weights)
-    defined = defined_names(graph)
-    described = [value for value in graph.value_info if value.name in defined]
-    if len(described) < len(graph.value_info):
-        del graph.value_info[:]
-        graph.value_info.extend(described)
-    return live
-
-
 def prepared(proto: ModelProto) -> ModelProto:
     """The same model in the form that rewrites rely on.
 
@@ -157,13 +132,7 @@ def prepared(proto: ModelProto) -> ModelProto:
     """
     proto = deepcopy(proto)
     sort_nodes(proto.graph)
-    if proto.ir_version < 4:
-        proto.ir_version = 4
-        for graph in all_graphs(proto.graph):
-            weights = {tensor.name for tensor in graph.initializer}
-            fed = [value for value in graph.input if value.name not in weights]
-            del graph.input[:]
-            graph.input.extend(fed)
+    unlist_weights(proto)
     graphs = list(all_graphs(proto.graph))
     if len(graphs) > 1:
         _separate_names(graphs)
@@ -171,28 +140,10 @@ def prepared(proto: ModelProto) -> ModelProto:
 
 
 def _separate_names(graphs: list[GraphProto]) -> None:
-    taken = set().union(*map(defined_names, graphs))
+    names = Names(name for graph in graphs for name in defined_names(graph))
     earlier: set[str] = set()
     for number, graph in enumerate(graphs):
         own = defined_names(graph)
-        names = {}
-        for name in own & earlier:
-            names[name] = f"{name}_{number}"
-            while names[name] in taken:
-                names[name] += "_"
-        if names:
-            rename(graph, names)
+        if repeated := own & earlier:
+            rename(graph, {name: names.fresh(f"{name}_{number}") for name in sorted(repeated)})
         earlier |= own
-        taken.update(names.values())
-
-
-def rename(graph: GraphProto, names: dict[str, str]) -> None:
-    """Renames tensors wherever this graph and those nested in it mention them."""
-    for inner in all_graphs(graph):
-        sparse = [tensor.values for tensor in inner.sparse_initializer]
-        for values in (inner.input, inner.output, inner.value_info, inner.initializer, sparse):
-            for value in values:
-                value.name = names.get(value.name, value.name)
-        for node in inner.node:
-            node.input[:] = [names.get(name, name) for name in node.input]
-            node.output[:] = [names.get(name, name) for name in node.output]

@@ -1,31 +1,20 @@
 """A read-only index of a model, shared by every rewrite that is tried on it."""
 
-from collections import defaultdict
-from functools import cached_property
+from onnx import ModelProto
 
-from onnx import ModelProto, NodeProto
-
-from onnx_partition.model.symbolic import Facts, infer_facts
-from onnx_partition.model.walk import all_graphs, all_nodes, opsets
+from onnx_partition.model.index import ModelIndex
 from onnx_partition.providers.folders import release_number
-from onnx_partition.rewrites.nodes import identity
-
-RANDOM = frozenset(
-    {"Bernoulli", "Dropout", "Multinomial"}
-    | {f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")}
-)
 
 
-class Graph:
-    """Covers nested graphs too. The proto must be `editing.prepared`: sorted, with no name used twice.
+class Graph(ModelIndex):
+    """The proto must be `editing.prepared`: sorted, with no name used twice.
 
     `release` is the ONNX Runtime whose results are to be kept, where releases disagree about an operator.
     """
 
     def __init__(self, proto: ModelProto, release: str) -> None:
-        self.proto, self.release = proto, release
-        self.opsets = opsets(proto)
-        self.opset = self.opsets.get("", 0)
+        super().__init__(proto)
+        self.release = release
 
     def with_proto(self, proto: ModelProto) -> "Graph":
         return Graph(proto, self.release)
@@ -33,56 +22,3 @@ class Graph:
     def has_release(self, first: str) -> bool:
         """Whether the release is this one or a later one."""
         return release_number(self.release) >= release_number(first)
-
-    @cached_property
-    def facts(self) -> Facts:
-        return infer_facts(self.proto)
-
-    @cached_property
-    def nodes(self) -> dict[str, NodeProto]:
-        """Every node by its identity, in order."""
-        return {identity(node): node for node in all_nodes(self.proto.graph)}
-
-    @cached_property
-    def producers(self) -> dict[str, NodeProto]:
-        return {name: node for node in self.nodes.values() for name in node.output if name}
-
-    @cached_property
-    def readers(self) -> dict[str, list[NodeProto]]:
-        found = defaultdict(list)
-        for node in self.nodes.values():
-            for name in dict.fromkeys(node.input):
-                found[name].append(node)
-        return dict(found)
-
-    @cached_property
-    def outputs(self) -> frozenset[str]:
-        return frozenset(value.name for graph in all_graphs(self.proto.graph) for value in graph.output)
-
-    @cached_property
-    def weights(self) -> frozenset[str]:
-        """Initializers that cannot be fed, and what is computed from them alone."""
-        fed = {value.name for value in self.proto.graph.input}
-        names = {tensor.name for graph in all_graphs(self.proto.graph) for tensor in graph.initializer} - fed
-        names.add("")
-        for node in self.nodes.values():
-            varies = node.op_type in RANDOM or node.op_type in ("If", "Loop", "Scan")
-            if not varies and names.issuperset(node.input):
-                names.update(node.output)
-        return frozenset(names - {""})
-
-    def is_used(self, name: str) -> bool:
-        return bool(name) and (name in self.readers or name in self.outputs)
-
-    def feeders(self, node: NodeProto) -> list[NodeProto]:
-        return [self.producers[name] for name in node.input if name in self.producers]
-
-    def with_readers(self, node: NodeProto) -> list[NodeProto]:
-        return [node, *self.readers.get(node.output[0], [])]
-
-    def only_reader(self, name: str, *op_types: str) -> NodeProto | None:
-        """The one node that reads a tensor, if nothing else needs it and it is one of these operators."""
-        readers = self.readers.get(name, [])
-        if len(readers) == 1 and name not in self.outputs and readers[0].op_type in op_types:
-            return readers[0]
-        return None

@@ -18,11 +18,6 @@ def require(condition: object) -> None:
         raise InapplicableError
 
 
-def identity(node: NodeProto) -> str:
-    """Its first output, which tells a node from all others even when it has no name."""
-    return next((name for name in node.output if name), "")
-
-
 def input_at(node: NodeProto, slot: int) -> str:
     """An optional input's name; empty when it is absent."""
     return node.input[slot] if slot < len(node.input) else ""

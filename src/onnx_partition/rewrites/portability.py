@@ -7,12 +7,11 @@ from onnx import NodeProto
 from onnx.defs import OpSchema
 
 from onnx_partition.model.schemas import find_schema
-from onnx_partition.model.walk import all_graphs, operator_key
+from onnx_partition.model.walk import all_graphs, identity, operator_key
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.tables import Kernel
 from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import identity
 
 
 def runs_on_cpu(schema: OpSchema, opset: int, elements: Sequence[str], release: str) -> bool:

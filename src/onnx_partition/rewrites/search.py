@@ -14,6 +14,7 @@ from onnx import NodeProto
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.files import Model
+from onnx_partition.model.walk import identity
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.plan.machine import Machine
@@ -24,7 +25,6 @@ from onnx_partition.rewrites.families.branches import without_decided_ifs
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.families.opset import moved_to, opset
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import identity
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, Edit, ModelRewrite, NodeRewrite, Rewrite
 from onnx_partition.rewrites.state import State, Step
 from onnx_partition.rewrites.subsets import Sites, likely_subsets, other_subsets

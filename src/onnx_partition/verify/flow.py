@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from onnx import GraphProto, NodeProto
 
-from onnx_partition.model.order import node_reads, running_order
+from onnx_partition.model.order import node_reads, reachable, running_order
 from onnx_partition.model.walk import all_nodes, subgraphs
 
 
@@ -32,10 +32,4 @@ def feeding(
                 sources[value.name] += read
         for name in filter(None, node.output):
             sources[name] += read
-    found: set[str] = set()
-    waiting = list(names)
-    while waiting:
-        if (name := waiting.pop()) not in found:
-            found.add(name)
-            waiting += sources[name]
-    return found
+    return set(reachable(names, sources.__getitem__))

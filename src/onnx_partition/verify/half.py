@@ -2,6 +2,7 @@
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from onnx_partition.model.editing import set_nodes
 from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.model.walk import all_graphs
 from onnx_partition.verify.instrument import element_types, inline_functions
@@ -33,6 +34,5 @@ def round_to_half(proto: ModelProto) -> bool:
                     node.output[slot], found = f"{name}#wide", True
                     nodes.append(helper.make_node("Identity", [f"{name}#wide"], [f"{name}#half"]))
                     nodes.append(helper.make_node("Identity", [f"{name}#half"], [name]))
-        del graph.node[:]
-        graph.node.extend(nodes)
+        set_nodes(graph, nodes)
     return found

@@ -8,18 +8,11 @@ import numpy as np
 import onnx.inliner
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
 
+from onnx_partition.model.schemas import GENERATORS
 from onnx_partition.model.walk import all_graphs, all_nodes, top_bodies
 from onnx_partition.model.weights import all_tensors
 from onnx_partition.verify.compare import TOLERANCES
 
-_RANDOM = {
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-    "Multinomial",
-    "Bernoulli",
-}
 _FLOATS = {
     TensorProto.BFLOAT16: "bfloat16",
     TensorProto.FLOAT16: "float16",
@@ -105,7 +98,7 @@ def _unseeded(proto: ModelProto) -> Iterator[NodeProto]:
     bodies: list[GraphProto | FunctionProto] = [proto.graph, *proto.functions]
     for body in bodies:
         for node in all_nodes(body):
-            is_random = node.op_type in _RANDOM or (node.op_type == "Dropout" and len(node.input) > 2)
+            is_random = node.op_type in GENERATORS or (node.op_type == "Dropout" and len(node.input) > 2)
             if is_random and not node.domain and all(item.name != "seed" for item in node.attribute):
                 yield node
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from onnx_partition.model.editing import set_nodes
 from onnx_partition.model.files import Model
 from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.model.types import ELEMENT_NAMES
@@ -163,8 +164,7 @@ def _add_noise(proto: ModelProto, facts: Facts) -> None:
                     nodes += _noise(node.input[slot], element, count)
                     node.input[slot] = nodes[-1].output[0]
             nodes.append(node)
-        del graph.node[:]
-        graph.node.extend(nodes)
+        set_nodes(graph, nodes)
 
 
 def _noise(source: str, element: int, number: int) -> list[NodeProto]:

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
+from onnx_partition.model.editing import rename
 from onnx_partition.model.walk import all_graphs, all_nodes, defined_names
 from onnx_partition.rewrites.catalogue import LOSSY
-from onnx_partition.rewrites.editing import rename
 from tools.lab.compute import Result, run_model
 from tools.lab.differential.drawing import Case, Draw
 from tools.lab.differential.feeding import Feeds, variations

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, helper
 
-from onnx_partition.rewrites.editing import prune
+from onnx_partition.model.editing import prune
 from tools.lab.compute import run_model
 from tools.lab.differential.graphs import Sample, runtime_of
 from tools.lab.differential.judging import Verdict, judge
@@ -62,7 +62,7 @@ def _cut(sample: Sample, values: dict[str, np.ndarray], outputs: dict[str, float
         graph.node.remove(next(node for node in graph.node if fed in node.output))
         graph.input.append(_declared(fed, values[fed], _has_free_sizes(model)))
         feeds[fed] = values[fed]
-    read = prune(graph, set())
+    read = prune(graph)
     for value in [value for value in graph.input if value.name not in read]:
         graph.input.remove(value)
         del feeds[value.name]

@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, helper
 
-from onnx_partition.live.observing.surgery import known_types, prune, prune_model
+from onnx_partition.live.observing.surgery import known_types, prune_model
+from onnx_partition.model.editing import prune, set_nodes
 from onnx_partition.model.order import node_reads, running_order
+from onnx_partition.model.schemas import RANDOM
 from onnx_partition.model.walk import all_nodes, subgraphs
-from onnx_partition.rewrites.graph import RANDOM
 from onnx_partition.verify.instrument import copy_of, random_outputs, seed_random_nodes
 from onnx_partition.verify.runner import Values
 
@@ -22,8 +23,7 @@ class Parts:
     def __init__(self, model: ModelProto) -> None:
         self._model = copy_of(model)
         graph = self._model.graph
-        del graph.node[:]
-        graph.node.extend(running_order(model.graph))
+        set_nodes(graph, running_order(model.graph))
         prune(graph)
         seed_random_nodes(self._model, random_outputs(self._model))
         self._types = known_types(self._model)

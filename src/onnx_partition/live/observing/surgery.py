@@ -1,14 +1,14 @@
 """Small edits that take a model apart, to find which of its nodes matter."""
 
 from collections.abc import Collection
-from typing import Any
 
 import onnx
-from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, TypeProto, helper
+from onnx import ModelProto, TensorProto, TypeProto, helper
 
+from onnx_partition.model.editing import keep_only, prune
 from onnx_partition.model.shapes import infer_types
 from onnx_partition.model.symbolic import infer_facts
-from onnx_partition.model.walk import all_graphs, all_nodes, implicit_inputs, subgraphs
+from onnx_partition.model.walk import all_graphs, all_nodes, top_bodies
 from onnx_partition.verify.instrument import copy_of
 
 
@@ -56,35 +56,14 @@ def keep_alive(model: ModelProto, types: dict[str, TypeProto]) -> None:
             )
 
 
-def prune(graph: GraphProto) -> None:
-    """Removes the nodes, weights and declared types that no output needs."""
-    needed = {value.name for value in graph.output}
-    for index in reversed(range(len(graph.node))):
-        node = graph.node[index]
-        if needed.isdisjoint(node.output):
-            del graph.node[index]
-            continue
-        for _, nested in subgraphs(node):
-            prune(nested)
-        needed.update(filter(None, node.input), implicit_inputs(node))
-    for entries in (graph.initializer, graph.value_info):
-        for index in reversed(range(len(entries))):
-            if entries[index].name not in needed:
-                del entries[index]
-
-
 def prune_model(model: ModelProto) -> None:
     """Also removes unread inputs and uncalled functions."""
-    prune(model.graph)
-    read = {name for node in all_nodes(model.graph) for name in node.input}
-    read.update(value.name for value in model.graph.output)
-    callers: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
-    called = {node.op_type for caller in callers for node in all_nodes(caller)}
-    unused: Any = ((model.graph.input, read), (model.functions, called))
-    for entries, kept in unused:
-        for index in reversed(range(len(entries))):
-            if entries[index].name not in kept:
-                del entries[index]
+    read = prune(model.graph)
+    keep_only(model.graph.input, lambda value: value.name in read)
+    keep_only(model.graph.initializer, lambda tensor: tensor.name in read)
+    keep_only(model.graph.value_info, lambda value: value.name in read)
+    called = {node.op_type for body in top_bodies(model) for node in all_nodes(body)}
+    keep_only(model.functions, lambda function: function.name in called)
 
 
 def _any_shape(like: TypeProto | None) -> TypeProto:

@@ -6,13 +6,13 @@ from typing import Any
 
 from onnx import AttributeProto, TensorProto, helper
 
+from onnx_partition.model.editing import Names
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import attribute
 from onnx_partition.model.weights import elements_at_hand
 from onnx_partition.placement.layout.perms import Perm
 from onnx_partition.placement.layout.state import Layout, Shape
-from onnx_partition.placement.names import Names
 
 _AXES_AS_INPUT = 13
 

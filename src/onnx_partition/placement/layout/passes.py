@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from onnx_partition.model.editing import Names
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.placement.layout.editor import Editor
 from onnx_partition.placement.layout.perms import channels_last, inverse
 from onnx_partition.placement.layout.push import Pusher
 from onnx_partition.placement.layout.transposing import transpose_input, transpose_output
-from onnx_partition.placement.names import Names
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.provider import Provider, Refusal
 

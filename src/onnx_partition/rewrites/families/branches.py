@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 from onnx import GraphProto, NodeProto
 
 from onnx_partition.model.shapes import refuses_inputs
-from onnx_partition.model.walk import all_graphs, attribute, subgraphs
+from onnx_partition.model.walk import all_graphs, attribute, identity, subgraphs
 from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families.control import inline_if, inlined
 from onnx_partition.rewrites.graph import Graph
-from onnx_partition.rewrites.nodes import identity
 from onnx_partition.rewrites.rule import Edit, model_rewrite
 
 if TYPE_CHECKING:

@@ -8,11 +8,13 @@ import onnx.inliner
 from onnx import GraphProto, NodeProto
 
 from onnx_partition.model.arithmetic import node_flops
+from onnx_partition.model.editing import rename
+from onnx_partition.model.schemas import RANDOM
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, defined_names
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.editing import prepared, rename
+from onnx_partition.rewrites.editing import prepared
 from onnx_partition.rewrites.elements import FLOATS
-from onnx_partition.rewrites.graph import RANDOM, Graph
+from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import padded_inputs, require
 from onnx_partition.rewrites.rule import ANY, Edit, model_rewrite, rewrite
 

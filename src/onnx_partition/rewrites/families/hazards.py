@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from onnx import NodeProto
 
+from onnx_partition.model.editing import prune
 from onnx_partition.model.repair import repair as repair_defects
 from onnx_partition.model.shapes import infer_types, type_proto
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, subgraphs
 from onnx_partition.rewrites.adapters import has_no_zero, may_hold_zero
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.editing import prune
 from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import require
 from onnx_partition.rewrites.rule import ANY, HAZARD, Edit, model_rewrite, rewrite
@@ -37,7 +37,7 @@ def remove_unused(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
     ):
         return
     proto = deepcopy(graph.proto)
-    prune(proto.graph, spare={value.name for value in proto.graph.input})
+    prune(proto.graph)
     count = len(graph.nodes) - sum(1 for _ in all_nodes(proto.graph))
     yield Edit(proto, notes={"remove-unused": f"{count} removed"})
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from onnx import NodeProto
 
-from onnx_partition.model.schemas import find_schema
+from onnx_partition.model.schemas import RANDOM, find_schema
 from onnx_partition.model.walk import attribute, subgraphs
 from onnx_partition.rewrites.builder import Array, Builder, saturates, target_of
 from onnx_partition.rewrites.elements import holds, numpy_type
 from onnx_partition.rewrites.families import shapes
-from onnx_partition.rewrites.graph import RANDOM, Graph
+from onnx_partition.rewrites.graph import Graph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, padded_inputs, require
 from onnx_partition.rewrites.rule import HAZARD, TYPE_REFUSED, rewrite
 
