@@ -9,7 +9,7 @@ from onnx_partition import rewrite
 from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.rewrites.catalogue import REWRITES
 from onnx_partition.rewrites.families.opset import _pools_agree
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from tests.rewrites.drawing import parse, run
 from tests.rewrites.test_families import applied
 from tests.rewrites.test_opset import moved
@@ -78,8 +78,8 @@ def test_an_average_is_not_moved_where_two_releases_want_different_results(windo
     """On ones, 5 by 5, opset 17 gives 0.5 at the border in 1.24 and 1 in 1.32; opset 20 gives 1 in both."""
     settings = f"kernel_shape = [2, 2], strides = [2, 2], count_include_pad = 1, {window}"
     model = parse(f"(float[1, 1, 5, 5] x) => (y) {{ y = AveragePool <{settings}> (x) }}", source)
-    assert _pools_agree(Graph(model, "1.24"), "1.32", target) == agree
-    assert _pools_agree(Graph(model, "1.32"), "1.24", target) == agree
+    assert _pools_agree(SourceGraph(model, "1.24"), "1.32", target) == agree
+    assert _pools_agree(SourceGraph(model, "1.32"), "1.24", target) == agree
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(2, 5), (1, 4), (4, 2), (3, 3)])

@@ -9,14 +9,14 @@ import pytest
 from onnx_partition.model.walk import identity, operator_key
 from onnx_partition.rewrites.catalogue import REWRITES
 from onnx_partition.rewrites.editing import Editor, prepared
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import NodeRewrite
 from tests.rewrites.drawing import assert_same, draws, runs
 from tools.lab.differential.patterns import CASES
 
 
 def applied(rewrite, model, release=onnxruntime.__version__):
-    graph = Graph(prepared(model), release)
+    graph = SourceGraph(prepared(model), release)
     nodes = [
         node
         for node in graph.nodes.values()

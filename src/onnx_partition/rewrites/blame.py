@@ -8,7 +8,7 @@ from onnx import NodeProto
 
 from onnx_partition.model.walk import identity, operator_key
 from onnx_partition.placement.analysis import Analysis, Hazard
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import HAZARD, NodeRewrite
 
 
@@ -29,7 +29,7 @@ def hazard_codes(hazard: Hazard) -> tuple[str, ...]:
     return (hazard.code, HAZARD) if is_general else (hazard.code,)
 
 
-def charges(graph: Graph, analysis: Analysis) -> set[Charge]:
+def charges(graph: SourceGraph, analysis: Analysis) -> set[Charge]:
     """Every fallback that costs something, and every hazard."""
     origins = _origins(graph, analysis)
     found = {
@@ -52,7 +52,7 @@ def charges(graph: Graph, analysis: Analysis) -> set[Charge]:
     return found | _twins(graph, found, set(origins))
 
 
-def _origins(graph: Graph, analysis: Analysis) -> list[str]:
+def _origins(graph: SourceGraph, analysis: Analysis) -> list[str]:
     """For each placed node, the node of the file that it comes from."""
     by_name = {node.name: node for node in graph.nodes.values() if node.name}
     origins = [""] * len(analysis.nodes)
@@ -71,7 +71,7 @@ def _origins(graph: Graph, analysis: Analysis) -> list[str]:
     return origins
 
 
-def _twins(graph: Graph, found: set[Charge], placed: set[str]) -> set[Charge]:
+def _twins(graph: SourceGraph, found: set[Charge], placed: set[str]) -> set[Charge]:
     """The optimiser merges equal nodes. Were only the survivor rewritten, its twin would take its place."""
     by_kind = defaultdict(set)
     for charge in found:
@@ -86,13 +86,13 @@ def _twins(graph: Graph, found: set[Charge], placed: set[str]) -> set[Charge]:
     }
 
 
-def _kind(graph: Graph, node: NodeProto) -> tuple[object, ...]:
+def _kind(graph: SourceGraph, node: NodeProto) -> tuple[object, ...]:
     settings = sorted(entry.SerializeToString() for entry in node.attribute if not entry.HasField("g"))
     return node.op_type, node.domain, *settings, *(graph.facts.type(name).name for name in node.input)
 
 
 def offers(
-    graph: Graph, found: Iterable[Charge], rewrites: Sequence[NodeRewrite]
+    graph: SourceGraph, found: Iterable[Charge], rewrites: Sequence[NodeRewrite]
 ) -> dict[str, list[NodeRewrite]]:
     """For each node, the rewrites that might answer these charges, in the order given."""
     found = list(found)
@@ -103,7 +103,7 @@ def offers(
     return dict(offered)
 
 
-def offers_everywhere(graph: Graph, rewrite: NodeRewrite) -> dict[str, list[NodeRewrite]]:
+def offers_everywhere(graph: SourceGraph, rewrite: NodeRewrite) -> dict[str, list[NodeRewrite]]:
     """Offers a rewrite as if every node were blamed, for every cause that it answers."""
     found = [
         Charge(rewrite.codes[0], operator_key(node.domain, node.op_type), name)
@@ -115,7 +115,7 @@ def offers_everywhere(graph: Graph, rewrite: NodeRewrite) -> dict[str, list[Node
     return offers(graph, found, [rewrite])
 
 
-def _sites(graph: Graph, found: list[Charge], rewrite: NodeRewrite) -> set[str]:
+def _sites(graph: SourceGraph, found: list[Charge], rewrite: NodeRewrite) -> set[str]:
     def fits(node: NodeProto) -> bool:
         return rewrite.is_for(operator_key(node.domain, node.op_type))
 

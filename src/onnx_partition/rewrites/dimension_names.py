@@ -12,11 +12,11 @@ from onnx import GraphProto, NodeProto, TypeProto, ValueInfoProto
 from onnx_partition.model.shapes import infer_types, type_proto
 from onnx_partition.model.types import ValueType
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 
 
 class DimensionNames:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: SourceGraph) -> None:
         self._graph = graph
         shapes = (ValueType.from_proto(value.type).shape or () for value in graph.proto.graph.input)
         self._uses = Counter(size for shape in shapes for size in shape if isinstance(size, str))

@@ -10,8 +10,9 @@ from onnx_partition.model.repair import sort_nodes
 from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, identity, operator_key, subgraphs
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.dimension_names import DimensionNames
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, require
+from onnx_partition.rewrites.opsets.adapters import adapt
 from onnx_partition.rewrites.rule import Edit, NodeRewrite, Site
 
 Choose = Callable[[NodeProto], Sequence[NodeRewrite]]
@@ -21,9 +22,9 @@ Choose = Callable[[NodeProto], Sequence[NodeRewrite]]
 class Editor:
     """`opset` is the one that new nodes are written in, if it is not the model's."""
 
-    def __init__(self, graph: Graph, choose: Choose, opset: int | None = None) -> None:
+    def __init__(self, graph: SourceGraph, choose: Choose, opset: int | None = None) -> None:
         self._graph, self._choose = graph, choose
-        self._builder = Builder(graph, opset)
+        self._builder = Builder(graph, opset or graph.opset, adapt)
         self._dimension_names = DimensionNames(graph)
         self._aliases: dict[str, str] = {}
         self._sites: dict[str, Site] = {}

@@ -6,7 +6,7 @@ from onnx_partition.model.index import ModelIndex
 from onnx_partition.providers.folders import release_number
 
 
-class Graph(ModelIndex):
+class SourceGraph(ModelIndex):
     """The proto must be `editing.prepared`: sorted, with no name used twice.
 
     `release` is the ONNX Runtime whose results are to be kept, where releases disagree about an operator.
@@ -16,8 +16,8 @@ class Graph(ModelIndex):
         super().__init__(proto)
         self.release = release
 
-    def with_proto(self, proto: ModelProto) -> "Graph":
-        return Graph(proto, self.release)
+    def with_proto(self, proto: ModelProto) -> "SourceGraph":
+        return SourceGraph(proto, self.release)
 
     def has_release(self, first: str) -> bool:
         """Whether the release is this one or a later one."""

@@ -19,11 +19,11 @@ from onnx_partition.rewrites.catalogue import REWRITES, select
 from onnx_partition.rewrites.editing import prepared
 from onnx_partition.rewrites.families.branches import without_decided_ifs, without_failing_branches
 from onnx_partition.rewrites.families.control import inline_if
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.result import Change, Footprint
 from onnx_partition.rewrites.rule import Edit, Rewrite
-from onnx_partition.rewrites.search import Search, is_invalid
-from onnx_partition.rewrites.state import Step
+from onnx_partition.rewrites.search import RewriteSearch, is_invalid
+from onnx_partition.rewrites.state import Checkpoint
 from onnx_partition.runtime.messages import plain_message
 
 FIX_DIMS = "fix-dims"
@@ -35,7 +35,7 @@ class Improved:
 
     original: Model
     before: Analysis
-    steps: tuple[Step, ...]
+    steps: tuple[Checkpoint, ...]
     target: Target
 
     @property
@@ -77,7 +77,7 @@ def improve(
     target = replace(target, dims={}, shapes={})
     before = simulate(model, target)
     steps = [_sized_step(model, before, fixing, inline_if in rewrites)] if fixing else []
-    search = Search(target, rewrites, progress)
+    search = RewriteSearch(target, rewrites, progress)
     run = search.run_everywhere if everywhere else search.run
     steps += run(steps[0].model, steps[0].analysis) if steps else run(model, before)
     return Improved(model, before, tuple(steps), target)
@@ -89,13 +89,13 @@ def has_ruled_out_branches(model: Model, target: Target) -> bool:
     fixing = _fixed(model.proto, target) if has_ifs else None
     if fixing is None:
         return False
-    graph = Graph(prepared(fixing.proto), target.release)
+    graph = SourceGraph(prepared(fixing.proto), target.release)
     return any(without_decided_ifs(graph)) or any(without_failing_branches(graph))
 
 
-def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) -> Step:
+def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) -> Checkpoint:
     """The model with its sizes fixed, and without the branches that those sizes rule out."""
-    graph = Graph(prepared(fixing.proto), before.optimizer or before.target.release)
+    graph = SourceGraph(prepared(fixing.proto), before.optimizer or before.target.release)
     edits = [fixing, *(without_decided_ifs(graph) if may_inline and not is_invalid(before) else ())]
     analysis = simulate(model.with_proto(edits[-1].proto), before.target)
     if may_inline and not analysis.optimizer and not is_invalid(before):
@@ -107,7 +107,7 @@ def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) 
         way_out = "the rewrite inline-if may be needed" if has_ifs and not may_inline else "check the sizes"
         sizes = fixing.notes[FIX_DIMS]
         raise CheckError(f"with {sizes} the model does not load, so nothing was written: {cause}; {way_out}")
-    return Step(model.with_proto(edits[-1].proto), analysis, tuple(edits))
+    return Checkpoint(model.with_proto(edits[-1].proto), analysis, tuple(edits))
 
 
 def _fixed(proto: ModelProto, target: Target) -> Edit | None:
@@ -128,7 +128,7 @@ def _fixed(proto: ModelProto, target: Target) -> Edit | None:
     return Edit(fixed, notes={FIX_DIMS: " ".join(f"{name}={size}" for name, size in given)})
 
 
-def _change(name: str, edit: Edit, step: Step) -> Change:
+def _change(name: str, edit: Edit, step: Checkpoint) -> Change:
     rewrite = REWRITES.get(name)
     replaced = Counter(site.op_type for site in edit.sites.values() if site.rewrite == name)
     return Change(

@@ -11,7 +11,7 @@ from onnx_partition.model.walk import all_graphs, identity, operator_key
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.tables import Kernel
 from onnx_partition.providers.target import make_target
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 
 
 def runs_on_cpu(schema: OpSchema, opset: int, elements: Sequence[str], release: str) -> bool:
@@ -31,7 +31,7 @@ def runs_on_cpu(schema: OpSchema, opset: int, elements: Sequence[str], release: 
     return has_body or schema.name == "Constant"
 
 
-def stays_in_half(graph: Graph, node: NodeProto) -> bool:
+def stays_in_half(graph: SourceGraph, node: NodeProto) -> bool:
     """Whether a node that has a float16 kernel uses it. Among nodes with none, it uses float32."""
     body = next(each for each in all_graphs(graph.proto.graph) if identity(node) in map(identity, each.node))
     inputs = {name for name in node.input if name and name not in graph.weights}
@@ -44,7 +44,7 @@ def stays_in_half(graph: Graph, node: NodeProto) -> bool:
     return any(_has_half_kernel(graph, other) for other in neighbours)
 
 
-def _has_half_kernel(graph: Graph, node: NodeProto) -> bool:
+def _has_half_kernel(graph: SourceGraph, node: NodeProto) -> bool:
     schema = find_schema(node.domain, node.op_type, graph.opsets.get(node.domain, 1))
     kernels = _kernels(
         operator_key(node.domain, node.op_type), schema.since_version if schema else 1, graph.release

@@ -10,7 +10,7 @@ from onnx import ModelProto, NodeProto
 if TYPE_CHECKING:
     from onnx_partition.placement.analysis import Analysis
     from onnx_partition.rewrites.builder import Builder
-    from onnx_partition.rewrites.graph import Graph
+    from onnx_partition.rewrites.graph import SourceGraph
 
 HAZARD = "hazard"
 """Stands for the code of every hazard that any equal spelling of its node may cure."""
@@ -49,8 +49,8 @@ class Edit:
 
 
 Replace = Callable[["Builder", NodeProto], str | Sequence[str]]
-Locate = Callable[["Graph", NodeProto], Iterable[NodeProto | None]]
-Propose = Callable[["Graph", "Analysis"], Iterable[Edit]]
+Locate = Callable[["SourceGraph", NodeProto], Iterable[NodeProto | None]]
+Propose = Callable[["SourceGraph", "Analysis"], Iterable[Edit]]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,9 +24,9 @@ from onnx_partition.rewrites.editing import Editor, prepared
 from onnx_partition.rewrites.families.branches import without_decided_ifs
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.families.opset import moved_to, opset
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, Edit, ModelRewrite, NodeRewrite, Rewrite
-from onnx_partition.rewrites.state import State, Step
+from onnx_partition.rewrites.state import Checkpoint, State
 from onnx_partition.rewrites.subsets import Sites, likely_subsets, other_subsets
 
 _MOST_FOLLOW_UPS = 3
@@ -36,7 +36,7 @@ _NEWER_OPSETS = (13, 18)
 Offers = Mapping[str, Sequence[NodeRewrite]]
 
 
-class Search:
+class RewriteSearch:
     def __init__(self, target: Target, rewrites: Sequence[Rewrite], progress: Callable[[str], None]) -> None:
         self._target, self._rewrites, self._progress = target, rewrites, progress
         self._by_node = [rewrite for rewrite in rewrites if isinstance(rewrite, NodeRewrite)]
@@ -44,14 +44,14 @@ class Search:
         self._untried: list[Offers] = []
         """Parts of the edits that did not help the current state as a whole."""
 
-    def run(self, model: Model, analysis: Analysis) -> list[Step]:
+    def run(self, model: Model, analysis: Analysis) -> list[Checkpoint]:
         """The steps that help; none if together they gain nothing that a user would notice."""
         codes = {fallback.code for fallback in analysis.fallbacks if not fallback.harmless}
         codes.update(code for hazard in analysis.hazards for code in hazard_codes(hazard))
         if is_invalid(analysis) or all(codes.isdisjoint(rewrite.codes) for rewrite in self._rewrites):
             return []
         first = state = self._first_state(model, analysis)
-        steps: list[Step] = []
+        steps: list[Checkpoint] = []
         moves: list[Callable[[State], State | None]] = [
             *(partial(self._alone, rewrite) for rewrite in self._rewrites),
             self._together,
@@ -67,7 +67,7 @@ class Search:
             state = better
         return steps if state.score.gains_on(first.score) else []
 
-    def run_everywhere(self, model: Model, analysis: Analysis) -> list[Step]:
+    def run_everywhere(self, model: Model, analysis: Analysis) -> list[Checkpoint]:
         """Applies each rewrite once, wherever it fits, whether or not that helps."""
         if is_invalid(analysis):
             return []
@@ -162,7 +162,7 @@ class Search:
         if isinstance(rewrite, ModelRewrite) and any(charge.code in rewrite.codes for charge in found):
             yield from rewrite.propose(state.graph, state.analysis)
 
-    def _edited(self, graph: Graph, offered: Offers) -> list[Edit]:
+    def _edited(self, graph: SourceGraph, offered: Offers) -> list[Edit]:
         """The edit, after a move to a newer opset if the replacements cannot be written without one."""
         if not offered:
             return []
@@ -197,5 +197,5 @@ def is_invalid(analysis: Analysis) -> bool:
     return any(hazard.code == "invalid-model" for hazard in analysis.errors)
 
 
-def _operators(graph: Graph) -> set[tuple[str, str]]:
+def _operators(graph: SourceGraph) -> set[tuple[str, str]]:
     return {(name, node.op_type) for name, node in graph.nodes.items()}

@@ -9,13 +9,13 @@ from onnx_partition.model.weights import stored_bytes
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.plan.machine import Machine
 from onnx_partition.rewrites.blame import Charge, charges
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import Edit
 from onnx_partition.rewrites.score import Score, is_dearer, price
 
 
 @dataclass(frozen=True)
-class Step:
+class Checkpoint:
     """Edits that were kept together, and the model after them."""
 
     model: Model
@@ -30,7 +30,7 @@ class State:
         self, model: Model, analysis: Analysis, machine: Machine, edits: Sequence[Edit] = ()
     ) -> None:
         self.model, self.analysis, self.machine, self.edits = model, analysis, machine, tuple(edits)
-        self.graph = Graph(model.proto, analysis.optimizer or analysis.target.release)
+        self.graph = SourceGraph(model.proto, analysis.optimizer or analysis.target.release)
         self.score = Score.of(analysis)
 
     @cached_property
@@ -42,8 +42,8 @@ class State:
         return price(self.analysis, stored_bytes(self.model.proto), self.machine)
 
     @property
-    def step(self) -> Step:
-        return Step(self.model, self.analysis, self.edits)
+    def step(self) -> Checkpoint:
+        return Checkpoint(self.model, self.analysis, self.edits)
 
     def beats(self, other: "State") -> bool:
         """It is placed better, and has not grown by more than that saves. Safety is worth any price."""

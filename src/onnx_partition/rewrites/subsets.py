@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from onnx_partition.placement.analysis import Analysis
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, Edit
 from onnx_partition.rewrites.state import State
 
@@ -31,7 +31,7 @@ def likely_subsets(before: State, after: State, edit: Edit) -> list[Sites]:
     return _proper([gainful & taken, gainful, taken], edit)
 
 
-def other_subsets(graph: Graph, edit: Edit) -> list[Sites]:
+def other_subsets(graph: SourceGraph, edit: Edit) -> list[Sites]:
     """The sites of each kind and size, then each run of sites. A large model affords only a few tries."""
     kinds = defaultdict(list)
     for name, site in edit.sites.items():
@@ -57,12 +57,12 @@ def _borders(analysis: Analysis) -> set[str]:
     return handed_over.union(copy.tensor for copy in analysis.crossings)
 
 
-def _tensors(graph: Graph, names: Iterable[str]) -> set[str]:
+def _tensors(graph: SourceGraph, names: Iterable[str]) -> set[str]:
     nodes = (graph.nodes[name] for name in names if name in graph.nodes)
     return {tensor for node in nodes for tensor in (*node.input, *node.output)}
 
 
-def _runs(graph: Graph, sites: Iterable[str]) -> list[Sites]:
+def _runs(graph: SourceGraph, sites: Iterable[str]) -> list[Sites]:
     """Groups the sites that share a computed tensor, and so share its copy."""
     touching = defaultdict(list)
     left = dict.fromkeys(sites)

@@ -12,7 +12,7 @@ from onnx_partition.model.walk import attribute, subgraphs
 from onnx_partition.rewrites.builder import Builder, saturates
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.families.elementwise import small_log1p
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
 from onnx_partition.rewrites.precision import in_float32
 from onnx_partition.rewrites.rule import microsoft, rewrite
@@ -40,7 +40,7 @@ def gelu(g: Builder, node: NodeProto) -> str:
     return g.op("Mul", g.op("Mul", x, 0.5), g.op("Add", curve, 1))
 
 
-def _division_in_gelu(graph: Graph, last: NodeProto) -> Iterator[NodeProto]:
+def _division_in_gelu(graph: SourceGraph, last: NodeProto) -> Iterator[NodeProto]:
     nodes = [last]
     for _ in range(4):
         nodes = [graph.producers[name] for node in nodes for name in node.input if name in graph.producers]

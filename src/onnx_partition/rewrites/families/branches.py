@@ -14,7 +14,7 @@ from onnx_partition.model.shapes import refuses_inputs
 from onnx_partition.model.walk import all_graphs, attribute, identity, subgraphs
 from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families.control import inline_if, inlined
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import Edit, model_rewrite
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _STRICT = ("Conv", "ConvTranspose", "GRU", "LSTM", "RNN", "AveragePool", "MaxPoo
 """Their kernels refuse what ONNX's inference does. Others, such as Gemm and Range, take more ranks."""
 
 
-def without_decided_ifs(graph: Graph) -> Iterator[Edit]:
+def without_decided_ifs(graph: SourceGraph) -> Iterator[Edit]:
     """Inlines every If whose condition is known, until none is left."""
     while any(map(_is_if, graph.nodes.values())):
         edit = Editor(graph, lambda node: [inline_if] if _is_if(node) else []).run()
@@ -34,7 +34,7 @@ def without_decided_ifs(graph: Graph) -> Iterator[Edit]:
         graph = graph.with_proto(edit.proto)
 
 
-def without_failing_branches(graph: Graph) -> Iterator[Edit]:
+def without_failing_branches(graph: SourceGraph) -> Iterator[Edit]:
     """Inlines every If that has only one branch that can run, and then the Ifs which that decides."""
     survivors, notes = {}, []
     for node in filter(_is_if, graph.nodes.values()):
@@ -50,7 +50,7 @@ def without_failing_branches(graph: Graph) -> Iterator[Edit]:
 
 
 @model_rewrite("viable-branch", ("dynamic-rank",))
-def viable_branch(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
+def viable_branch(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
     """Inlines an If whose other branch gives a rank that the nodes after it cannot take."""
     count = 0
     while survivor := next(_lone_survivors(graph), None):
@@ -59,7 +59,7 @@ def viable_branch(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
         yield Edit(graph.proto, notes={"viable-branch": f"{count} inlined"})
 
 
-def _lone_survivors(graph: Graph) -> Iterator[Graph]:
+def _lone_survivors(graph: SourceGraph) -> Iterator[SourceGraph]:
     """The model without one such If. PyTorch writes one for each `squeeze` of a free dimension."""
     for body in all_graphs(graph.proto.graph):
         for node in filter(_is_if, body.node):
@@ -76,11 +76,11 @@ def _lone_survivors(graph: Graph) -> Iterator[Graph]:
                 yield graph.with_proto(edits[-1].proto) if edits else running[0]
 
 
-def _graph_giving(graph: Graph, results: list[str]) -> GraphProto:
+def _graph_giving(graph: SourceGraph, results: list[str]) -> GraphProto:
     return next(each for each in all_graphs(graph.proto.graph) if [v.name for v in each.output] == results)
 
 
-def _keeping(graph: Graph, branches: Mapping[str, str]) -> Edit:
+def _keeping(graph: SourceGraph, branches: Mapping[str, str]) -> Edit:
     """Replaces each of these Ifs, by identity, with the branch that is named for it."""
     keep = replace(inline_if, replace=lambda g, node: inlined(g, attribute(node, branches[identity(node)])))
     return Editor(graph, lambda node: [keep] if identity(node) in branches else []).run()
@@ -90,11 +90,11 @@ def _is_if(node: NodeProto) -> bool:
     return node.op_type == "If" and not node.domain
 
 
-def _cannot_run(graph: Graph, body: GraphProto) -> bool:
+def _cannot_run(graph: SourceGraph, body: GraphProto) -> bool:
     return any(_fails(graph, node) for node in body.node)
 
 
-def _fails(graph: Graph, node: NodeProto) -> bool:
+def _fails(graph: SourceGraph, node: NodeProto) -> bool:
     if not _is_if(node):
         types = {name: graph.facts.type(name) for name in node.input if name}
         return node.op_type in _STRICT and refuses_inputs(node, graph.opset, types, {})

@@ -14,7 +14,7 @@ from onnx_partition.model.walk import all_graphs, all_nodes, attribute, defined_
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import prepared
 from onnx_partition.rewrites.elements import FLOATS
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import padded_inputs, require
 from onnx_partition.rewrites.rule import ANY, Edit, model_rewrite, rewrite
 
@@ -129,14 +129,14 @@ def unroll_scan(g: Builder, node: NodeProto) -> list[str]:
 
 
 @model_rewrite("inline-functions", ANY)
-def inline_functions(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
+def inline_functions(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
     """Inlines the model's own functions, so that other rewrites reach the nodes in them."""
     if graph.proto.functions:
         note = f"{len(graph.proto.functions)} inlined"
         yield Edit(without_functions(graph).proto, notes={"inline-functions": note})
 
 
-def without_functions(graph: Graph) -> Graph:
+def without_functions(graph: SourceGraph) -> SourceGraph:
     if not graph.proto.functions:
         return graph
     return graph.with_proto(prepared(onnx.inliner.inline_local_functions(graph.proto)))

@@ -7,11 +7,12 @@ import numpy as np
 from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
-from onnx_partition.rewrites.adapters import spread
-from onnx_partition.rewrites.builder import LAST, Array, Builder
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.builder import LAST, Builder
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import InapplicableError, attributes, input_at, require
+from onnx_partition.rewrites.opsets.lowering import spread
 from onnx_partition.rewrites.rule import HAZARD, REFUSED, TYPE_REFUSED, rewrite
+from onnx_partition.rewrites.tensors import Array
 
 
 @rewrite("pad-modes", "Pad", REFUSED + TYPE_REFUSED)
@@ -95,7 +96,7 @@ def gather_as_slice(g: Builder, node: NodeProto) -> str:
     return g.slice(node.input[0], attribute(node, "axis", 0), start, end, step)
 
 
-def _split_at(graph: Graph, node: NodeProto) -> list[NodeProto]:
+def _split_at(graph: SourceGraph, node: NodeProto) -> list[NodeProto]:
     """The Split that is blamed, or whose part the blamed node reads."""
     near = [node] if node.op_type == "Split" else graph.feeders(node)
     return [each for each in near if each.op_type == "Split"]
@@ -227,7 +228,9 @@ def _sources(places: Array, size: int) -> Array:
 
 
 @rewrite(
-    "sequences", "SplitToSequence SequenceConstruct SequenceAt ConcatFromSequence", locate=Graph.with_readers
+    "sequences",
+    "SplitToSequence SequenceConstruct SequenceAt ConcatFromSequence",
+    locate=SourceGraph.with_readers,
 )
 def sequences(g: Builder, node: NodeProto) -> str:
     """Reads of a sequence that was just split or built, as Slice or Concat of the tensors themselves."""

@@ -5,10 +5,10 @@ import math
 from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
-from onnx_partition.rewrites import pooling
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
+from onnx_partition.rewrites.opsets import pooling
 from onnx_partition.rewrites.precision import in_float32
 from onnx_partition.rewrites.rule import HAZARD, rewrite
 

@@ -9,7 +9,6 @@ from onnx import ModelProto, NodeProto, helper
 
 from onnx_partition.model.schemas import find_schema, since_version
 from onnx_partition.model.walk import all_nodes, operator_key
-from onnx_partition.rewrites import adapters
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families import (
@@ -22,7 +21,8 @@ from onnx_partition.rewrites.families import (
     signal,
 )
 from onnx_partition.rewrites.families.control import without_functions
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
+from onnx_partition.rewrites.opsets import adapters
 from onnx_partition.rewrites.rule import HAZARD, Edit, NodeRewrite, model_rewrite, rewrite, rewrites_in
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ _EQUIVALENTS = rewrites_in(activations, attention, elementwise, layout, normaliz
 
 
 @model_rewrite("opset", ("version", "no-kernel", "opset-too-new", "ir-too-new", HAZARD))
-def opset(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
+def opset(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
     """Moves the model to the opset that the provider covers best, with a fitting IR version."""
     tried = 0
     for version in _better_opsets(graph, analysis):
@@ -51,19 +51,19 @@ def opset(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
         yield Edit(proto, notes={"opset": f"IR version {graph.proto.ir_version} to {newest}"})
 
 
-def _pools_agree(graph: Graph, release: str, version: int) -> bool:
+def _pools_agree(graph: SourceGraph, release: str, version: int) -> bool:
     """Whether the averages are moved alike for the release that runs the check and for the target's."""
     if not any(node.op_type == "AveragePool" for node in without_functions(graph).nodes.values()):
         return True
 
-    def moved(each: Graph) -> tuple[ModelProto, list[str]]:
+    def moved(each: SourceGraph) -> tuple[ModelProto, list[str]]:
         editor = Editor(each, lambda node: [_adapted] if node.op_type == "AveragePool" else [], version)
         return editor.run().proto, editor.refused
 
-    return moved(without_functions(graph)) == moved(without_functions(Graph(graph.proto, release)))
+    return moved(without_functions(graph)) == moved(without_functions(SourceGraph(graph.proto, release)))
 
 
-def _better_opsets(graph: Graph, analysis: "Analysis") -> list[int]:
+def _better_opsets(graph: SourceGraph, analysis: "Analysis") -> list[int]:
     """Opsets that leave fewer nodes without a kernel: the best first, and of equals the nearest.
 
     Of those that give every operator the same version, only one is listed.
@@ -104,7 +104,7 @@ def _adapted(g: Builder, node: NodeProto) -> list[str]:
     return g.emit(deepcopy(node), g.graph.opset)
 
 
-def moved_to(graph: Graph, version: int) -> Edit | None:
+def moved_to(graph: SourceGraph, version: int) -> Edit | None:
     """The model at another opset; None if one of its nodes cannot be written there."""
     graph = without_functions(graph)
 

@@ -8,7 +8,7 @@ from onnx import NodeProto
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.families.types import integer_range, scale_and_zero
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import InapplicableError, attributes, input_at, padded_inputs, require
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, microsoft, rewrite
 
@@ -23,7 +23,7 @@ _OPERATORS = (
 )
 
 
-def _ends(graph: Graph, node: NodeProto) -> Iterator[NodeProto]:
+def _ends(graph: SourceGraph, node: NodeProto) -> Iterator[NodeProto]:
     """An integer product is replaced together with the bias, Cast and Mul that make it a float again."""
     if node.op_type == "DynamicQuantizeLinear":
         for reader in graph.readers.get(node.output[0], []):

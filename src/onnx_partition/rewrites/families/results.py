@@ -8,11 +8,11 @@ from onnx import NodeProto, TensorShapeProto
 
 from onnx_partition.model.types import Dim
 from onnx_partition.model.walk import all_graphs, attribute
-from onnx_partition.rewrites import pooling
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import FLOATS
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import input_at, padded_inputs, require
+from onnx_partition.rewrites.opsets import pooling
 from onnx_partition.rewrites.rule import Edit, model_rewrite, rewrite
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _FIRST_WITH_ROI = 11
 
 
 @model_rewrite("free-sizes", ("stale-size",))
-def free_sizes(graph: Graph, analysis: "Analysis") -> Iterator[Edit]:
+def free_sizes(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
     """Frees the declared sizes of outputs and inner tensors that need not hold, and corrects their ranks."""
     proto, count = deepcopy(graph.proto), 0
     for inner in all_graphs(proto.graph):

@@ -5,10 +5,11 @@ from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites import volumes
-from onnx_partition.rewrites.builder import Array, Builder
+from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
 from onnx_partition.rewrites.precision import in_float32
 from onnx_partition.rewrites.rule import REFUSED, rewrite
+from onnx_partition.rewrites.tensors import Array
 
 
 @rewrite("resize", "Resize", about="cubic")

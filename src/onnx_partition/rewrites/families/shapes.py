@@ -7,7 +7,7 @@ from onnx import NodeProto, numpy_helper
 from onnx_partition.model.walk import attribute, subgraphs
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import FLOATS
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
 from onnx_partition.rewrites.rule import ANY, HAZARD, ON_HOST, REFUSED, TYPE_REFUSED, rewrite
 
@@ -82,7 +82,7 @@ def fill_on_device(g: Builder, node: NodeProto) -> str:
     return g.op("Expand", fill, node.input[0])
 
 
-def _where_sizes_enter(graph: Graph, uploaded: NodeProto) -> Iterator[NodeProto]:
+def _where_sizes_enter(graph: SourceGraph, uploaded: NodeProto) -> Iterator[NodeProto]:
     """Those that read the uploaded value, and the few steps of float arithmetic that led to it."""
     yield from graph.with_readers(uploaded)
     nodes = [uploaded]

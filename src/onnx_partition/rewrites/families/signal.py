@@ -4,9 +4,10 @@ import numpy as np
 from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
-from onnx_partition.rewrites.builder import Array, Builder
+from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.nodes import input_at, padded_inputs, require
 from onnx_partition.rewrites.rule import rewrite
+from onnx_partition.rewrites.tensors import Array
 
 _LONGEST = 4096
 """The basis grows with the square of the length: 67 MB here."""

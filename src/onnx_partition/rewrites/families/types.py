@@ -8,12 +8,13 @@ from onnx import NodeProto
 
 from onnx_partition.model.schemas import RANDOM, find_schema
 from onnx_partition.model.walk import attribute, subgraphs
-from onnx_partition.rewrites.builder import Array, Builder, saturates, target_of
+from onnx_partition.rewrites.builder import Builder, saturates, target_of
 from onnx_partition.rewrites.elements import holds, numpy_type
 from onnx_partition.rewrites.families import shapes
-from onnx_partition.rewrites.graph import Graph
+from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, padded_inputs, require
 from onnx_partition.rewrites.rule import HAZARD, TYPE_REFUSED, rewrite
+from onnx_partition.rewrites.tensors import Array
 
 _RESHAPES = (
     "DepthToSpace Expand Flatten Gather Identity Reshape Slice SpaceToDepth Squeeze Tile Transpose Unsqueeze"
@@ -100,7 +101,7 @@ def _survives(value: Array, element: str) -> bool:
     return all(old == new or (math.isnan(old) and math.isnan(new)) for old, new in pairs)
 
 
-def _cast_after(graph: Graph, node: NodeProto) -> Iterator[NodeProto | None]:
+def _cast_after(graph: SourceGraph, node: NodeProto) -> Iterator[NodeProto | None]:
     while reader := graph.only_reader(node.output[0], "Cast", *_RESHAPES.split()):
         if reader.op_type == "Cast" or reader.input[0] != node.output[0]:
             break
@@ -127,7 +128,7 @@ def cast_early(g: Builder, node: NodeProto) -> str:
     return g.again(node, [node.input[0], name])[0] if gathers else name
 
 
-@rewrite("cast-as-select", codes=TYPE_REFUSED, locate=Graph.feeders)
+@rewrite("cast-as-select", codes=TYPE_REFUSED, locate=SourceGraph.feeders)
 def cast_as_select(g: Builder, node: NodeProto) -> str:
     """A Cast of booleans as Where, which stays with the other nodes of its result's type."""
     require(node.op_type == "Cast" and g.element(node.input[0]) == "bool")
@@ -138,7 +139,7 @@ def cast_as_select(g: Builder, node: NodeProto) -> str:
     return g.op("Where", node.input[0], one, zero)
 
 
-@rewrite("fold-quantized", codes=("pinned",), locate=Graph.feeders)
+@rewrite("fold-quantized", codes=("pinned",), locate=SourceGraph.feeders)
 def fold_quantized(g: Builder, node: NodeProto) -> str:
     """Replaces a quantised constant by its value, which ONNX Runtime would compute in every run."""
     require(node.op_type == "DequantizeLinear")

@@ -7,16 +7,13 @@ divided by the whole kernel before opset 19, and from then on by the part that d
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from onnx import AttributeProto, NodeProto
 
 from onnx_partition.model.types import Dim
 from onnx_partition.model.walk import attribute
+from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.nodes import attributes, require
-
-if TYPE_CHECKING:
-    from onnx_partition.rewrites.builder import Builder
 
 _FIRST_CLIPPED_OPSET = 19
 _FIRST_CLIPPED_RELEASE = "1.29"
@@ -68,7 +65,7 @@ class _Window:
         return max(most - (self.least_room - self.after + most) % self.stride, 0)
 
 
-def _windows(g: "Builder", node: NodeProto) -> list[_Window]:
+def _windows(g: Builder, node: NodeProto) -> list[_Window]:
     """No windows where the padding is SAME and depends on a free size. They then fit without overhang."""
     kernel, automatic = attribute(node, "kernel_shape"), attribute(node, "auto_pad", "NOTSET")
     rank, rounds_up = len(kernel), bool(attribute(node, "ceil_mode"))
@@ -90,19 +87,19 @@ def _windows(g: "Builder", node: NodeProto) -> list[_Window]:
     return windows
 
 
-def _counts_overhang(g: "Builder", node: NodeProto, opset: int) -> bool:
+def _counts_overhang(g: Builder, node: NodeProto, opset: int) -> bool:
     clipped = attribute(node, "ceil_mode") and g.graph.has_release(_FIRST_CLIPPED_RELEASE)
     return opset < _FIRST_CLIPPED_OPSET and not clipped
 
 
-def _misreads(g: "Builder", pads: list[int]) -> bool:
+def _misreads(g: Builder, pads: list[int]) -> bool:
     """Whether the kernel of opset 19 may divide by a wrong number. No `pads` stands for unknown ones."""
     return not g.graph.has_release(_FIRST_WITH_RIGHT_PADS) and (
         not pads or pads[1::2] != pads[len(pads) // 2 :]
     )
 
 
-def adapted(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
+def adapted(g: Builder, node: NodeProto, source: int) -> list[str] | None:
     """A pool of opset `source` at `g.opset`; None if it means the same there as it stands."""
     windows = _windows(g, node)
     counted = _counts_overhang(g, node, source)
@@ -119,7 +116,7 @@ def adapted(g: "Builder", node: NodeProto, source: int) -> list[str] | None:
     return rounded_down(g, node, counted) if differs else None
 
 
-def without_ceil_mode(g: "Builder", node: NodeProto) -> list[str]:
+def without_ceil_mode(g: Builder, node: NodeProto) -> list[str]:
     """The same pool in the same opset, with as much padding at the end as its last window needs."""
     windows = _windows(g, node)
     pads = [window.before for window in windows] + [window.after for window in windows]
@@ -130,7 +127,7 @@ def without_ceil_mode(g: "Builder", node: NodeProto) -> list[str]:
     return rounded_down(g, node, _counts_overhang(g, node, g.opset))
 
 
-def window_means(g: "Builder", pool: NodeProto, x: str) -> str:
+def window_means(g: Builder, pool: NodeProto, x: str) -> str:
     """The sum of `x` under each of a pool's windows, over the size of the whole kernel."""
     average = NodeProto(op_type="AveragePool", input=[x], output=pool.output[:1])
     average.attribute.extend(attributes(pool, "p").values())
@@ -138,7 +135,7 @@ def window_means(g: "Builder", pool: NodeProto, x: str) -> str:
     return rounded_down(g, average, counts_overhang=True)[0]
 
 
-def rounded_down(g: "Builder", node: NodeProto, counts_overhang: bool) -> list[str]:
+def rounded_down(g: Builder, node: NodeProto, counts_overhang: bool) -> list[str]:
     """The same pool without `ceil_mode`. `counts_overhang` is about an average that counts the padding."""
     x, windows = node.input[0], _windows(g, node)
     require(windows)
@@ -177,7 +174,7 @@ def rounded_down(g: "Builder", node: NodeProto, counts_overhang: bool) -> list[s
     return results
 
 
-def _shortfall(g: "Builder", x: str, axis: int, window: _Window) -> int | str:
+def _shortfall(g: Builder, x: str, axis: int, window: _Window) -> int | str:
     """How far the one window overhangs an input that is too small for it."""
     if not window.overhangs:
         return 0
@@ -188,6 +185,6 @@ def _shortfall(g: "Builder", x: str, axis: int, window: _Window) -> int | str:
     return g.op("Where", has_window, missing, 0)
 
 
-def padded(g: "Builder", x: str, before: list[int], after: Sequence[int | str]) -> str:
+def padded(g: Builder, x: str, before: list[int], after: Sequence[int | str]) -> str:
     """Pads the spatial axes with -0, since the optimiser would move a Pad of 0 back into the pool."""
     return g.op("Pad", x, g.join(0, 0, *before, 0, 0, *after), -0.0) if any([*before, *after]) else x

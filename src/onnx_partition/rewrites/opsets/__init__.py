@@ -1,0 +1,1 @@
+"""Converts nodes from one opset to another, in either direction."""
