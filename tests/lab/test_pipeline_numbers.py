@@ -31,12 +31,12 @@ CACHE = """(float[4,3,3] x, float[4,128,128] past) => (float[4] logits, float[4,
 OWN_CACHE = """(float[4,3,3] x, float[4,3,3] past) => (float[4] logits, float[4,3,3] present) {
     a = Add(x, past) b = Tanh(a) c = Add(b, a) d = Sigmoid(c) present = Mul(d, b) logits = Det(present) }"""
 CACHE_LOOP = """
-    from onnx_partition.runtime import allocators, mover
-    moves, move = [], mover.Mover._move
+    from onnx_partition.runtime import allocators, copier
+    moves, move = [], copier.Copier._run
     def spy(self, value, device, copied):
         moves.append(("host" if isinstance(value, np.ndarray) else "dml", device[0]))
         return move(self, value, device, copied=copied)
-    mover.Mover._move = spy
+    copier.Copier._run = spy
     def loop():
         pipeline, cpu = Pipeline(folder + "/p"), open_session(folder + "/m.onnx")
         cache = wanted = normal(*cpu.get_inputs()[1].shape)
@@ -51,7 +51,7 @@ CACHE_LOOP = """
         pipeline.close()
         return bool(right and np.allclose(cache.numpy(), wanted, atol=1e-3)), cache.device_name(), last_moves
     result = [loop()]
-    allocators.InputAllocators.settle = lambda self, feeds, kept: feeds
+    allocators.InputAllocators.prepare = lambda self, feeds, kept: feeds
     result.append(loop()[0])
 """
 

@@ -7,7 +7,7 @@ import pytest
 
 from onnx_partition.plan.flow import SINK, SOURCE, Network
 from onnx_partition.plan.schedule import schedule
-from onnx_partition.plan.search import Search, solve
+from onnx_partition.plan.search import PlacementSearch, solve
 from tools.benchmarks.random_problems import brute_force, fewest_stages, plain_cost, random_problem
 
 
@@ -20,7 +20,7 @@ def any_placement(problem, seed):
 def test_two_providers_with_free_stages_are_optimal(scale):
     for seed in range(22):
         problem = random_problem(seed, 4 + seed % 11, scale=scale)
-        search = Search(problem)
+        search = PlacementSearch(problem)
         assert search.best().cost == search.bound == brute_force(problem), seed
 
 
@@ -29,14 +29,14 @@ def test_a_stage_price_or_a_third_provider_stays_within_five_percent(providers, 
     for seed in range(12):
         problem = random_problem(seed, most - seed % 6, providers, stage_cost)
         best = brute_force(problem)
-        assert best <= Search(problem).best().cost <= 1.05 * best, seed
+        assert best <= PlacementSearch(problem).best().cost <= 1.05 * best, seed
 
 
 def test_a_large_plan_lies_between_the_bound_and_the_placements_it_started_from():
     for seed in range(3):
         problem = random_problem(seed, 150, stage_cost=200)
         greedy, cpu = (problem.nearest([provider] * 150) for provider in (1, 0))
-        search = Search(problem, [greedy])
+        search = PlacementSearch(problem, [greedy])
         cost = search.best().cost
         assert search.bound < cost < min(solve(problem, greedy).cost, solve(problem, cpu).cost)
 
@@ -45,15 +45,15 @@ def test_a_large_plan_lies_between_the_bound_and_the_placements_it_started_from(
 def test_a_stage_limit_gives_the_best_plan_within_it(limit):
     for seed in range(8):
         problem = random_problem(seed, 10, stage_cost=10)
-        best = Search(problem, max_stages=limit).best()
+        best = PlacementSearch(problem, max_stages=limit).best()
         assert len(best.batches) <= limit
         assert best.cost == brute_force(problem, limit), seed
 
 
 def test_a_large_plan_uses_the_stages_it_is_allowed():
     problem = random_problem(0, 200, stage_cost=10)
-    assert len(Search(problem).best().batches) > 20
-    best = Search(problem, max_stages=9).best()
+    assert len(PlacementSearch(problem).best().batches) > 20
+    best = PlacementSearch(problem, max_stages=9).best()
     assert 1 < len(best.batches) <= 9
 
 

@@ -6,7 +6,7 @@ python -m tools.benchmarks.planner [--graphs 200]
 import argparse
 import time
 
-from onnx_partition.plan.search import Search
+from onnx_partition.plan.search import PlacementSearch
 from tools.benchmarks.random_problems import brute_force, random_problem
 
 SETTINGS = {
@@ -24,7 +24,7 @@ def quality(graphs: int) -> None:
         usual = 14 if setting["providers"] == 2 else 10
         sizes = [14 if seed % 100 == 0 else 4 + seed % (usual - 3) for seed in range(graphs)]
         problems = [random_problem(seed, size, **setting) for seed, size in enumerate(sizes)]
-        excesses = [Search(problem).best().cost / brute_force(problem) - 1 for problem in problems]
+        excesses = [PlacementSearch(problem).best().cost / brute_force(problem) - 1 for problem in problems]
         cells = name, graphs, f"{min(sizes)} to {max(sizes)}", excesses.count(0), f"{max(excesses):.1%}"
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
@@ -33,7 +33,7 @@ def speed(nodes: int) -> None:
     print("\n| setting | nodes | stages | processor seconds (target 10) |\n|---|--:|--:|--:|")
     for name, setting in SETTINGS.items():
         problem, start = random_problem(0, nodes, **setting), time.process_time()
-        stages = len(Search(problem).best().batches)
+        stages = len(PlacementSearch(problem).best().batches)
         print(f"| {name} | {nodes:,} | {stages:,} | {time.process_time() - start:.1f} |", flush=True)
 
 

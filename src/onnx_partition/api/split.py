@@ -103,7 +103,7 @@ def split(
     """Splits a model into stages that each run on one provider, and writes them to the folder `output`.
 
     placement: "best" chooses a provider for each node; "ort" keeps ONNX Runtime's choice.
-    objective: "time", or "copies": the fewest crossings with every heavy node left on its device.
+    objective: "time", or "copies": the fewest copies with every heavy node left on its device.
     pins: from a node name or operator, with `*` and `?`, to a provider. The last match wins.
     device: the profile for estimates: "discrete-gpu", "integrated-gpu", "npu" or a file.
     single_file: write one model and its session options, where the release can place single nodes.
@@ -170,8 +170,8 @@ def split(
         trials: tuple[Trial, ...] = ()
         draft = stack.enter_context(staged_split(output, force))
         if measure and checker:
-            rivals = candidates(given, planner, demands)
-            plan, trials = keep_fastest(rivals, draft, checker.feeds(), workers or {}, tolerance, report)
+            timed = candidates(given, planner, demands)
+            plan, trials = keep_fastest(timed, draft, checker.feeds(), workers or {}, tolerance, report)
             if plan.model is given.survey.model:
                 rewritten, checker = None, given_checker
         else:

@@ -1,4 +1,4 @@
-"""What one provider can do with each step. All of it is read from the simulator's answer."""
+"""What one provider can do with each step, read from the simulator's analysis."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,14 +18,15 @@ class Ability:
     refusal: str = ""
     """Why the provider cannot run the step; empty if it can."""
     taken: bool = True
-    """Whether it does when left to itself."""
-    guest: bool = False
-    """Shape arithmetic, which the provider leaves to the CPU inside its own stages."""
+    """Whether it takes the step in ONNX Runtime's own placement."""
+    cpu_preferred: bool = False
+    """Whether it is shape arithmetic, which runs on the CPU even inside the provider's stages."""
     heavy: bool = False
     host_reads: frozenset[str] = frozenset()
     both_reads: frozenset[str] = frozenset()
     """Among `host_reads`, those that are read on the device too."""
-    loose_reads: frozenset[str] = frozenset()
+    implicit_reads: frozenset[str] = frozenset()
+    """The inputs that only its nested graphs read."""
     host_writes: frozenset[str] = frozenset()
     work: tuple[Work, ...] = ()
     inner_copies: tuple[Copy, ...] = ()
@@ -68,10 +69,10 @@ class Abilities:
                 self._copies.setdefault(owners[copy.producer], []).append(copy)
 
     def of(self, step: Step, arithmetic: bool) -> Ability:
-        """`arithmetic` says whether the step is shape arithmetic."""
+        """The provider's ability for a step. `arithmetic` says whether that is shape arithmetic."""
         nodes = [self.analysis.nodes[position] for position in self.pieces.get(step.node, ())]
         if not nodes:
-            return self._unseen(step, arithmetic)
+            return self._removed(step, arithmetic)
         if len(nodes) == 1:
             return self._single(step, nodes[0], arithmetic)
         main = [node for node in nodes if not node.graph]
@@ -80,25 +81,30 @@ class Abilities:
         copies = [copy for copy in self._copies.get(step.node, ()) if copy.tensor not in step.outputs]
         divided = any(copy.kind == "memcpy" and not copy.graph for copy in copies)
         # The optimiser may add shape arithmetic of its own, as when it moves a Transpose past a Shape.
-        aside = on_cpu if len(on_cpu) < len(main) and not divided and self._is_aside(on_cpu) else []
-        refused = [node for node in on_cpu if not self.declined(node) and not aside]
+        harmless = on_cpu if len(on_cpu) < len(main) and not divided and self._are_harmless(on_cpu) else []
+        refused = [node for node in on_cpu if not self.declined(node) and not harmless]
         # A loop that the provider lacks runs on the CPU, yet its body can still use the device.
-        hosted = bool(refused) and not self.provider.compiles and any(node.provider != CPU for node in nested)
-        refusal = self.reason(refused[0]) if refused else "its parts copy tensors between them" * divided
+        body_on_device = not self.provider.compiles and any(node.provider != CPU for node in nested)
+        cpu_loop = bool(refused) and body_on_device
+        refusal = ""
+        if refused:
+            refusal = self.reason(refused[0])
+        elif divided:
+            refusal = "its parts copy tensors between them"
         unfused = bool(refusal and _is_fusion(step, refused))
-        on_host, on_device = self._reads(step, main, nested, main if hosted else aside)
-        pinned = (name for node in main for name in _host_outputs(node, hosted or node in aside))
+        on_host, on_device = self._reads(step, main, nested, main if cpu_loop else harmless)
+        pinned = (name for node in main for name in _host_outputs(node, cpu_loop or node in harmless))
         implicit = {name for node in main for name in node.implicit_inputs}
         return Ability(
-            refusal="" if hosted or unfused else refusal,
-            taken=hosted or len(on_cpu) < len(main),
-            guest=arithmetic and len(on_cpu) == len(nodes) and not self.provider.compiles,
+            refusal="" if cpu_loop or unfused else refusal,
+            taken=cpu_loop or len(on_cpu) < len(main),
+            cpu_preferred=arithmetic and len(on_cpu) == len(nodes) and not self.provider.compiles,
             heavy=any(is_heavy(node.op_type) and node.provider != CPU for node in nodes),
             host_reads=frozenset(on_host),
             both_reads=frozenset(on_host & on_device),
-            loose_reads=frozenset(implicit.difference(*(node.inputs for node in main))),
+            implicit_reads=frozenset(implicit.difference(*(node.inputs for node in main))),
             host_writes=frozenset(step.outputs).intersection(pinned),
-            work=tuple(work_of(n, self.analysis, n.provider == CPU if n.graph else hosted) for n in nodes),
+            work=tuple(work_of(n, self.analysis, n.provider == CPU if n.graph else cpu_loop) for n in nodes),
             inner_copies=tuple(
                 c for c in copies if c.graph and (c.per_iteration or c.tensor not in step.inputs)
             ),
@@ -106,18 +112,18 @@ class Abilities:
         )
 
     def _single(self, step: Step, node: PlacedNode, arithmetic: bool) -> Ability:
-        left = node.provider == CPU
-        refused = left and not self.declined(node)
+        on_cpu = node.provider == CPU
+        refused = on_cpu and not self.declined(node)
         unfused = refused and _is_fusion(step, [node])
         on_host = on_device = _NONE
         if node.pinned_inputs:
             on_host, on_device = map(frozenset, self._reads(step, [node], (), ()))
-        light = left and (arithmetic or (not refused and is_small(step, self.analysis)))
+        light = on_cpu and (arithmetic or (not refused and is_small(step, self.analysis)))
         return Ability(
             refusal=self.reason(node) if refused and not unfused else "",
-            taken=not left,
-            guest=light and not self.provider.compiles,
-            heavy=not left and is_heavy(node.op_type),
+            taken=not on_cpu,
+            cpu_preferred=light and not self.provider.compiles,
+            heavy=not on_cpu and is_heavy(node.op_type),
             host_reads=on_host,
             both_reads=on_host & on_device,
             host_writes=frozenset(_host_outputs(node, False)) if node.pinned_outputs else _NONE,
@@ -125,7 +131,7 @@ class Abilities:
             unfused=unfused,
         )
 
-    def _is_aside(self, nodes: Sequence[PlacedNode]) -> bool:
+    def _are_harmless(self, nodes: Sequence[PlacedNode]) -> bool:
         sizes = (self.analysis.nominal_bytes.get(name, 0) for node in nodes for name in node.outputs)
         return not self.provider.compiles and max(sizes, default=0) <= _SMALL_BYTES
 
@@ -138,26 +144,26 @@ class Abilities:
             "it stays on the CPU" if node.fallback is None else self.analysis.fallbacks[node.fallback].reason
         )
 
-    def _unseen(self, step: Step, arithmetic: bool) -> Ability:
-        """The optimiser removed it from the whole graph. The guess holds until a stage's analysis objects."""
+    def _removed(self, step: Step, arithmetic: bool) -> Ability:
+        """Guesses for a step that the optimiser removed. The analysis of its stage may correct the guess."""
         if step.op_type in SIZE_READERS:
             return Ability(host_writes=frozenset(step.outputs), work=(Work(on_host=True),))
-        guest = arithmetic and not self.provider.compiles
-        return Ability(taken=not guest, guest=guest, work=(Work(),))
+        cpu_preferred = arithmetic and not self.provider.compiles
+        return Ability(taken=not cpu_preferred, cpu_preferred=cpu_preferred, work=(Work(),))
 
     def _reads(
         self,
         step: Step,
         main: Sequence[PlacedNode],
         nested: Sequence[PlacedNode],
-        hosted: Sequence[PlacedNode],
+        on_cpu: Sequence[PlacedNode],
     ) -> tuple[set[str], set[str]]:
         """The step's inputs that it wants on the host, and those that it wants on the device."""
         on_host: set[str] = set()
         on_device: set[str] = set()
         inputs = set(step.inputs)
         for node in (*main, *nested):
-            all_host = node.provider == CPU if node.graph else node in hosted
+            all_host = node.provider == CPU if node.graph else node in on_cpu
             names = node.inputs
             if not node.graph and node.op_type == step.op_type and len(names) == len(step.slots):
                 # The optimiser may have given a slot another tensor of the same value.

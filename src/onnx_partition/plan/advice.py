@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.plan.abilities import Abilities, shape_arithmetic
-from onnx_partition.plan.costs import Workload, build_problem
-from onnx_partition.plan.machine import Estimate, Machine
-from onnx_partition.plan.problem import HOST
-from onnx_partition.plan.search import Search
+from onnx_partition.plan.machine import HOST, Estimate, Machine
+from onnx_partition.plan.search import PlacementSearch
 from onnx_partition.plan.session_cost import SessionCost
 from onnx_partition.plan.steps import Pieces, Step, optimised_steps
 from onnx_partition.plan.work import SIZE_READERS
+from onnx_partition.plan.workload import Workload, build_problem
 from onnx_partition.runtime.text import StrPath
 
 Verdict = Literal["keep", "split", "cpu"]
@@ -34,8 +33,8 @@ class Advice:
 
 
 @dataclass(frozen=True)
-class Yardsticks:
-    """What a plan must beat, as costs."""
+class UnsplitCosts:
+    """The costs that a plan must beat: the whole model on the CPU, and in ONNX Runtime's placement."""
 
     machine: Machine
     cpu: int
@@ -46,7 +45,7 @@ class Yardsticks:
     """The whole model would run, and give wrong results."""
 
     @classmethod
-    def of(cls, analysis: Analysis, machine: Machine) -> "Yardsticks":
+    def of(cls, analysis: Analysis, machine: Machine) -> "UnsplitCosts":
         cost = SessionCost.of(analysis, machine)
         only_wrong = all(hazard.wrong_result for hazard in analysis.errors)
         return cls(machine, cost.cpu_only, None if analysis.errors else cost.total, cost.floor, only_wrong)
@@ -87,12 +86,12 @@ class Yardsticks:
 def advise(analysis: Analysis, device: StrPath | None = None) -> Advice:
     """The verdict of `split` for the preferred provider."""
     machine = Machine.of(analysis.target.only(analysis.target.preferred), device)
-    yardsticks = Yardsticks.of(analysis, machine)
-    return yardsticks.advice("a split" if split_pays(analysis, yardsticks) else None)
+    unsplit = UnsplitCosts.of(analysis, machine)
+    return unsplit.advice("a split" if split_pays(analysis, unsplit) else None)
 
 
 def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, machine: Machine) -> list[int]:
-    """Where ONNX Runtime runs each step. One that it removed goes with the maker of its input."""
+    """Where ONNX Runtime runs each step. One that it removed goes with the producer of its input."""
     numbers = {provider.name: index for index, provider in enumerate(machine.providers)}
     preferred = numbers[analysis.target.providers[0].name]
     homes: dict[str, int] = {}
@@ -109,14 +108,14 @@ def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, mac
     return placement
 
 
-def split_pays(analysis: Analysis, yardsticks: Yardsticks) -> bool:
+def split_pays(analysis: Analysis, unsplit: UnsplitCosts) -> bool:
     """Searches as `split` does, but on the optimised graph, and only until the answer is known."""
-    machine, cost = yardsticks.machine, yardsticks.to_beat
-    if len(machine.devices) != 1 or not yardsticks.can_judge or yardsticks.floor >= cost:
+    machine, cost = unsplit.machine, unsplit.to_beat
+    if len(machine.devices) != 1 or not unsplit.can_judge or unsplit.floor >= cost:
         return False
     steps, pieces, outputs = optimised_steps(analysis)
-    reading, arithmetic = Abilities(analysis, pieces), shape_arithmetic(steps, analysis)
-    seen = ((reading.of(step, step.node in arithmetic), analysis.nodes[step.node]) for step in steps)
+    provider, arithmetic = Abilities(analysis, pieces), shape_arithmetic(steps, analysis)
+    seen = ((provider.of(step, step.node in arithmetic), analysis.nodes[step.node]) for step in steps)
     # Where the optimiser makes a node that the provider lacks, a split keeps it from doing so.
     abilities = [(replace(ability, refusal="") if node.added else ability,) for ability, node in seen]
     fatal = {hazard.tensor for hazard in analysis.errors}
@@ -126,10 +125,9 @@ def split_pays(analysis: Analysis, yardsticks: Yardsticks) -> bool:
         if any(fatal.intersection(analysis.nodes[position].outputs) for position in positions)
     }
     problem = build_problem(Workload(steps, outputs, abilities, analysis.nominal_bytes), machine, kept_off)
-    fastest = (min(option.cost for option in task.options if option) for task in problem.tasks)
-    if sum(fastest) + min(problem.stage_costs) >= cost:
+    if sum(task.least_cost for task in problem.tasks) + min(problem.stage_costs) >= cost:
         return False
-    search = Search(problem, [problem.nearest(own_placement(steps, pieces, analysis, machine))])
+    search = PlacementSearch(problem, [problem.nearest(own_placement(steps, pieces, analysis, machine))])
     for solution in search.candidates():
         # Rounding alone may make the CPU seem to beat itself.
         if solution.cost < cost and set(solution.placement) != {HOST}:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from onnx_partition.errors import CheckError
 from onnx_partition.plan.advice import split_pays
+from onnx_partition.plan.machine import HOST
 from onnx_partition.plan.plan import Demands, Plan
 from onnx_partition.plan.planner import Planner
-from onnx_partition.plan.problem import HOST
 from onnx_partition.plan.single_file import single_file_plan
 
 
@@ -35,10 +35,10 @@ def candidates(given: Planner, planner: Planner, demands: Demands) -> list[Candi
 
 
 def planned(planner: Planner, demands: Demands) -> Plan:
-    """The plan asked for. Its verdict is on the model, so it tells if the demands stand in the way."""
+    """The plan asked for. If only the demands keep a split from paying, its advice says so."""
     plan = single_file_plan(planner, demands) if demands.single_file else planner.plan(demands)
-    hampered = demands != Demands() and plan.advice.verdict != "split"
-    if hampered and split_pays(planner.survey.analysis, planner.yardsticks):
+    constrained = demands != Demands() and plan.advice.verdict != "split"
+    if constrained and split_pays(planner.survey.analysis, planner.unsplit):
         text = "Split it another way: with the default options it is estimated to gain, and with these not."
         return replace(plan, advice=replace(plan.advice, verdict="split", text=text))
     return plan
@@ -47,7 +47,7 @@ def planned(planner: Planner, demands: Demands) -> Plan:
 def _unsplit(planner: Planner, name: str) -> Iterator[Candidate]:
     machine = planner.machine
     for index in machine.devices:
-        where = f" on {machine.providers[index].title}" * (len(machine.devices) > 1)
+        where = f" on {machine.providers[index].title}" if len(machine.devices) > 1 else ""
         yield Candidate(name + where, planner.whole(index))
 
 

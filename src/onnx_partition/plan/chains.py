@@ -1,21 +1,20 @@
-"""Turns a solution into stages: drafts each one, and has it inspected."""
+"""Turns the solver's batches into stages: extracts, simulates and inspects each one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnx_partition.placement.analysis import Copy
-from onnx_partition.plan.borders import BorderTypes
-from onnx_partition.plan.crossings import chain_copies
-from onnx_partition.plan.drafts import Drafter
+from onnx_partition.plan.border_types import BorderTypes
+from onnx_partition.plan.copies import chain_copies
 from onnx_partition.plan.extraction import Extractor, Member
-from onnx_partition.plan.framing import Framing
-from onnx_partition.plan.machine import Machine
-from onnx_partition.plan.plan import PlannedStage
-from onnx_partition.plan.problem import HOST, Problem
-from onnx_partition.plan.purity import Intent, Lessons, mend
+from onnx_partition.plan.formulation import Formulation
+from onnx_partition.plan.machine import HOST, Machine
+from onnx_partition.plan.problem import Problem
+from onnx_partition.plan.purity import Assignment, Constraints, inspect_stage
 from onnx_partition.plan.recompute import Recomputed
 from onnx_partition.plan.schedule import Batch
 from onnx_partition.plan.source import Source
+from onnx_partition.plan.stage import Drafter, PlannedStage
 from onnx_partition.plan.survey import Survey
 from onnx_partition.runtime.signature import weight_names
 
@@ -29,7 +28,7 @@ class Chain:
     pure: bool
 
 
-class ChainMaker:
+class ChainBuilder:
     def __init__(
         self,
         survey: Survey,
@@ -43,12 +42,12 @@ class ChainMaker:
         self._drafter = Drafter(survey.model, self._extractor)
 
     def chain(
-        self, framing: Framing, placed: Recomputed, batches: Sequence[Batch], lessons: Lessons
+        self, formulation: Formulation, placed: Recomputed, batches: Sequence[Batch], constraints: Constraints
     ) -> Chain:
-        """What the stages' analyses object to is added to `lessons`."""
-        survey, machine, workload = self._survey, self._machine, framing.workload
+        """Builds the stages. For one that is not pure, it adds to `constraints` what the next plan needs."""
+        survey, machine, workload = self._survey, self._machine, formulation.workload
         names = list(workload.tensors)
-        for tensor, provider in placed.twins.values():
+        for tensor, provider in placed.duplicates.values():
             names.append(self._extractor.second_name(names[tensor], machine.providers[provider].key))
         all_steps = {step.node for step in workload.steps}
         stages: list[PlannedStage] = []
@@ -62,21 +61,28 @@ class ChainMaker:
                 )
                 for task, step in steps.items()
             ]
-            unfused = (step for step in steps.values() if (batch.provider, step.node) in lessons.unfused)
+            unfused = (step for step in steps.values() if (batch.provider, step.node) in constraints.unfused)
             exposed = dict.fromkeys(name for step in unfused for name in step.fused_inputs)
             # The CPU lacks a few kernels that devices have.
-            look = batch.provider != HOST or any(framing.own[placed.origins[task]] for task in batch.tasks)
+            simulated = batch.provider != HOST or any(
+                formulation.own[placed.origins[task]] for task in batch.tasks
+            )
             target = survey.target.only(machine.providers[batch.provider])
-            draft = self._drafter.draft(target, members, [*outputs, *exposed], all_steps, look)
-            guests = {step.node for task, step in steps.items() if placed.placement[task] != batch.provider}
+            draft = self._drafter.draft(target, members, [*outputs, *exposed], all_steps, simulated)
+            cpu_preferred = {
+                step.node for task, step in steps.items() if placed.placement[task] != batch.provider
+            }
             by_node = {step.node: step for step in steps.values()}
-            pure &= mend(draft, Intent(batch.provider, by_node, guests, framing.small, exposed), lessons)
+            pure &= inspect_stage(
+                draft,
+                Assignment(batch.provider, by_node, cpu_preferred, formulation.small, exposed),
+                constraints,
+            )
             nodes = sorted({position for node in by_node for position in survey.pieces.get(node, ())})
             stages.append(draft.planned(self._source.weights, nodes, exposed))
         copies = chain_copies(stages, workload.outputs, survey.analysis, self._extractor.origin)
-        cost = machine.copies_cost(copies) + sum(machine.stage_costs[batch.provider] for batch in batches)
-        for task, provider in zip(placed.origins, placed.placement, strict=True):
-            cost += machine.work_cost(workload.work(task, provider), provider)
+        cost = workload.compute_cost(machine, zip(placed.origins, placed.placement, strict=True))
+        cost += machine.copies_cost(copies) + sum(machine.stage_costs[batch.provider] for batch in batches)
         return Chain(tuple(stages), tuple(copies), cost, pure)
 
     def _outputs(self, problem: Problem, batches: Sequence[Batch], names: Sequence[str]) -> list[list[str]]:

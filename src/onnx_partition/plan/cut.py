@@ -5,26 +5,27 @@ reverse". That is a hyperedge, and stays one when every task chooses between its
 """
 
 from onnx_partition.plan.flow import SINK, SOURCE, Network
-from onnx_partition.plan.problem import HOST, Placement, Problem
+from onnx_partition.plan.machine import HOST
+from onnx_partition.plan.problem import Placement, Problem
 
 _ROUNDS = 3
 
 
-def cheapest(problem: Problem, start: Placement, toll: int = 0) -> list[int]:
-    """The best placement found from `start`. `toll` is charged on every border, to stand for stages."""
+def cheapest(problem: Problem, start: Placement, penalty: int = 0) -> list[int]:
+    """The best placement found from `start`. `penalty` on each border stands for its stage."""
     if len(problem.providers) <= 2:
-        return expand(problem, problem.nearest([HOST] * len(start)), problem.providers[-1], toll)
+        return expand(problem, problem.nearest([HOST] * len(start)), problem.providers[-1], penalty)
     placement = list(start)
     for _ in range(_ROUNDS if len(start) < 5000 else 1):
         before = placement
         for provider in (*problem.providers[1:], HOST):
-            placement = expand(problem, placement, provider, toll)
+            placement = expand(problem, placement, provider, penalty)
         if placement == before:
             break
     return placement
 
 
-def expand(problem: Problem, placement: Placement, provider: int, toll: int = 0) -> list[int]:
+def expand(problem: Problem, placement: Placement, provider: int, penalty: int = 0) -> list[int]:
     """The best placement in which each task stays or moves to `provider`. The source's side moves."""
     network = Network()
     vertices = [
@@ -58,12 +59,12 @@ def expand(problem: Problem, placement: Placement, provider: int, toll: int = 0)
             read[memory].setdefault(tensor, set()).add(outside)
         for tensor, readers in read[memory].items():
             prices = problem.tensors[tensor]
-            extra = toll if tensor in made[memory] and tensor not in problem.outputs else 0
+            extra = penalty if tensor in made[memory] and tensor not in problem.outputs else 0
             up, down = prices.upload[memory] + extra, prices.download[memory] + extra
             leaving, entering = (down, up) if memory == provider else (up, down)
             _add_hyperedge(network, made[memory].get(tensor, outside), readers, leaving, entering)
-    if toll:
-        _add_host_borders(network, problem, placement, vertices, provider, toll)
+    if penalty:
+        _add_host_borders(network, problem, placement, vertices, provider, penalty)
     side = network.source_side()
     return [provider if side[vertex] else now for vertex, now in zip(vertices, placement, strict=True)]
 
@@ -73,32 +74,32 @@ def _sides(memory: int, provider: int) -> tuple[int, int]:
     return (SOURCE, SINK) if memory == provider else (SINK, SOURCE)
 
 
-def _add_hyperedge(network: Network, maker: int, readers: set[int], leaving: int, entering: int) -> None:
-    """Charges `leaving` once if the maker is on the source's side and any reader is not, and the reverse."""
+def _add_hyperedge(network: Network, producer: int, readers: set[int], leaving: int, entering: int) -> None:
+    """Charges `leaving` if the producer is on the source's side and any reader is not, and the reverse."""
     if len(readers) == 1:
         (reader,) = readers
-        network.add_edge(maker, reader, leaving)
-        network.add_edge(reader, maker, entering)
+        network.add_edge(producer, reader, leaving)
+        network.add_edge(reader, producer, entering)
         return
-    if leaving and maker != SINK:
+    if leaving and producer != SINK:
         hub = network.add_vertex()
-        network.add_edge(maker, hub, leaving)
+        network.add_edge(producer, hub, leaving)
         for reader in readers:
             network.add_edge(hub, reader, leaving)
-    if entering and maker != SOURCE:
+    if entering and producer != SOURCE:
         hub = network.add_vertex()
-        network.add_edge(hub, maker, entering)
+        network.add_edge(hub, producer, entering)
         for reader in readers:
             network.add_edge(reader, hub, entering)
 
 
 def _add_host_borders(
-    network: Network, problem: Problem, placement: Placement, vertices: list[int], provider: int, toll: int
+    network: Network, problem: Problem, placement: Placement, vertices: list[int], provider: int, penalty: int
 ) -> None:
     """Two providers that work in host memory copy nothing, but a border between them is still a stage."""
     if provider == HOST or any(tensor.upload[provider] for tensor in problem.tensors):
         return
     ends = [SOURCE if now == provider else vertex for now, vertex in zip(placement, vertices, strict=True)]
-    for maker, readers in zip(problem.makers, problem.readers, strict=True):
-        if maker and readers:
-            _add_hyperedge(network, ends[maker[0]], {ends[reader] for reader in readers}, toll, toll)
+    for producer, readers in zip(problem.producers, problem.readers, strict=True):
+        if producer and readers:
+            _add_hyperedge(network, ends[producer[0]], {ends[reader] for reader in readers}, penalty, penalty)

@@ -7,7 +7,8 @@ from typing import Any
 from onnx_partition.placement.analysis import Copy, crossings_among
 from onnx_partition.placement.document import total_bytes
 from onnx_partition.plan.machine import Estimate
-from onnx_partition.plan.plan import Plan, PlannedStage
+from onnx_partition.plan.plan import Plan
+from onnx_partition.plan.stage import PlannedStage
 from onnx_partition.plan.writing import stage_files
 
 FORMAT = 1

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from onnx_partition.plan.problem import HOST, Problem
+from onnx_partition.plan.machine import HOST
+from onnx_partition.plan.problem import Problem
 
 _STEPS = 30_000
 _LEAVES = 1_500
@@ -15,14 +16,13 @@ def cheaper_placements(
     tasks = problem.tasks
     least_after = [0] * (len(tasks) + 1)
     for index in reversed(range(len(tasks))):
-        least = min(option.cost for option in tasks[index].options if option)
-        least_after[index] = least_after[index + 1] + least
+        least_after[index] = least_after[index + 1] + tasks[index].least_cost
     steps, leaves = _STEPS, _LEAVES
 
     def branch(
-        placement: list[int], cost: int, present: dict[int, tuple[int, ...]], chains: list[tuple[int, int]]
+        placement: list[int], cost: int, present: dict[int, tuple[int, ...]], bounds: list[tuple[int, int]]
     ) -> Iterator[list[int]]:
-        """`present` has each tensor's home, then its copies; `chains` has `_chain` of each task."""
+        """`present` has each tensor's home, then its copies; `bounds` has `_stage_bounds` of each task."""
         nonlocal steps, leaves
         index = len(placement)
         if index == len(tasks):
@@ -45,27 +45,27 @@ def cheaper_placements(
                     now[tensor] = (*memories, memory)
                     total += problem.copy_cost(tensor, memories[0], now[tensor])
                     total -= problem.copy_cost(tensor, memories[0], memories)
-            chain = _chain(problem, index, provider, placement, chains)
-            stages, price = (max(column) for column in zip(*chains, chain, strict=True))
+            bound = _stage_bounds(problem, index, provider, placement, bounds)
+            stages, price = (max(column) for column in zip(*bounds, bound, strict=True))
             if total + least_after[index + 1] + price < ceiling() and stages <= (max_stages or stages):
-                yield from branch([*placement, provider], total, now, [*chains, chain])
+                yield from branch([*placement, provider], total, now, [*bounds, bound])
 
     return branch([], 0, {}, [])
 
 
-def _chain(
-    problem: Problem, index: int, provider: int, placement: list[int], chains: list[tuple[int, int]]
+def _stage_bounds(
+    problem: Problem, index: int, provider: int, placement: list[int], bounds: list[tuple[int, int]]
 ) -> tuple[int, int]:
-    """Lower bounds on the number and cost of the stages up to this task's. Guests are taken to add none."""
+    """Lower bounds on the number and cost of the stages up to this task's. Shape arithmetic adds none."""
     task, own = problem.tasks[index], problem.stage_costs[provider]
-    guest = provider == HOST and task.guest_of
-    stages, price = 1, min(problem.stage_costs) if guest else own
+    arithmetic = provider == HOST and task.cpu_preferred_by
+    stages, price = 1, min(problem.stage_costs) if arithmetic else own
     for tensor in task.inputs:
-        if maker := problem.makers[tensor]:
-            before = placement[maker[0]]
-            changes = (
-                before != provider and not guest and not (before == HOST and problem.tasks[maker[0]].guest_of)
-            )
-            stages = max(stages, chains[maker[0]][0] + changes)
-            price = max(price, chains[maker[0]][1] + own * changes)
+        if producer := problem.producers[tensor]:
+            before = placement[producer[0]]
+            after_arithmetic = before == HOST and problem.tasks[producer[0]].cpu_preferred_by
+            count, cost = bounds[producer[0]]
+            if before != provider and not arithmetic and not after_arithmetic:
+                count, cost = count + 1, cost + own
+            stages, price = max(stages, count), max(price, cost)
     return stages, price

@@ -13,7 +13,7 @@ from onnx_partition.model.functions import local_functions
 from onnx_partition.model.order import node_reads
 from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.walk import all_graphs, all_nodes, defined_names
-from onnx_partition.plan.borders import BorderTypes
+from onnx_partition.plan.border_types import BorderTypes
 from onnx_partition.plan.source import Source
 
 _GRAPH_CONTENTS = (
@@ -61,10 +61,10 @@ class Extractor:
     def extract(
         self, members: Sequence[Member], outputs: Sequence[str], steps: Collection[int]
     ) -> tuple[ModelProto, list[int]]:
-        """The stage, and the source's index of each of its nodes. `steps` are all nodes that don't float."""
+        """The stage, and the source's index of each of its nodes. `steps` are the plan's steps."""
         source = self.source
         needed = [*outputs, *(name for member in members for name in source.reads[member.node])]
-        members = [*members, *map(Member, source.floating_into(needed, steps))]
+        members = [*members, *map(Member, source.absorbed_nodes(needed, steps))]
         members.sort(key=lambda member: source.ranks[member.node])
         stage = copy.deepcopy(self._header)
         graph = stage.graph
@@ -106,7 +106,7 @@ class Extractor:
             graph.input[-1].name = called
 
     def _output(self, name: str) -> ValueInfoProto:
-        """An output of the model keeps its declared rank, which binds no run, if no other is known."""
+        """An output of the model keeps its declared rank if none is proven; no run checks it."""
         if name not in self._outputs:
             return self._declare(name)
         value, proven = copy.deepcopy(self._outputs[name]), self.types.declared(name)
@@ -122,7 +122,7 @@ class Extractor:
         if not found.name:
             raise CheckError(
                 f"cannot cut at {name!r}, whose type is unknown; declare it in the model's value_info, "
-                "or --pin its maker and its readers to one provider"
+                "or --pin its producer and its readers to one provider"
             )
         value = copy.deepcopy(self._value_info.get(name) or ValueInfoProto(name=name))
         value.type.CopyFrom(type_proto(found))

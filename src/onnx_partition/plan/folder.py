@@ -1,6 +1,6 @@
 """The folder that `split` writes: what in it is an earlier split's, and may be replaced, and what is not.
 
-A file is ours if the folder's own pipeline.json lists it, and it still has the hash that is listed.
+A file belongs to the earlier split if the folder's own pipeline.json lists it with its present hash.
 """
 
 import re
@@ -64,7 +64,7 @@ def check_apart(other: Path, folder: StrPath) -> None:
 
 
 def check_stage_names(folder: StrPath, names: Collection[str]) -> None:
-    """Refuses to write these files where the folder has one of the name that is not ours."""
+    """Refuses to write these files where the folder has one of the name that no split wrote."""
     try:
         _other_files(folder, names)
     except OSError as error:
@@ -113,7 +113,7 @@ def _earlier_stages(folder: StrPath) -> tuple[Stage, ...]:
 
 
 def _other_files(folder: StrPath, new_names: Collection[str]) -> list[str]:
-    """The files that are not ours. Raises if one has the name of a new file."""
+    """The files that are not the earlier split's. Raises if one has the name of a new file."""
     real, present = real_path(folder), _names_in(folder)
     ours, edited = {FILE_NAME}, {}
     for stage in _earlier_stages(folder):

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnx_partition.placement.analysis import Copy
-from onnx_partition.plan.problem import HOST
 from onnx_partition.plan.profiles import Processor, Profile, Transfer, load_profile
 from onnx_partition.plan.work import Work, runs
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.text import StrPath
 
+HOST = 0
+"""The index of the CPU among providers, and of its memory among memories."""
 PER_SECOND = 10**9
 
 
@@ -67,7 +68,7 @@ class Machine:
         return tuple(round(profile.stage_us * 1000) for profile in self.profiles)
 
     def knows_speed(self, index: int) -> bool:
-        """A generic profile says nothing about a second provider on the CPU's own cores."""
+        """Whether the profile covers this provider. A generic one covers none on the CPU's own cores."""
         provider = self.providers[index]
         return provider.has_memory or self.profiles[index].provider in (provider.label, provider.key)
 
@@ -76,7 +77,7 @@ class Machine:
 
     def work_cost(self, work: Iterable[Work], index: int) -> int:
         cpu, own = self._processors[HOST], self._processors[index]
-        times = [w.runs * (cpu if w.on_host else own).seconds(w.flops, w.moved_bytes) for w in work]
+        times = [w.runs * (cpu if w.on_host else own).seconds(w.flops, w.accessed_bytes) for w in work]
         return round(sum(times) * PER_SECOND)
 
     def transfer_cost(self, size: int, index: int, upward: bool) -> int:
@@ -84,7 +85,7 @@ class Machine:
         return round((profile.upload if upward else profile.download).seconds(size) * PER_SECOND)
 
     def copies_cost(self, copies: Iterable[Copy]) -> int:
-        """A Copy does not name its device, so the first one's prices apply."""
+        """The cost of these copies in one run, at the first device's prices: a Copy names no device."""
         device = next((index for index in self.devices if self.memory(index)), HOST)
         return sum(
             round(

@@ -4,20 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnx import ModelProto
-
 from onnx_partition.model.files import Model
-from onnx_partition.placement.analysis import Analysis, Copy, Hazard, crossings_among
+from onnx_partition.placement.analysis import Analysis, Copy, crossings_among
 from onnx_partition.plan.advice import Advice
 from onnx_partition.plan.machine import Estimate
-from onnx_partition.providers.provider import Provider
-from onnx_partition.runtime.manifest import Port
+from onnx_partition.plan.stage import PlannedStage
 
 Objective = Literal["time", "copies"]
 
 
 @dataclass(frozen=True)
 class Demands:
+    """What the user asks of a plan."""
+
     own_placement: bool = False
     """Keep ONNX Runtime's placement, and only cut along it."""
     objective: Objective = "time"
@@ -27,24 +26,6 @@ class Demands:
     single_file: bool = False
     border_factor: float = 1.0
     """Plan as if copies and stages cost this many times what the profile says."""
-
-
-@dataclass(frozen=True)
-class PlannedStage:
-    provider: Provider
-    proto: ModelProto = field(repr=False)
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    nodes: tuple[int, ...] = ()
-    """Indices into the nodes of the whole model's analysis."""
-    inner_copies: tuple[Copy, ...] = ()
-    """The crossings within it. A pure stage has them only in and around nested graphs."""
-    hazards: tuple[Hazard, ...] = ()
-    """The failures that are still predicted for it."""
-    config: Mapping[str, str] = field(default_factory=dict)
-    """Session configuration entries that it needs."""
-    works_on_cpu: bool = True
-    """False if the CPU has only shape arithmetic to do in it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""The planner's problem in bare numbers: tasks, what each costs on each provider, and what copies cost.
+"""The solver's problem in bare numbers: tasks, what each costs on each provider, and what copies cost.
 
 Providers, tensors and tasks are indices, and costs are integers. Provider 0 is the CPU. A memory is the
 index of the provider that owns it, so memory 0 is the host's.
@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-HOST = 0
+from onnx_partition.plan.machine import HOST
+
 Placement = Sequence[int]
 """A provider for each task."""
 
@@ -23,7 +24,7 @@ class Option:
     """Each tensor read, with the memory that it must be in, sorted. One tensor may be read in two."""
     writes: tuple[int, ...]
     """The memory of each output."""
-    loose: frozenset[int] = frozenset()
+    implicit: frozenset[int] = frozenset()
     """Inputs that reach the task from any memory with no copy node, as a nested graph's do."""
 
 
@@ -33,8 +34,12 @@ class Task:
     outputs: tuple[int, ...]
     options: tuple[Option | None, ...]
     """By provider; None where it may not run."""
-    guest_of: frozenset[int] = frozenset()
+    cpu_preferred_by: frozenset[int] = frozenset()
     """Providers that leave this shape arithmetic to the CPU, so that it can join their stages."""
+
+    @property
+    def least_cost(self) -> int:
+        return min(option.cost for option in self.options if option)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,20 +59,20 @@ class Problem:
     stage_costs: tuple[int, ...]
     """By provider."""
     apart: frozenset[tuple[int, int]] = frozenset()
-    """Pairs of a tensor and a reader that no device stage may both make and hold."""
+    """Pairs of a tensor and a reader that may not share a device stage with the tensor's producer."""
 
     @property
     def providers(self) -> range:
         return range(len(self.stage_costs))
 
     @cached_property
-    def makers(self) -> list[tuple[int, int] | None]:
+    def producers(self) -> list[tuple[int, int] | None]:
         """For each tensor, the task that makes it and which of its outputs it is."""
-        makers: list[tuple[int, int] | None] = [None] * len(self.tensors)
+        producers: list[tuple[int, int] | None] = [None] * len(self.tensors)
         for index, task in enumerate(self.tasks):
             for slot, tensor in enumerate(task.outputs):
-                makers[tensor] = index, slot
-        return makers
+                producers[tensor] = index, slot
+        return producers
 
     @cached_property
     def readers(self) -> list[list[int]]:
@@ -82,17 +87,19 @@ class Problem:
         assert option is not None
         return option
 
-    def nearest(self, wishes: Iterable[int]) -> list[int]:
-        """The placement that gives each task its wish where it may, and otherwise the first it may have."""
+    def nearest(self, providers: Iterable[int]) -> list[int]:
+        """The placement with each task on its wanted provider, or else on the first that can run it."""
         return [
-            wish if task.options[wish] else next(p for p in self.providers if task.options[p])
-            for task, wish in zip(self.tasks, wishes, strict=True)
+            wanted if task.options[wanted] else next(p for p in self.providers if task.options[p])
+            for task, wanted in zip(self.tasks, providers, strict=True)
         ]
 
     def home(self, tensor: int, placement: Placement) -> int:
         """The memory that a tensor is made in."""
-        maker = self.makers[tensor]
-        return HOST if maker is None else self.option(maker[0], placement[maker[0]]).writes[maker[1]]
+        producer = self.producers[tensor]
+        return (
+            HOST if producer is None else self.option(producer[0], placement[producer[0]]).writes[producer[1]]
+        )
 
     def wanted(self, tensor: int, placement: Placement) -> set[int]:
         """The memories that a tensor is read in."""
@@ -108,7 +115,7 @@ class Problem:
         return [memory for read, memory in reads[start : start + 2] if read == tensor]
 
     def copy_cost(self, tensor: int, home: int, wanted: Iterable[int]) -> int:
-        """A tensor comes down once and goes up once to each device, however many tasks read it."""
+        """The cost of one download, and of one upload to each device, however many tasks read the tensor."""
         away = [memory for memory in wanted if memory != home]
         if not away:
             return 0
@@ -116,7 +123,7 @@ class Problem:
         return prices.download[home] + sum([prices.upload[memory] for memory in away])
 
     def cost(self, placement: Placement) -> int:
-        """Compute and copies; stages are priced apart."""
+        """The cost of compute and copies, without the stages' own."""
         homes = [HOST] * len(self.tensors)
         away: dict[int, set[int]] = {}
         total = 0

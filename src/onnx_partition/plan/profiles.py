@@ -24,8 +24,8 @@ class Processor:
     node_us: float
     """What any node costs, however small."""
 
-    def seconds(self, flops: float, moved_bytes: float) -> float:
-        return self.node_us * 1e-6 + max(flops / self.gflops, moved_bytes / self.gb_per_s) * 1e-9
+    def seconds(self, flops: float, accessed_bytes: float) -> float:
+        return self.node_us * 1e-6 + max(flops / self.gflops, accessed_bytes / self.gb_per_s) * 1e-9
 
 
 @dataclass(frozen=True, slots=True)

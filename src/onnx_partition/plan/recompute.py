@@ -1,11 +1,12 @@
-"""Computes a cheap value a second time, on the side that needs it, where that saves its crossing."""
+"""Computes a cheap value a second time, on the side that needs it, where that saves its copy."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from onnx_partition.plan.problem import HOST, Option, Placement, Problem, Task
+from onnx_partition.plan.machine import HOST
+from onnx_partition.plan.problem import Option, Placement, Problem, Task
 
-_MOST_COPIED = 8
+_MOST_REPEATED = 8
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Recomputed:
     """For each task, the original one."""
     renames: list[dict[int, int]]
     """For each task, the new tensors that it reads or makes in place of the original's."""
-    twins: dict[int, tuple[int, int]] = field(default_factory=dict)
+    duplicates: dict[int, tuple[int, int]] = field(default_factory=dict)
     """For each new tensor, the original one and the provider that recomputes it."""
 
     @classmethod
@@ -30,76 +31,70 @@ class Recomputed:
 def recompute(
     problem: Problem, placement: Placement, cheap: Collection[int], can_redirect: Callable[[int, int], bool]
 ) -> Recomputed | None:
-    """None if nothing is saved. `can_redirect` says whether a task can read a tensor's twin instead."""
+    """None if nothing is saved. `can_redirect` says whether a task can read a tensor's duplicate."""
     present = [
         {problem.home(t, placement), *problem.wanted(t, placement)} for t in range(len(problem.tensors))
     ]
-    copies: dict[tuple[int, int], dict[int, int]] = {}  # By task and provider.
+    repeats: dict[tuple[int, int], dict[int, int]] = {}  # By task and provider.
     redirected: dict[int, dict[int, int]] = {}
-    twins: dict[tuple[int, int], int] = {}
+    duplicates: dict[tuple[int, int], int] = {}
 
-    def chain(tensor: int, memory: int, tasks: list[int]) -> bool:
-        """Lists the tasks that would make a tensor in this memory from what is already there."""
-        maker = problem.makers[tensor]
-        if maker is None or maker[0] not in cheap or len(tasks) == _MOST_COPIED:
+    def can_make(tensor: int, memory: int, tasks: list[int]) -> bool:
+        """Whether a tensor can be made in this memory from what is there. Adds the `tasks` needed."""
+        producer = problem.producers[tensor]
+        if producer is None or producer[0] not in cheap or len(tasks) == _MOST_REPEATED:
             return False
-        option = problem.tasks[maker[0]].options[memory]
-        if option is None or placement[maker[0]] == memory or set(option.writes) != {memory}:
+        option = problem.tasks[producer[0]].options[memory]
+        if option is None or placement[producer[0]] == memory or set(option.writes) != {memory}:
             return False
-        tasks.append(maker[0])
+        tasks.append(producer[0])
         return all(
-            at in present[read] or (at == memory and can_redirect(maker[0], read) and chain(read, at, tasks))
+            at in present[read]
+            or (at == memory and can_redirect(producer[0], read) and can_make(read, at, tasks))
             for read, at in option.reads
         )
 
-    for tensor, memory, readers in _crossings(problem, placement):
+    for tensor, memory, readers in _copied_tensors(problem, placement):
         tasks: list[int] = []
-        if not all(can_redirect(reader, tensor) for reader in readers) or not chain(tensor, memory, tasks):
+        if not all(can_redirect(reader, tensor) for reader in readers) or not can_make(tensor, memory, tasks):
             continue
         saved = problem.copy_cost(tensor, problem.home(tensor, placement), [memory])
         if sum(problem.option(task, memory).cost for task in tasks) >= saved:
             continue
         for task in sorted(set(tasks)):
             for made in problem.tasks[task].outputs:
-                twins.setdefault((made, memory), len(problem.tensors) + len(twins))
+                duplicates.setdefault((made, memory), len(problem.tensors) + len(duplicates))
             own = (
                 *problem.tasks[task].outputs,
                 *(t for t, at in problem.option(task, memory).reads if at == memory),
             )
             usable = (t for t in own if t in problem.tasks[task].outputs or can_redirect(task, t))
-            copies.setdefault((task, memory), {t: twins[t, memory] for t in usable if (t, memory) in twins})
+            repeats.setdefault(
+                (task, memory), {t: duplicates[t, memory] for t in usable if (t, memory) in duplicates}
+            )
         for reader in readers:
-            redirected.setdefault(reader, {})[tensor] = twins[tensor, memory]
-    if not copies:
+            redirected.setdefault(reader, {})[tensor] = duplicates[tensor, memory]
+    if not repeats:
         return None
-    entries = [
-        entry
-        for index, provider in enumerate(placement)
-        for entry in (
-            (index, provider, redirected.get(index, {})),
-            *(
-                (index, other, copies[index, other])
-                for other in problem.providers
-                if (index, other) in copies
-            ),
-        )
-    ]
-    positions = {
-        index: position
-        for position, (index, provider, _) in enumerate(entries)
-        if provider == placement[index]
-    }
+    entries: list[tuple[int, int, dict[int, int]]] = []  # A task, its provider and its renames.
+    positions = []
+    for index, provider in enumerate(placement):
+        positions.append(len(entries))
+        entries.append((index, provider, redirected.get(index, {})))
+        entries += [(index, p, repeats[index, p]) for p in problem.providers if (index, p) in repeats]
     origins, providers, renames = map(list, zip(*entries, strict=True))
     larger = replace(
         problem,
         tasks=tuple(_renamed(problem.tasks[index], names) for index, _, names in entries),
-        tensors=(*problem.tensors, *(problem.tensors[tensor] for tensor, _ in twins)),
+        tensors=(*problem.tensors, *(problem.tensors[tensor] for tensor, _ in duplicates)),
         apart=frozenset((tensor, positions[reader]) for tensor, reader in problem.apart),
     )
-    return Recomputed(larger, providers, origins, renames, {number: key for key, number in twins.items()})
+    return Recomputed(
+        larger, providers, origins, renames, {number: key for key, number in duplicates.items()}
+    )
 
 
-def _crossings(problem: Problem, placement: Placement) -> Iterator[tuple[int, int, list[int]]]:
+def _copied_tensors(problem: Problem, placement: Placement) -> Iterator[tuple[int, int, list[int]]]:
     """Each tensor that goes to another memory, with its readers there, if they read it nowhere else."""
     for tensor, readers in enumerate(problem.readers):
         places = {reader: {*problem.read_in(tensor, reader, placement[reader])} for reader in readers}
@@ -119,4 +114,4 @@ def _renamed(task: Task, names: dict[int, int]) -> Task:
     inputs, outputs = (
         tuple(names.get(tensor, tensor) for tensor in side) for side in (task.inputs, task.outputs)
     )
-    return Task(inputs, outputs, tuple(map(option, task.options)), task.guest_of)
+    return Task(inputs, outputs, tuple(map(option, task.options)), task.cpu_preferred_by)

@@ -1,19 +1,20 @@
 """Orders placed tasks into the fewest stages, with no cycle between stages and no copy inside one.
 
 A stage takes every task of its provider that is ready. A task that reads, in one memory, what the stage has
-just made in the other must wait for a later one. So only the order of providers is to choose.
+just made in the other must wait for a later one. So only the order of providers is left to choose.
 """
 
 from dataclasses import dataclass
 
-from onnx_partition.plan.problem import HOST, Placement, Problem
+from onnx_partition.plan.machine import HOST
+from onnx_partition.plan.problem import Placement, Problem
 
 _SEARCH_WORK, _WIDEST_BEAM = 400_000, 24
 
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """The tasks of one stage, in running order. A device's may include CPU tasks as its guests."""
+    """The tasks of one stage, in running order. A device's may include shape arithmetic on the CPU."""
 
     provider: int
     tasks: tuple[int, ...]
@@ -21,14 +22,14 @@ class Batch:
 
 def schedule(problem: Problem, placement: Placement, thorough: bool = True) -> list[Batch]:
     """Serves the longest remaining chain first; if `thorough`, then searches for a better order."""
-    order = _Order(problem, placement)
-    state = order.start()
+    scheduler = _Scheduler(problem, placement)
+    state = scheduler.start()
     while state.left:
         provider = max(state.ready, key=lambda provider: (state.urgency[provider], provider))
-        order.run(state, provider)
+        scheduler.run(state, provider)
     if thorough and len(state.batches) > 1:
         work = len(problem.tasks) * len(state.batches) * len(problem.providers)
-        state = order.search(state, min(_WIDEST_BEAM, _SEARCH_WORK // work))
+        state = scheduler.search(state, min(_WIDEST_BEAM, _SEARCH_WORK // work))
     return state.batches
 
 
@@ -52,39 +53,39 @@ class _State:
         return _State(self.waiting[:], ready, dict(self.urgency), self.left, self.batches[:], self.cost)
 
 
-class _Order:
+class _Scheduler:
     def __init__(self, problem: Problem, placement: Placement) -> None:
         self.problem, self.placement = problem, placement
-        tasks, makers, apart = problem.tasks, problem.makers, problem.apart
+        tasks, producers, apart = problem.tasks, problem.producers, problem.apart
         self.followers: list[list[tuple[int, bool]]] = [[] for _ in tasks]
-        """Each reader of a task, and whether it must wait for a later stage than a device's."""
+        """Each reader of a task, and whether a copy or a constraint keeps the two out of one device stage."""
         self.waiting = [0] * len(tasks)
         homes = [HOST] * len(problem.tensors)
         for index, task in enumerate(tasks):
             option = problem.option(index, placement[index])
             for tensor, memory in option.reads:
-                if maker := makers[tensor]:
-                    crosses = memory != homes[tensor] and tensor not in option.loose
-                    self.followers[maker[0]].append((index, crosses or (tensor, index) in apart))
+                if producer := producers[tensor]:
+                    copied = memory != homes[tensor] and tensor not in option.implicit
+                    self.followers[producer[0]].append((index, copied or (tensor, index) in apart))
                     self.waiting[index] += 1
             for tensor, memory in zip(task.outputs, option.writes, strict=True):
                 homes[tensor] = memory
         self.depth = self._depths()
 
     def _depths(self) -> list[int]:
-        """The stages that must follow each task's own. A guest is counted as if it always found its host."""
+        """The stages that must follow each task's own, if shape arithmetic always joins a device's stage."""
         tasks, placement = self.problem.tasks, self.placement
         depth = [0] * len(tasks)
         for index in reversed(range(len(tasks))):
             provider, deepest = placement[index], 0
-            for reader, crosses in self.followers[index]:
+            for reader, copied in self.followers[index]:
                 other = placement[reader]
                 if other == provider:
-                    later = crosses and provider != HOST
+                    later = copied and provider != HOST
+                elif provider == HOST:
+                    later = copied or other not in tasks[index].cpu_preferred_by
                 else:
-                    guest = provider == HOST or other == HOST
-                    host, visitor = (other, index) if provider == HOST else (provider, reader)
-                    later = crosses or not (guest and host in tasks[visitor].guest_of)
+                    later = copied or other != HOST or provider not in tasks[reader].cpu_preferred_by
                 deepest = max(deepest, depth[reader] + later)
             depth[index] = deepest
         return depth
@@ -93,7 +94,7 @@ class _Order:
         state = _State(self.waiting[:], {}, {}, len(self.waiting), [])
         for task, count in enumerate(self.waiting):
             if not count:
-                self._put_off(state, task)
+                self._make_ready(state, task)
         return state
 
     def run(self, state: _State, provider: int) -> None:
@@ -103,18 +104,18 @@ class _Order:
         del state.urgency[provider]
         blocked = set()
         for task in batch:  # It grows as readers become ready.
-            for reader, crosses in self.followers[task]:
-                if crosses and provider != HOST:
+            for reader, copied in self.followers[task]:
+                if copied and provider != HOST:
                     blocked.add(reader)
                 waiting[reader] -= 1
                 if waiting[reader]:
                     continue
-                wish = placement[reader]
-                welcome = wish == provider or (wish == HOST and provider in tasks[reader].guest_of)
-                if welcome and reader not in blocked:
+                own = placement[reader]
+                fits = own == provider or (own == HOST and provider in tasks[reader].cpu_preferred_by)
+                if fits and reader not in blocked:
                     batch.append(reader)
                 else:
-                    self._put_off(state, reader)
+                    self._make_ready(state, reader)
         state.left -= len(batch)
         state.cost += self.problem.stage_costs[provider]
         state.batches.append(Batch(provider, tuple(sorted(batch))))
@@ -133,12 +134,11 @@ class _Order:
                     key = tuple(sorted(task for tasks in after.ready.values() for task in tasks))
                     if key not in reached or after.cost < reached[key].cost:
                         reached[key] = after
-            beam = sorted(reached.values(), key=lambda state: (max(state.urgency.values()), state.left))[
-                :width
-            ]
+            ranked = sorted(reached.values(), key=lambda state: (max(state.urgency.values()), state.left))
+            beam = ranked[:width]
         return best
 
-    def _put_off(self, state: _State, task: int) -> None:
+    def _make_ready(self, state: _State, task: int) -> None:
         provider = self.placement[task]
         state.ready.setdefault(provider, []).append(task)
         state.urgency[provider] = max(state.urgency.get(provider, 0), self.depth[task])

@@ -1,7 +1,7 @@
 """Finds the placement whose compute, copies and stages cost least.
 
 A minimum cut settles compute and copies, but a stage's price is no property of any edge. So cuts with a
-toll on every border give starting points, and moves of whole stages and their parts improve the best.
+penalty on every border give starting points, and moves of whole stages and their parts improve the best.
 All limits count work, not seconds, so the same input gives the same plan.
 """
 
@@ -10,13 +10,15 @@ from dataclasses import dataclass
 
 from onnx_partition.plan.cut import cheapest
 from onnx_partition.plan.exact import cheaper_placements
-from onnx_partition.plan.problem import HOST, Placement, Problem
+from onnx_partition.plan.machine import HOST
+from onnx_partition.plan.problem import Placement, Problem
 from onnx_partition.plan.schedule import Batch, schedule, stage_cost
 
 _WORK = 250_000
 """Tasks scheduled in all, over the trials of one search."""
 _EXACT_TASKS = 16
-Move = dict[int, int]
+Reassignment = dict[int, int]
+"""A move of the local search: new providers for some tasks."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def solve(problem: Problem, placement: Placement, thorough: bool = True) -> Solu
     return Solution(tuple(placement), batches, problem.cost(placement) + stage_cost(problem, batches))
 
 
-class Search:
+class PlacementSearch:
     def __init__(
         self, problem: Problem, seeds: Sequence[Placement] = (), max_stages: int | None = None
     ) -> None:
@@ -48,7 +50,7 @@ class Search:
         """The least cost yet within `max_stages`."""
 
     def best(self) -> Solution:
-        """It may have more than `max_stages`, if nothing with fewer was found."""
+        """The cheapest solution. It has more than `max_stages` only if none with fewer was found."""
         return solve(self.problem, min(self.candidates(), key=self._rank).placement)
 
     def candidates(self) -> Iterator[Solution]:
@@ -56,14 +58,14 @@ class Search:
         problem = self.problem
         for seed in self.seeds:
             yield self._solve(seed)
-        cut = self._solve(cheapest(problem, self._leader().placement))
+        cut = self._solve(cheapest(problem, self._best_yet().placement))
         if len(problem.providers) <= 2:
-            self.bound = problem.cost(cut.placement) + min(problem.stage_costs) * bool(problem.tasks)
+            self.bound = problem.cost(cut.placement) + (min(problem.stage_costs) if problem.tasks else 0)
         yield cut
         if self._ceiling == self.bound:
             return
-        for toll in self._tolls():
-            yield self._solve(cheapest(problem, self._leader().placement, toll))
+        for penalty in self._penalties():
+            yield self._solve(cheapest(problem, self._best_yet().placement, penalty))
         starts = sorted(self._solved.values(), key=self._rank)
         for start in starts if self._small else starts[:2]:
             yield from self._improve(self._shorten(start))
@@ -71,15 +73,15 @@ class Search:
             for placement in cheaper_placements(problem, lambda: self._ceiling, self.max_stages):
                 yield self._solve(placement)
 
-    def _tolls(self) -> Iterator[int]:
+    def _penalties(self) -> Iterator[int]:
         price = max(self.problem.stage_costs)
         if price:
             yield from (price // 3, price, 3 * price) if len(self.problem.tasks) < 20_000 else (price,)
         if self.max_stages:
-            toll, most = max(price, 1), max(solution.cost for solution in self._solved.values())
-            while toll < most and len(next(reversed(self._solved.values())).batches) > self.max_stages:
-                toll *= 8
-                yield toll
+            penalty, most = max(price, 1), max(solution.cost for solution in self._solved.values())
+            while penalty < most and len(next(reversed(self._solved.values())).batches) > self.max_stages:
+                penalty *= 8
+                yield penalty
 
     def _improve(self, current: Solution) -> Iterator[Solution]:
         """Takes any move that lowers the cost, until none does or the trials are spent."""
@@ -105,7 +107,7 @@ class Search:
                     yield current
 
     def _shorten(self, current: Solution) -> Solution:
-        """Gives away the stages that are cheapest to lose, until `max_stages` is met."""
+        """Moves the stages that are cheapest to move to another provider, until `max_stages` is met."""
         while self.max_stages and len(current.batches) > self.max_stages:
             moves = [move for _, move in self._priced(current, self._stage_moves(current))]
             several = max(1, (len(current.batches) - self.max_stages) // 4)
@@ -118,7 +120,7 @@ class Search:
             current = shorter
         return current
 
-    def _moves(self, solution: Solution) -> Iterator[Move]:
+    def _moves(self, solution: Solution) -> Iterator[Reassignment]:
         yield from self._stage_moves(solution)
         for batch in solution.batches:
             parts = _connected_parts(self.problem, batch.tasks)
@@ -127,21 +129,21 @@ class Search:
             for task in batch.tasks if self._small else ():
                 yield from self._moves_of([task], solution.placement)
 
-    def _stage_moves(self, solution: Solution) -> Iterator[Move]:
+    def _stage_moves(self, solution: Solution) -> Iterator[Reassignment]:
         for batch in solution.batches:
             yield from self._moves_of(batch.tasks, solution.placement)
 
-    def _moves_of(self, tasks: Sequence[int], placement: Placement) -> Iterator[Move]:
+    def _moves_of(self, tasks: Sequence[int], placement: Placement) -> Iterator[Reassignment]:
         for provider in self.problem.providers:
             able = (task for task in tasks if self.problem.tasks[task].options[provider])
             if move := {task: provider for task in able if placement[task] != provider}:
                 yield move
 
-    def _priced(self, solution: Solution, moves: Iterator[Move]) -> list[tuple[int, Move]]:
+    def _priced(self, solution: Solution, moves: Iterator[Reassignment]) -> list[tuple[int, Reassignment]]:
         """Each move with its change to compute and copies, best first."""
         problem, placement = self.problem, list(solution.placement)
 
-        def local_cost(tasks: Move, tensors: set[int]) -> int:
+        def local_cost(tasks: Reassignment, tensors: set[int]) -> int:
             compute = sum(problem.option(task, placement[task]).cost for task in tasks)
             return compute + sum(
                 problem.copy_cost(tensor, problem.home(tensor, placement), problem.wanted(tensor, placement))
@@ -168,7 +170,7 @@ class Search:
         if key not in self._solved:
             self._trials -= 1
             self._solved[key] = solution = solve(self.problem, key, thorough=self._small)
-            if not self._rank(solution)[0]:
+            if len(solution.batches) <= (self.max_stages or len(solution.batches)):
                 self._ceiling = min(self._ceiling, solution.cost)
         return self._solved[key]
 
@@ -176,11 +178,11 @@ class Search:
         stages = len(solution.batches)
         return max(0, stages - (self.max_stages or stages)), solution.cost, stages
 
-    def _leader(self) -> Solution:
+    def _best_yet(self) -> Solution:
         return min(self._solved.values(), key=self._rank)
 
 
-def _moved(placement: Placement, moves: Sequence[Move]) -> list[int]:
+def _moved(placement: Placement, moves: Sequence[Reassignment]) -> list[int]:
     result = list(placement)
     for move in moves:
         for task, provider in move.items():
@@ -199,8 +201,8 @@ def _connected_parts(problem: Problem, tasks: Sequence[int]) -> list[list[int]]:
 
     for task in tasks:
         for tensor in problem.tasks[task].inputs:
-            if (maker := problem.makers[tensor]) and maker[0] in parent:
-                parent[root(task)] = root(maker[0])
+            if (producer := problem.producers[tensor]) and producer[0] in parent:
+                parent[root(task)] = root(producer[0])
     parts: dict[int, list[int]] = {}
     for task in tasks:
         parts.setdefault(root(task), []).append(task)

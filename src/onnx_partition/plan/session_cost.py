@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from onnx_partition.placement.analysis import Analysis
-from onnx_partition.plan.machine import Machine
-from onnx_partition.plan.problem import HOST
-from onnx_partition.plan.steps import running_nodes
-from onnx_partition.plan.work import work_of
+from onnx_partition.plan.machine import HOST, Machine
+from onnx_partition.plan.work import running_nodes, work_of
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,13 +8,14 @@ from onnx import ModelProto
 
 from onnx_partition.errors import CheckError
 from onnx_partition.placement.analysis import CPU, Copy, crossings_among
-from onnx_partition.plan.crossings import CopyLister
-from onnx_partition.plan.framing import Framing, frame
+from onnx_partition.plan.copies import CopyLister
+from onnx_partition.plan.formulation import Formulation, formulate
+from onnx_partition.plan.machine import HOST
 from onnx_partition.plan.plan import Demands, Plan
 from onnx_partition.plan.planner import Planner
-from onnx_partition.plan.problem import HOST, Placement
-from onnx_partition.plan.purity import Lessons, blamed_for
-from onnx_partition.plan.search import Search
+from onnx_partition.plan.problem import Placement
+from onnx_partition.plan.purity import Constraints, blamed_for
+from onnx_partition.plan.search import PlacementSearch
 from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE
@@ -36,28 +37,32 @@ def check_switch(target: Target) -> None:
 
 def single_file_plan(planner: Planner, demands: Demands) -> Plan:
     """One model whose CPU nodes are labelled, and the setting that sends that label to the CPU."""
-    survey, (reading,), lessons = planner.survey, planner.survey.alone, Lessons()
-    for hazard in reading.analysis.errors:
-        for node in blamed_for(hazard, reading.analysis, reading.pieces):
-            lessons.refusals[1, node] = hazard.reason
-    framing = frame(survey, planner.source, planner.machine, demands, lessons)
-    problem = replace(framing.problem, stage_costs=(0, 0))
-    placement = framing.own if demands.own_placement else Search(problem, [framing.own]).best().placement
+    survey, (alone,), constraints = planner.survey, planner.survey.alone, Constraints()
+    for hazard in alone.analysis.errors:
+        for node in blamed_for(hazard, alone.analysis, alone.pieces):
+            constraints.refusals[1, node] = hazard.reason
+    formulation = formulate(survey, planner.source, planner.machine, demands, constraints)
+    problem = replace(formulation.problem, stage_costs=(0, 0))
+    placement = (
+        formulation.own
+        if demands.own_placement
+        else PlacementSearch(problem, [formulation.own]).best().placement
+    )
     if not any(placement):
         return planner.whole(HOST)
-    steps = framing.workload.steps
+    steps = formulation.workload.steps
     all_steps = {step.node for step in steps}
-    kept: set[int] = set()
-    moved: set[int] = set()
+    on_device: set[int] = set()
+    on_cpu: set[int] = set()
     for step, provider in zip(steps, placement, strict=True):
-        fused = planner.source.floating_into(planner.source.reads[step.node], all_steps)
-        (kept if provider else moved).update(fused, [step.node])
-    copies = _copies(framing, placement, planner)
+        fused = planner.source.absorbed_nodes(planner.source.reads[step.node], all_steps)
+        (on_cpu if provider == HOST else on_device).update(fused, [step.node])
+    copies = _copies(formulation, placement, planner)
     sides = {(copy.kind, copy.tensor) for copy in copies}
     (stage,) = planner.whole(1).stages
     stage = replace(
         stage,
-        proto=_labelled(stage.proto, moved - kept),
+        proto=_labelled(stage.proto, on_cpu - on_device),
         inputs=tuple(
             replace(p, memory="device" if ("feed", p.name) in sides else "host") for p in stage.inputs
         ),
@@ -69,9 +74,9 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
         works_on_cpu=True,
         config={NODE_SWITCH: f"{CPU}(={_LABEL})"},
     )
-    machine, workload = planner.machine, framing.workload
-    cost = machine.copies_cost(copies) + machine.stage_costs[1]
-    cost += sum(machine.work_cost(workload.work(task, there), there) for task, there in enumerate(placement))
+    machine = planner.machine
+    cost = formulation.workload.compute_cost(machine, enumerate(placement))
+    cost += machine.copies_cost(copies) + machine.stage_costs[1]
     note = f"the nodes labelled for the CPU go there only with {NODE_SWITCH} = {stage.config[NODE_SWITCH]}"
     return planner.plan_of((stage,), copies, cost, (*survey.repairs, note))
 
@@ -85,15 +90,17 @@ def _labelled(proto: ModelProto, nodes: Collection[int]) -> ModelProto:
     return proto
 
 
-def _copies(framing: Framing, placement: Placement, planner: Planner) -> tuple[Copy, ...]:
-    problem, lister = framing.problem, CopyLister(planner.survey.analysis)
-    for name, tensor in framing.workload.tensors.items():
+def _copies(formulation: Formulation, placement: Placement, planner: Planner) -> tuple[Copy, ...]:
+    problem, lister = formulation.problem, CopyLister(planner.survey.analysis)
+    for name, tensor in formulation.workload.tensors.items():
         home, wanted = problem.home(tensor, placement), problem.wanted(tensor, placement)
         readers = problem.readers[tensor]
         read_on_host = any(HOST in problem.read_in(tensor, task, placement[task]) for task in readers)
         if home == HOST and wanted - {HOST}:
-            lister.add(name, "to_device", "memcpy" if problem.makers[tensor] or read_on_host else "feed", ())
+            lister.add(
+                name, "to_device", "memcpy" if problem.producers[tensor] or read_on_host else "feed", ()
+            )
         elif home != HOST and HOST in wanted:
             lister.add(name, "to_host", "memcpy" if read_on_host else "fetch", ())
-    staying = (row[0] for row, there in zip(framing.workload.abilities, placement, strict=True) if there)
+    staying = (row[0] for row, p in zip(formulation.workload.abilities, placement, strict=True) if p != HOST)
     return (*lister.copies, *(copy for ability in staying for copy in ability.inner_copies))

@@ -1,8 +1,8 @@
 """The user's graph made ready to cut, and its division into steps.
 
 The providers see the graph after ONNX Runtime's optimiser, but stages are cut from the user's own. A node
-that the optimiser removed is no step: it floats, and is copied into each stage that needs its output, where
-the optimiser will remove it again. So does a node computed from weights alone.
+that the optimiser removed is no step. It is absorbed by its readers: each stage that needs its output repeats
+it, and the optimiser removes it again there. So is a node that computes from weights alone.
 """
 
 import copy
@@ -34,7 +34,7 @@ class Source:
     nodes: list[NodeProto]
     reads: list[list[str]]
     """Each node's inputs, implicit ones too."""
-    makers: dict[str, int]
+    producers: dict[str, int]
     ranks: dict[int, int]
     weights: frozenset[str]
     """The initializers that no feed can override."""
@@ -48,41 +48,44 @@ class Source:
         nodes = [node if i in surviving else _folded(node, types) for i, node in enumerate(graph.node)]
         nodes = _without_repeats(proto, nodes, surviving, weights, types)
         reads = [[name for name in node_reads(node) if name] for node in nodes]
-        makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-        ends = [makers[value.name] for value in graph.output if value.name in makers]
-        live = set(reachable(ends, lambda node: [makers[name] for name in reads[node] if name in makers]))
+        producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+        ends = [producers[value.name] for value in graph.output if value.name in producers]
+        live = set(
+            reachable(ends, lambda node: [producers[name] for name in reads[node] if name in producers])
+        )
         ranks = {node: rank for rank, node in enumerate(running_indices(nodes)) if node in live}
-        return cls(proto, nodes, reads, makers, ranks, frozenset(weights), surviving)
+        return cls(proto, nodes, reads, producers, ranks, frozenset(weights), surviving)
 
-    def steps(self, grounded: Collection[int] = ()) -> list[Step]:
-        """`grounded` are nodes that must be steps, though they would float."""
+    def steps(self, forced_steps: Collection[int] = ()) -> list[Step]:
+        """The steps in running order. `forced_steps` are nodes that may not be absorbed."""
         outputs = {value.name for value in self.proto.graph.output}
-        floating: dict[str, tuple[str, ...]] = dict.fromkeys(self.weights, ())
-        operators: dict[str, frozenset[str]] = {}  # For a floating tensor that varies: what makes it.
+        # For a weight or an absorbed node's output: the tensors that it varies with, and by which operators.
+        sources: dict[str, tuple[str, ...]] = dict.fromkeys(self.weights, ())
+        operators: dict[str, frozenset[str]] = {}
         from_shapes: set[str] = set()
         steps = []
         for index in self.ranks:
             node = self.nodes[index]
             made = tuple([name for name in node.output if name])
             inputs = tuple(
-                {found: None for name in self.reads[index] for found in floating.get(name, (name,))}
+                {found: None for name in self.reads[index] for found in sources.get(name, (name,))}
             )
             if index in self.surviving:
-                floats = not inputs and is_repeatable(node)
+                absorbed = not inputs and is_repeatable(node)
             else:
                 # Shape arithmetic stays where its tensor is, or that tensor would travel for its shape alone.
                 arithmetic = node.op_type in SIZE_READERS or from_shapes.issuperset(inputs)
-                floats = not inputs or (
+                absorbed = not inputs or (
                     not arithmetic and outputs.isdisjoint(made) and len(inputs) <= _MOST_FUSED_INPUTS
                 )
             fused = tuple({name: None for name in self.reads[index] if name in operators})
             kinds = (
                 frozenset([node.op_type]).union(*map(operators.__getitem__, fused))
-                if fused or floats
+                if fused or absorbed
                 else _NONE
             )
-            if floats and index not in grounded:
-                floating.update(dict.fromkeys(made, inputs))
+            if absorbed and index not in forced_steps:
+                sources.update(dict.fromkeys(made, inputs))
                 operators.update(dict.fromkeys(made if inputs else (), kinds))
                 continue
             if node.op_type in SIZE_READERS or (inputs and from_shapes.issuperset(inputs)):
@@ -90,15 +93,17 @@ class Source:
             steps.append(Step(index, node.name, node.op_type, inputs, made, tuple(node.input), fused, kinds))
         return steps
 
-    def floating_into(self, names: Iterable[str], steps: Collection[int]) -> set[int]:
-        """The floating nodes that these tensors need."""
+    def absorbed_nodes(self, names: Iterable[str], steps: Collection[int]) -> set[int]:
+        """The absorbed nodes that these tensors need."""
 
-        def makers(tensors: Iterable[str]) -> list[int]:
+        def producers(tensors: Iterable[str]) -> list[int]:
             return [
-                maker for maker in map(self.makers.get, tensors) if maker is not None and maker not in steps
+                producer
+                for producer in map(self.producers.get, tensors)
+                if producer is not None and producer not in steps
             ]
 
-        return set(reachable(makers(names), lambda node: makers(self.reads[node])))
+        return set(reachable(producers(names), lambda node: producers(self.reads[node])))
 
 
 def is_repeatable(node: NodeProto) -> bool:

@@ -1,11 +1,12 @@
 """Steps, the units that a plan moves, and which of an analysis's nodes belong to each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx import NodeProto
 
-from onnx_partition.placement.analysis import Analysis, PlacedNode
+from onnx_partition.placement.analysis import Analysis
+from onnx_partition.plan.work import running_nodes
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,16 +58,6 @@ def pieces_of(nodes: Sequence[tuple[int, NodeProto]], analysis: Analysis) -> Pie
             inherited.update((name, owner) for name in (*placed.inputs, *placed.implicit_inputs) if name)
         members = []
     return {owner: positions[::-1] for owner, positions in pieces.items()}
-
-
-def running_nodes(analysis: Analysis) -> Iterator[tuple[int, PlacedNode]]:
-    """The nodes with their positions, less those of the main graph that compute from weights alone."""
-    constants = {"", *analysis.constants}
-    for position, node in enumerate(analysis.nodes):
-        if node.inputs and not node.graph and constants.issuperset((*node.inputs, *node.implicit_inputs)):
-            constants.update(node.outputs)
-        else:
-            yield position, node
 
 
 def optimised_steps(analysis: Analysis) -> tuple[list[Step], Pieces, list[str]]:

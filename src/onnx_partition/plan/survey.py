@@ -62,12 +62,12 @@ class Survey:
     def _has_divided_function(self) -> bool:
         """Whether a border runs through a call of a local function, which must then be opened to be cut."""
         functions = local_functions(self.model.proto)
-        for reading in self.alone if functions else ():
-            analysis = reading.analysis
+        for alone in self.alone if functions else ():
+            analysis = alone.analysis
             copied = {end for copy in analysis.crossings for end in (copy.producer, *copy.readers)}
             failing = {hazard.tensor for hazard in analysis.errors}
             for index, node in enumerate(self.model.proto.graph.node):
-                parts = reading.pieces.get(index, [])
+                parts = alone.pieces.get(index, [])
                 if (node.domain, node.op_type, node.overload) not in functions or len(parts) < 2:
                     continue
                 placed = [analysis.nodes[position] for position in parts]
@@ -78,9 +78,10 @@ class Survey:
 
 
 def _named_and_repaired(proto: ModelProto) -> tuple[str, ...]:
-    """Nodes get the names that `analyze` shows, by which they are found again in each analysis."""
+    """Repairs the model, and gives its nodes the names that `analyze` shows. Returns what was changed."""
     renamed = name_nodes(proto.graph)
-    return (*[f"renamed {len(renamed)} nodes whose names were taken"] * bool(renamed), *repair(proto))
+    notes = [f"renamed {len(renamed)} nodes whose names were taken"] if renamed else []
+    return (*notes, *repair(proto))
 
 
 def _inline_functions(proto: ModelProto) -> None:

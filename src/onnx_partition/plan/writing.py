@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from onnx_partition.model.writing import save_model
-from onnx_partition.plan.plan import Plan, PlannedStage
+from onnx_partition.plan.plan import Plan
+from onnx_partition.plan.stage import PlannedStage
 from onnx_partition.providers.provider import Provider
 from onnx_partition.runtime.manifest import SessionSettings, Stage
 from onnx_partition.runtime.manifest_file import write_manifest

@@ -10,22 +10,22 @@ Outputs are safe: they always come from the session's own allocator.
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from onnx_partition.runtime.mover import Mover
+from onnx_partition.runtime.copier import Copier
 from onnx_partition.runtime.values import Value, is_ort_value
 
 
 class InputAllocators:
     """Chooses an allocator for each of a session's `varying` inputs at its first run, and holds it to that.
 
-    Mostly that is the mover's, which can take any value without it leaving the device. The session's own
+    Mostly that is the copier's, which can take any value without it leaving the device. The session's own
     takes host values and its own outputs at no cost, and the rest only by way of the host.
     """
 
-    def __init__(self, session: Any, mover: Mover, varying: Collection[str]) -> None:
-        self._session, self._mover, self._varying = session, mover, varying
+    def __init__(self, session: Any, copier: Copier, varying: Collection[str]) -> None:
+        self._session, self._copier, self._varying = session, copier, varying
         self._chosen: dict[str, object] = {}
 
-    def settle(self, feeds: Mapping[str, Value], kept: Collection[str]) -> dict[str, Value]:
+    def prepare(self, feeds: Mapping[str, Value], kept: Collection[str]) -> dict[str, Value]:
         """The feeds, each where its input reads it. `kept` names the outputs that go to the caller."""
         settled = dict(feeds)
         for name in feeds.keys() & self._varying:
@@ -34,10 +34,10 @@ class InputAllocators:
             source = getattr(value, "allocator", None) if on_device else self._session
             if name not in self._chosen:
                 is_state = source is self._session and self._is_like_any(name, kept)
-                self._chosen[name] = self._session if is_state else self._mover
+                self._chosen[name] = self._session if is_state else self._copier
             if source is not self._chosen[name]:
-                move = self._mover.to_device if self._chosen[name] is self._mover else self._mover.to_host
-                settled[name] = move(value)
+                copy = self._copier.to_device if self._chosen[name] is self._copier else self._copier.to_host
+                settled[name] = copy(value)
         return settled
 
     def _is_like_any(self, name: str, outputs: Collection[str]) -> bool:

@@ -153,7 +153,7 @@ class Child:
             raise ChildDied("the child process belongs to the process that this one is a fork of")
 
     def _next_line(self, timeout: float | None) -> bytes:
-        """Waits in short spells, since Ctrl-C does not end a wait on Windows."""
+        """Waits a little at a time, since Ctrl-C does not end a wait on Windows."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         while (left := deadline - time.monotonic()) > _WAKE_SECONDS:
             with contextlib.suppress(queue.Empty):
@@ -165,9 +165,9 @@ class Child:
             self._process.wait(2)
         self.close()
         self._log_reader.join(1)
-        last_words = self.log.strip().splitlines()[-1:]
+        last_line = self.log.strip().splitlines()[-1:]
         ending = f"the child process {_describe_status(self._process.returncode)}"
-        return ": ".join([ending, *map(one_line, last_words)])
+        return ": ".join([ending, *map(one_line, last_line)])
 
 
 def _read_in_background(stream: IO[bytes] | None, accept: Callable[[bytes], None]) -> threading.Thread:

@@ -42,7 +42,7 @@ def _expose_package() -> None:
 
 
 def _end_with(parent: int) -> None:
-    """An idle child sees its input close. This ends a busy one."""
+    """Ends this process when its parent ends. Only an idle child would notice its input close."""
     if sys.platform == "win32":
         import _winapi
 

@@ -29,7 +29,7 @@ def drafting(target: Path) -> Iterator[Path]:
     folder.mkdir(0o777 if sys.platform == "win32" else 0o700)
     try:
         with (folder / _LOCK).open("wb", buffering=0) as lock:
-            if _try_lock(lock):  # Only then is it filled in: nobody takes an empty lock for a dead run's.
+            if _try_lock(lock):  # An empty lock file marks a run that has no lock, and may be alive.
                 lock.write(os.fsencode(target.name))
             try:
                 yield folder / _DRAFT

@@ -1,4 +1,4 @@
-"""Runs the stages of one provider in this process, and moves tensors to and from its device."""
+"""Runs the stages of one provider in this process, and copies tensors to and from its device."""
 
 import itertools
 import re
@@ -11,9 +11,9 @@ import numpy as np
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
 from onnx_partition.runtime.allocators import InputAllocators
+from onnx_partition.runtime.copier import Copier, host_ort_value
 from onnx_partition.runtime.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE, Stage
 from onnx_partition.runtime.messages import error_text, plain_message
-from onnx_partition.runtime.mover import Mover, host_ort_value
 from onnx_partition.runtime.providers import KnownProvider
 from onnx_partition.runtime.sessions import (
     ProviderUnavailable,
@@ -86,10 +86,10 @@ class _Session(NamedTuple):
 class LocalEngine:
     def __init__(self, provider: KnownProvider, options: Mapping[str, str], threads: int = 0) -> None:
         self.provider, self._options, self._threads = provider, options, threads
-        self.mover = Mover(provider, options)
+        self.copier = Copier(provider, options)
         self._sessions: dict[int, _Session] = {}
         self._overriding: dict[int, _Session] = {}
-        self._spoiled: set[int] = set()
+        self._to_reopen: set[int] = set()
         self._spares: dict[object, list[Value]] = {}
         self._handles = itertools.count()
 
@@ -114,7 +114,7 @@ class LocalEngine:
         device_inputs = [name for name, kind in inputs.items() if has_memory and is_bindable(kind)]
         allocators = None
         if self.provider.key == "dml":
-            allocators = InputAllocators(session, self.mover, set(varying).intersection(device_inputs))
+            allocators = InputAllocators(session, self.copier, set(varying).intersection(device_inputs))
         defaulted = {arg.name for arg in session.get_overridable_initializers()}
         self._sessions[handle] = _Session(session, bound, kinds, defaulted, allocators, path, stage)
         return Loaded(handle, device_inputs, list(outputs) if has_memory and bound else [], bool(defaulted))
@@ -132,7 +132,7 @@ class LocalEngine:
             stage = self._session_for_overrides(handle)
         try:
             if stage.allocators:
-                feeds = stage.allocators.settle(feeds, kept)
+                feeds = stage.allocators.prepare(feeds, kept)
             if stage.bound:
                 results = self._run_bound(stage, feeds, outputs, run_options)
             else:
@@ -166,13 +166,13 @@ class LocalEngine:
 
     def upload(self, value: Value) -> Value:
         try:
-            return self.mover.to_device(value)
+            return self.copier.to_device(value)
         except Exception as error:
             raise _classify(error) from error
 
     def download(self, value: Value) -> Value:
         try:
-            return self.mover.to_host(value)
+            return self.copier.to_host(value)
         except Exception as error:
             raise _classify(error) from error
 
@@ -186,18 +186,18 @@ class LocalEngine:
 
     def close(self) -> None:
         self._spares, self._sessions, self._overriding = {}, {}, {}
-        self.mover = Mover(self.provider, self._options)
+        self.copier = Copier(self.provider, self._options)
 
     def _note_failure(self, handle: int, error: Exception) -> None:
-        """After a failure in one of its clusters, an OpenVINO session gives garbage with no error."""
+        """Marks an OpenVINO session for reopening: after a cluster fails, it gives garbage with no error."""
         if self.provider.key == "openvino" and "OpenVINO-EP-subgraph" in error_text(error):
-            self._spoiled.add(handle)
+            self._to_reopen.add(handle)
 
     def _session(self, handle: int) -> _Session:
-        if handle in self._spoiled:
+        if handle in self._to_reopen:
             old = self._sessions[handle]
             self._sessions[handle] = old._replace(session=self._open(old.path, old.stage, self.provider.key))
-            self._spoiled.discard(handle)
+            self._to_reopen.discard(handle)
         return self._sessions[handle]
 
     def _open(self, path: Path, stage: Stage, provider: str) -> Any:
@@ -210,9 +210,9 @@ class LocalEngine:
             raise
         except Exception as error:
             self._check_provider_starts(stage.provider_options)
-            self.mover.keep_newest_session()
+            self.copier.keep_newest_session()
             raise _classify(error) from error
-        self.mover.keep_newest_session()
+        self.copier.keep_newest_session()
         return session
 
     def _session_for_overrides(self, handle: int) -> _Session:
@@ -230,9 +230,9 @@ class LocalEngine:
         return self._overriding[handle]
 
     def _check_provider_starts(self, provider_options: Mapping[str, str]) -> None:
-        """A provider that fails even on an empty model lacks its device; the stage is not to blame."""
+        """Raises if the provider fails even on an empty model. Then its device is missing."""
         try:
-            Mover(self.provider, provider_options).open_empty_session()
+            Copier(self.provider, provider_options).open_empty_session()
         except Exception as error:
             raise ProviderUnavailable(
                 f"{self.provider.title} cannot start ({_classify(error)}); check its options and the driver"
@@ -258,7 +258,7 @@ class LocalEngine:
                 reused[name] = spares.pop()
                 binding.bind_ortvalue_output(name, reused[name])
             else:
-                binding.bind_output(name, *self.mover.device)
+                binding.bind_output(name, *self.copier.device)
         session.run_with_iobinding(binding, run_options)
         if len(reused) == len(outputs):
             return list(reused.values())
@@ -268,7 +268,7 @@ class LocalEngine:
             # An output that is an input shares that input's buffer.
             value.owner = (session, feeds[name]) if name in feeds else session
             value.allocator = None if name in feeds else session
-            value.adapter, value.kind = self.mover.adapter, kinds.get(name)
+            value.adapter, value.kind = self.copier.adapter, kinds.get(name)
             results.append(reused.get(name, value) if on_device else from_host_ort_value(value))
         return results
 
@@ -280,7 +280,7 @@ class LocalEngine:
             return [stage.session.run([name], feeds, run_options)[0] for name in outputs]
         results = self._run_bound(stage, feeds, dict.fromkeys(outputs, True), run_options)
         pairs = zip(results, outputs.values(), strict=True)
-        return [value if stays else self.mover.to_host(value) for value, stays in pairs]
+        return [value if stays else self.copier.to_host(value) for value, stays in pairs]
 
 
 def _has_empty_tensor(value: Value) -> bool:
@@ -290,7 +290,7 @@ def _has_empty_tensor(value: Value) -> bool:
 
 
 def _fixed_outputs(session: Any) -> dict[str, object]:
-    """Only fixed inputs make an output's declared shape certain. One that is an input shares its buffer."""
+    """The type and shape of each output whose shape is certain, and which has a buffer of its own."""
     inputs = {arg.name: arg for arg in session.get_inputs() + session.get_overridable_initializers()}
 
     def is_fixed(arg: Any) -> bool:

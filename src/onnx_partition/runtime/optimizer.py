@@ -5,15 +5,15 @@ from typing import Any
 
 from onnx_partition.runtime.child import Child, Message
 
-_PATIENCE = 900
+_TIMEOUT_SECONDS = 900
 _children: dict[str | None, Child] = {}
 _versions: dict[str | None, str | None] = {}
-_turn = threading.RLock()
+_lock = threading.RLock()
 
 
 def start(python: str | None = None) -> Child:
     """The child for that interpreter. Starting it early hides its imports behind the caller's own."""
-    with _turn:
+    with _lock:
         if python not in _children or not _children[python].alive:
             _children[python] = Child(__name__, python)
             _children[python].send({})
@@ -23,17 +23,17 @@ def start(python: str | None = None) -> Child:
 
 def version(python: str | None = None) -> str | None:
     """The version of that interpreter's ONNX Runtime; None if it has no working one."""
-    with _turn:
+    with _lock:
         child = start(python)
         if python not in _versions:
-            _versions[python] = child.receive(_PATIENCE)["version"]
+            _versions[python] = child.receive(_TIMEOUT_SECONDS)["version"]
         return _versions[python]
 
 
 def optimize(python: str | None, **request: Any) -> Message:
-    with _turn:
+    with _lock:
         version(python)
-        return start(python).call(request, _PATIENCE)
+        return start(python).call(request, _TIMEOUT_SECONDS)
 
 
 def handle(request: Message) -> Message:

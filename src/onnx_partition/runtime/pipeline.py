@@ -13,10 +13,10 @@ from typing import Any, Self
 import numpy as np
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
+from onnx_partition.runtime.copier import DEVICE_LOCK, SINGLE_THREADED
 from onnx_partition.runtime.engine import Engine, LocalEngine
 from onnx_partition.runtime.manifest import Argument, Metadata, Stage
 from onnx_partition.runtime.manifest_file import check_files, read_manifest
-from onnx_partition.runtime.mover import DEVICE_LOCK, SINGLE_THREADED
 from onnx_partition.runtime.providers import CPU, KnownProvider, find_provider
 from onnx_partition.runtime.schedule import OpenStage, Place, RunStep, Schedule, varying_inputs
 from onnx_partition.runtime.sessions import ProviderUnavailable, import_onnxruntime
@@ -105,9 +105,9 @@ class Pipeline:
             schedule = self._schedules.get(request) or self._schedule(*request)
             results = _execute(schedule, values, run_options)
         for index, name in enumerate(outputs):
-            maker = schedule.makers.get(schedule.outputs[index])
-            if isinstance(maker, LocalEngine):
-                maker.mover.lend_numpy(results[index])
+            producer = schedule.producers.get(schedule.outputs[index])
+            if isinstance(producer, LocalEngine):
+                producer.copier.patch_numpy(results[index])
             if name in input_feed and isinstance(results[index], np.ndarray):
                 results[index] = results[index].copy()
             if name in kept:
@@ -189,7 +189,7 @@ class Pipeline:
         return [engine for engine in engines if isinstance(engine, LocalEngine) and engine.provider.memory]
 
     def _refuse_inherited_device(self) -> None:
-        """A driver's threads do not follow a fork, so a run would hang."""
+        """Refuses to use a device in a fork: the driver's threads are gone, so a run would hang."""
         if engines := self._device_engines():
             raise MachineError(
                 f"this process is a fork of the one that opened {engines[0].provider.title}, which cannot be "
@@ -219,7 +219,7 @@ class Pipeline:
         if value.is_tensor():
             memory, adapter = value.device_name(), getattr(value, "adapter", None)
             for engine in self._device_engines():
-                if engine.provider.memory == memory and adapter in (None, engine.mover.adapter):
+                if engine.provider.memory == memory and adapter in (None, engine.copier.adapter):
                     return value, engine
         return from_host_ort_value(value), None
 
@@ -260,11 +260,11 @@ def _execute(schedule: Schedule, values: list[Value], run_options: Any) -> list[
             if isinstance(step, RunStep):
                 _run_stage(step, values, run_options)
             else:
-                move = step.engine.upload if step.to_device else step.engine.download
-                values[step.result] = move(values[step.source])
+                transfer = step.engine.upload if step.to_device else step.engine.download
+                values[step.result] = transfer(values[step.source])
             for slot in step.frees:
-                if slot in schedule.makers:
-                    schedule.makers[slot].recycle(values[slot])
+                if slot in schedule.producers:
+                    schedule.producers[slot].recycle(values[slot])
                 values[slot] = None
         return [values[slot] for slot in schedule.outputs]
     except PartitionError as error:
@@ -274,7 +274,7 @@ def _execute(schedule: Schedule, values: list[Value], run_options: Any) -> list[
 
 
 def _run_stage(step: RunStep, values: list[Value], run_options: Any) -> None:
-    """A function of its own, so that no local variable keeps a freed tensor alive."""
+    """Runs one stage. Its local variables end with it, so they keep no freed tensor alive."""
     feeds = {name: values[slot] for name, slot in step.inputs.items()}
     results = step.engine.run(step.handle, feeds, step.outputs, run_options, step.kept)
     for slot, value in zip(step.results, results, strict=True):
@@ -282,7 +282,7 @@ def _run_stage(step: RunStep, values: list[Value], run_options: Any) -> None:
 
 
 def _as_ort_value(value: Value) -> Value:
-    """Strings, sequences and maps stay as they are: Python cannot make an OrtValue of them."""
+    """Wraps an array of numbers. Python cannot make an OrtValue of strings, sequences or maps."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return import_onnxruntime().OrtValue.ortvalue_from_numpy(value)
     return value

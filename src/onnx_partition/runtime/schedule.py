@@ -67,7 +67,7 @@ class Schedule:
         self.steps: list[RunStep | CopyStep] = []
         self.missing: list[str] = []
         self.size = 0
-        self.makers: dict[int, Engine] = {}
+        self.producers: dict[int, Engine] = {}
         """For each slot that a stage fills in device memory, its engine."""
         self._slots: dict[str, dict[Place, int]] = defaultdict(dict)
         self._kept = kept
@@ -102,7 +102,7 @@ class Schedule:
             outputs[port.name] = place is not None
             results.append(self._new_slot(port.tensor, place))
             if place:
-                self.makers[results[-1]] = place
+                self.producers[results[-1]] = place
         kept = [port.name for port in ports if outputs[port.name] and port.tensor in self._kept]
         handle = stage.loaded.handle
         self.steps.append(RunStep(stage.label, stage.engine, handle, inputs, outputs, results, kept))

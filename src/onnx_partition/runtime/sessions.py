@@ -97,9 +97,9 @@ def open_session(
     session.disable_fallback()
     for known, settings in wanted.items():
         if known.name not in session.get_providers():
-            device = settings.get("device_type", "")
+            device = f" ({settings['device_type']})" if settings.get("device_type") else ""
             raise ProviderUnavailable(
-                f"ONNX Runtime dropped {known.title}{f' ({device})' * bool(device)} and kept only the CPU; "
+                f"ONNX Runtime dropped {known.title}{device} and kept only the CPU; "
                 "install the device's driver and the provider's libraries (`partition doctor` checks them)"
             )
     return session

@@ -66,7 +66,7 @@ def write_text(path: StrPath, text: str) -> None:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
-    """A link costs no room, and is the very file, with its owner and for whoever has it open."""
+    """Hard-links a file where possible: that takes no space, and keeps its owner and open handles."""
     try:
         target.hardlink_to(source)
     except OSError:
@@ -88,7 +88,7 @@ def copy_access(source: Path, target: Path) -> None:
 
 
 def write_error(path: StrPath, error: OSError) -> PartitionError:
-    """A wrong path is the user's to mend; anything else, such as a full disk, is the machine's."""
+    """An InputError for a wrong path, and a MachineError for anything else, such as a full disk."""
     kind = InputError if error.errno in _BAD_PATH else MachineError
     return kind(f"cannot write {path}: {error.strerror or error}")
 
@@ -112,7 +112,7 @@ def _staging(path: StrPath) -> Iterator[tuple[Path, Path]]:
 
 
 def _flush(file: Path) -> None:
-    """Some file systems report a full disk only here."""
+    """Writes a file through to the disk. Some file systems report a full disk only then."""
     with file.open("rb+") as stream:
         os.fsync(stream.fileno())
 

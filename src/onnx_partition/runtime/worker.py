@@ -81,7 +81,7 @@ class WorkerEngine:
             self._stages[handle] = files
             return loaded
 
-        return self._in_turn(load)
+        return self._locked(load)
 
     def unload(self, handle: int) -> None:
         def unload() -> None:
@@ -89,7 +89,7 @@ class WorkerEngine:
             if handle in self._handles:
                 self._process.call({"do": "unload", "handle": self._handles.pop(handle)}, self._timeout)
 
-        self._in_turn(unload)
+        self._locked(unload)
 
     def run(
         self,
@@ -110,13 +110,13 @@ class WorkerEngine:
             }
             return self._process.exchange(request, list(feeds.values()), self._timeout)
 
-        return self._in_turn(run)
+        return self._locked(run)
 
     def upload(self, value: Value) -> Value:
-        return self._in_turn(lambda: self._process.exchange({"do": "upload"}, [value], self._timeout))[0]
+        return self._locked(lambda: self._process.exchange({"do": "upload"}, [value], self._timeout))[0]
 
     def download(self, value: Value) -> Value:
-        return self._in_turn(lambda: self._process.exchange({"do": "download"}, [value], self._timeout))[0]
+        return self._locked(lambda: self._process.exchange({"do": "download"}, [value], self._timeout))[0]
 
     def recycle(self, value: Value) -> None:
         """The worker frees it, once this side has dropped it."""
@@ -131,7 +131,7 @@ class WorkerEngine:
     def _child(self) -> Child:
         return self._process.child
 
-    def _in_turn(self, action: Callable[[], _T]) -> _T:
+    def _locked(self, action: Callable[[], _T]) -> _T:
         with self._lock:
             if self._must_restart and not self._closed and not self._process.death:
                 old, self._handles = self._process, {}

@@ -65,9 +65,9 @@ class _Worker:
         return {"values": descriptions, "block": block}
 
     def _run(self, request: dict[str, Any], feeds: dict[str, Value]) -> tuple[list[Any], Block]:
-        """Feeds of the same shapes as last time mostly give results of the same shapes.
+        """Runs a stage, straight into shared memory if its feeds have the same shapes as last time.
 
-        Then the stage writes straight into shared memory, which saves a copy. On a device it would not:
+        The results then mostly have the same shapes too, and a copy is saved. On a device it would not be:
         the download is the copy, and it checks the size but not the shape.
         """
         handle, outputs = request["handle"], request["outputs"]

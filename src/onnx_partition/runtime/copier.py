@@ -22,11 +22,11 @@ _FLOAT = 1
 _newest_sessions: dict[object, Any] = {}
 
 
-class Mover:
-    """Runs models of one tensor, each type in a session of its own.
+class Copier:
+    """Copies a tensor by running a model that only passes it on. Each element type has its own session.
 
     A device value of ours has three more attributes. `owner` is the session that it must not outlive,
-    `allocator` the session or mover that allocated it, if that is known, and `adapter` a mover's `adapter`.
+    `allocator` the session or copier that allocated it, if that is known, and `adapter` a copier's `adapter`.
     """
 
     def __init__(self, provider: KnownProvider, options: Mapping[str, str]) -> None:
@@ -40,25 +40,25 @@ class Mover:
         self._sessions: dict[tuple[int, bool], Any] = {}
 
     def to_device(self, value: Value) -> Value:
-        """On DirectML the result is always a new buffer of this mover's, even for a device value."""
-        result, session = self._move(value, self.device, copied=self._provider.key == "dml")
+        """Uploads a value. On DirectML it always makes a new buffer, even for a device value."""
+        result, session = self._run(value, self.device, copied=self._provider.key == "dml")
         result.owner, result.allocator, result.adapter = session, self, self.adapter
         return result
 
     def to_host(self, value: Value) -> Value:
-        return from_host_ort_value(self._move(value, ("cpu", 0), copied=False)[0])
+        return from_host_ort_value(self._run(value, ("cpu", 0), copied=False)[0])
 
-    def lend_numpy(self, value: Value) -> None:
+    def patch_numpy(self, value: Value) -> None:
         """Makes `value.numpy()` download it. ONNX Runtime's own cannot read a DirectML session's output."""
         if not is_opaque(value.data_type()):
-            # It is given a twin, since a cycle would leave the buffer to the garbage collector.
-            value.numpy = functools.partial(self._download_in_turn, copy.copy(value))
+            # It is given a shallow copy, since a cycle would leave the buffer to the garbage collector.
+            value.numpy = functools.partial(self._download_locked, copy.copy(value))
 
     def open_empty_session(self) -> Any:
         return self._open(_FLOAT, copied=False)
 
     def keep_newest_session(self) -> None:
-        """Call after opening a session, which may be dropped before those that are older.
+        """Guards older sessions against the closing of one that was just opened.
 
         All DirectML sessions of a process take scratch memory from the newest one, and crash once that has
         gone. So the newest is always an empty one, which stays.
@@ -66,11 +66,11 @@ class Mover:
         if self._provider.key == "dml":
             _newest_sessions[self.adapter] = self.open_empty_session()
 
-    def _download_in_turn(self, value: Value) -> Value:
+    def _download_locked(self, value: Value) -> Value:
         with DEVICE_LOCK if self._provider.key in SINGLE_THREADED else contextlib.nullcontext():
             return self.to_host(value)
 
-    def _move(self, value: Value, device: tuple[str | None, int], *, copied: bool) -> tuple[Value, Any]:
+    def _run(self, value: Value, device: tuple[str | None, int], *, copied: bool) -> tuple[Value, Any]:
         if isinstance(value, np.ndarray):
             value = host_ort_value(value)
         kind = (value.element_type(), copied)

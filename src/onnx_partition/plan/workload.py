@@ -1,17 +1,17 @@
-"""The cost model: turns steps and the providers' abilities into the planner's problem."""
+"""Prices steps and the providers' abilities, which gives the solver its problem."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from onnx_partition.plan.abilities import Ability
-from onnx_partition.plan.machine import Machine
-from onnx_partition.plan.problem import HOST, Option, Problem, Task, Tensor
+from onnx_partition.plan.machine import HOST, Machine
+from onnx_partition.plan.problem import Option, Problem, Task, Tensor
 from onnx_partition.plan.steps import Step
 from onnx_partition.plan.work import Work
 
-CROSSING_PRICE = 10**13
-"""Hours: with it on every crossing, time only breaks ties between placements that cross equally often."""
+COPY_PRICE = 10**13
+"""Hours. Added to every copy, it leaves time to break ties between placements with equally many."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,15 @@ class Workload:
             return abilities[provider - 1].work
         return max((ability.work for ability in abilities), key=lambda work: sum(w.flops for w in work))
 
+    def compute_cost(self, machine: Machine, placed: Iterable[tuple[int, int]]) -> int:
+        """The cost of running these tasks, each paired with its provider. Copies and stages come on top."""
+        return sum(machine.work_cost(self.work(task, provider), provider) for task, provider in placed)
+
 
 def build_problem(
-    workload: Workload, machine: Machine, allowed: Mapping[int, Collection[int]], crossing_price: int = 0
+    workload: Workload, machine: Machine, allowed: Mapping[int, Collection[int]], copy_price: int = 0
 ) -> Problem:
-    """`allowed` limits some steps, by node, to some providers. `crossing_price` is added to each crossing."""
+    """`allowed` limits some steps, by node, to some providers. `copy_price` is added to each copy."""
     numbers, tasks = workload.tensors, []
     for task, (step, abilities) in enumerate(zip(workload.steps, workload.abilities, strict=True)):
         inputs = tuple([numbers[name] for name in step.inputs])
@@ -49,16 +53,18 @@ def build_problem(
             # The nanosecond breaks ties, as for a Shape, toward the device.
             cost = max(machine.work_cost(ability.work, index) - 1, 0)
             if ability.inner_copies:
-                cost += machine.copies_cost(ability.inner_copies) + crossing_price * len(ability.inner_copies)
+                cost += machine.copies_cost(ability.inner_copies) + copy_price * len(ability.inner_copies)
             options.append(
                 None if ability.refusal else _option(step, ability, inputs, machine.memory(index), cost)
             )
         if step.node in allowed:
             options = [option if p in allowed[step.node] else None for p, option in enumerate(options)]
-        hosts = frozenset(
-            [p for p, ability in zip(machine.devices, abilities, strict=False) if ability.guest]
+        preferring = frozenset(
+            [p for p, ability in zip(machine.devices, abilities, strict=False) if ability.cpu_preferred]
         )
-        tasks.append(Task(inputs, tuple([numbers[name] for name in step.outputs]), tuple(options), hosts))
+        tasks.append(
+            Task(inputs, tuple([numbers[name] for name in step.outputs]), tuple(options), preferring)
+        )
 
     @cache
     def prices(size: int, upward: bool, extra: int) -> tuple[int, ...]:
@@ -71,10 +77,10 @@ def build_problem(
     made = {name for step in workload.steps for name in step.outputs}
     outputs = made.intersection(workload.outputs)
     tensors = tuple(
-        # Feeds and fetches are no crossings.
+        # Feeds and fetches do not count as copies.
         Tensor(
-            prices(workload.sizes.get(name, 0), True, crossing_price * (name in made)),
-            prices(workload.sizes.get(name, 0), False, crossing_price * (name not in outputs)),
+            prices(workload.sizes.get(name, 0), True, copy_price * (name in made)),
+            prices(workload.sizes.get(name, 0), False, copy_price * (name not in outputs)),
         )
         for name in numbers
     )
@@ -82,12 +88,12 @@ def build_problem(
 
 
 def _option(step: Step, ability: Ability, inputs: tuple[int, ...], memory: int, cost: int) -> Option:
-    reads, loose = [], []
+    reads, implicit = [], []
     for name, tensor in zip(step.inputs, inputs, strict=True):
         reads.append((tensor, HOST if name in ability.host_reads else memory))
         if name in ability.both_reads:
             reads.append((tensor, memory))
-        if name in ability.loose_reads:
-            loose.append(tensor)
+        if name in ability.implicit_reads:
+            implicit.append(tensor)
     writes = tuple([HOST if name in ability.host_writes else memory for name in step.outputs])
-    return Option(cost, tuple(sorted(reads)), writes, frozenset(loose))
+    return Option(cost, tuple(sorted(reads)), writes, frozenset(implicit))

@@ -32,7 +32,7 @@ class BorderTypes:
         self._functions = local_functions(proto)
 
     def value_type(self, name: str) -> ValueType:
-        """What holds in every run."""
+        """The type that a tensor has in every run."""
         proven = self._facts.type(name)
         if proven.name and proven.shape is not None:
             return ValueType(proven.name, tuple(map(self._named, proven.shape)))
@@ -44,11 +44,11 @@ class BorderTypes:
         return ValueType(element)
 
     def declared(self, name: str) -> ValueType:
-        """As much of that as a stage may say."""
+        """The type that a stage declares for it, which may be vaguer."""
         return self._withheld.get(name) or self.value_type(name)
 
     def as_input(self, value: ValueInfoProto) -> ValueInfoProto:
-        """One of the model's inputs as it is declared, but for the names that other dimensions have too."""
+        """One of the model's inputs, with a name of its own for each dimension that shares one."""
         value = copy.deepcopy(value)
         sizes = self.value_type(value.name).shape or ()
         for dim, size in zip(value.type.tensor_type.shape.dim, sizes, strict=False):
@@ -119,7 +119,7 @@ class BorderTypes:
         return withheld
 
     def _calls_nested_graphs(self, node: NodeProto) -> bool:
-        """The facts do not reach into functions, so any branch there may be such a one."""
+        """Whether it calls a function with a nested graph. Inference does not reach those, to clear them."""
         function = self._functions.get((node.domain, node.op_type, node.overload))
         return function is not None and any(
             any(subgraphs(inner)) or self._calls_nested_graphs(inner) for inner in function.node

@@ -1,4 +1,4 @@
-"""Frames the planner's problem from the survey, the user's demands, and the lessons so far."""
+"""Formulates the solver's problem from the survey, the user's demands, and the constraints found so far."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -6,38 +6,41 @@ from dataclasses import dataclass, replace
 from onnx_partition.errors import CheckError
 from onnx_partition.plan.abilities import Ability, is_small, shape_arithmetic
 from onnx_partition.plan.advice import own_placement
-from onnx_partition.plan.costs import CROSSING_PRICE, Workload, build_problem
-from onnx_partition.plan.machine import Machine
+from onnx_partition.plan.machine import HOST, Machine
 from onnx_partition.plan.pins import Labels, pinned_providers, pinned_steps
 from onnx_partition.plan.plan import Demands
-from onnx_partition.plan.problem import HOST, Problem
-from onnx_partition.plan.purity import Lessons
+from onnx_partition.plan.problem import Problem
+from onnx_partition.plan.purity import Constraints
 from onnx_partition.plan.source import Source
 from onnx_partition.plan.steps import Step
 from onnx_partition.plan.survey import Survey
+from onnx_partition.plan.workload import COPY_PRICE, Workload, build_problem
 
 
 @dataclass(frozen=True)
-class Framing:
+class Formulation:
     workload: Workload
     problem: Problem
     own: list[int]
     """ONNX Runtime's placement, as near as `problem` allows."""
     small: frozenset[int]
+    """The steps whose results are small, and which are not heavy."""
     pinned: Collection[int]
 
 
-def frame(survey: Survey, source: Source, machine: Machine, demands: Demands, lessons: Lessons) -> Framing:
-    steps = source.steps(lessons.grounded)
+def formulate(
+    survey: Survey, source: Source, machine: Machine, demands: Demands, constraints: Constraints
+) -> Formulation:
+    steps = source.steps(constraints.forced_steps)
     arithmetic = shape_arithmetic(steps, survey.analysis)
     abilities = [
         [
-            lessons.amend(one.of(step, step.node in arithmetic), i, step.node)
+            constraints.applied_to(one.of(step, step.node in arithmetic), i, step.node)
             for i, one in enumerate(survey.alone, 1)
         ]
         for step in steps
     ]
-    sizes = {name: size for reading in survey.alone for name, size in reading.analysis.nominal_bytes.items()}
+    sizes = {name: size for alone in survey.alone for name, size in alone.analysis.nominal_bytes.items()}
     workload = Workload(steps, [value.name for value in source.proto.graph.output], abilities, sizes)
     own = own_placement(steps, survey.pieces, survey.analysis, machine)
     pins = pinned_providers(demands.pins, machine.providers)
@@ -46,30 +49,37 @@ def frame(survey: Survey, source: Source, machine: Machine, demands: Demands, le
     for step, provider, by_provider in zip(steps, own, abilities, strict=True):
         able = [index for index in machine.devices if not by_provider[index - 1].refusal]
         if step.node in pinned:
-            allowed[step.node] = _pinned_to(step, *pinned[step.node], by_provider, machine, lessons)
+            allowed[step.node] = _pinned_to(step, *pinned[step.node], by_provider, machine, constraints)
         elif demands.objective == "copies" and provider in able and by_provider[provider - 1].heavy:
             allowed[step.node] = (provider,)
-        elif able and (HOST, step.node) in lessons.refusals:
+        elif able and (HOST, step.node) in constraints.refusals:
             allowed[step.node] = able
     prices = machine.with_borders_times(demands.border_factor)
-    problem = build_problem(workload, prices, allowed, CROSSING_PRICE * (demands.objective == "copies"))
-    if lessons.apart:
+    problem = build_problem(workload, prices, allowed, COPY_PRICE if demands.objective == "copies" else 0)
+    if constraints.apart:
         tensors, tasks = workload.tensors, {step.node: index for index, step in enumerate(steps)}
         apart = (
-            (tensors[name], tasks[node]) for name, node in lessons.apart if name in tensors and node in tasks
+            (tensors[name], tasks[node])
+            for name, node in constraints.apart
+            if name in tensors and node in tasks
         )
         problem = replace(problem, apart=frozenset(apart))
     small = frozenset(step.node for step in steps if is_small(step, survey.analysis))
-    return Framing(workload, problem, problem.nearest(own), small, pinned)
+    return Formulation(workload, problem, problem.nearest(own), small, pinned)
 
 
 def _pinned_to(
-    step: Step, pattern: str, provider: int, abilities: list[Ability], machine: Machine, lessons: Lessons
+    step: Step,
+    pattern: str,
+    provider: int,
+    abilities: list[Ability],
+    machine: Machine,
+    constraints: Constraints,
 ) -> tuple[int, ...]:
-    """Shape arithmetic may stay on the CPU, where the provider itself would leave it."""
+    """The providers that a pinned step may run on. Shape arithmetic may also stay on the CPU."""
     if provider == HOST:
-        refusal = lessons.refusals.get((HOST, step.node), "")
-    elif abilities[provider - 1].guest or (provider, step.node) in lessons.no_guests:
+        refusal = constraints.refusals.get((HOST, step.node), "")
+    elif abilities[provider - 1].cpu_preferred or (provider, step.node) in constraints.not_cpu_preferred:
         return provider, HOST
     else:
         refusal = abilities[provider - 1].refusal
@@ -84,13 +94,13 @@ def _pinned_to(
 
 
 def _labels(steps: list[Step], source: Source, survey: Survey) -> Labels:
-    """A step answers to its own name and operator, and to those of what is fused into it or nested in it."""
+    """What a pin may match in each step: the names and operators of its own, fused and nested nodes."""
     nodes = {step.node for step in steps}
     labels = {}
     for step in steps:
-        floating = sorted(source.floating_into(source.reads[step.node], nodes), key=source.ranks.__getitem__)
+        absorbed = sorted(source.absorbed_nodes(source.reads[step.node], nodes), key=source.ranks.__getitem__)
         varying, fused = set(step.inputs), [source.nodes[step.node]]
-        for index in floating:  # What is computed from weights alone runs nowhere.
+        for index in absorbed:  # What is computed from weights alone runs nowhere.
             if varying.intersection(source.reads[index]):
                 varying.update(source.nodes[index].output)
                 fused.append(source.nodes[index])

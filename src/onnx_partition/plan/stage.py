@@ -1,18 +1,18 @@
-"""A draft is one stage's model with the simulator's view of it, from which its ports are read."""
+"""One stage of a plan: its model, what the simulator says of it, and its ports."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, ValueInfoProto
 
 from onnx_partition.model.files import Model
 from onnx_partition.model.types import ValueType
-from onnx_partition.placement.analysis import CPU, Analysis, Copy
+from onnx_partition.placement.analysis import CPU, Analysis, Copy, Hazard
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.plan.abilities import is_small
 from onnx_partition.plan.extraction import Extractor, Member
-from onnx_partition.plan.plan import PlannedStage
-from onnx_partition.plan.steps import Pieces, pieces_of, running_nodes
+from onnx_partition.plan.steps import Pieces, pieces_of
+from onnx_partition.plan.work import running_nodes
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.manifest import Memory, Port
@@ -21,11 +21,31 @@ _RENAMING_ROUNDS = 3
 
 
 @dataclass(frozen=True)
+class PlannedStage:
+    provider: Provider
+    proto: ModelProto = field(repr=False)
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    nodes: tuple[int, ...] = ()
+    """Indices into the nodes of the whole model's analysis."""
+    inner_copies: tuple[Copy, ...] = ()
+    """The copies within it. A pure stage has them only in and around nested graphs."""
+    hazards: tuple[Hazard, ...] = ()
+    """The failures that are still predicted for it."""
+    config: Mapping[str, str] = field(default_factory=dict)
+    """Session configuration entries that it needs."""
+    works_on_cpu: bool = True
+    """False if the CPU has only shape arithmetic to do in it."""
+
+
+@dataclass(frozen=True)
 class Draft:
+    """A stage's model with the simulator's analysis of it, from which its ports are read."""
+
     provider: Provider
     proto: ModelProto
     analysis: Analysis | None = None
-    """None for a CPU stage that needs no second look."""
+    """None for a CPU stage that need not be simulated."""
     pieces: Pieces = field(default_factory=dict)
     second_names: Mapping[str, str] = field(default_factory=dict)
     """For an input fed under a second name, the first."""
@@ -33,32 +53,25 @@ class Draft:
     def planned(
         self, weights: Collection[str], nodes: Sequence[int], exposed: Collection[str] = ()
     ) -> PlannedStage:
-        """`exposed` are outputs that exist only to stop a fusion, and so are no ports."""
+        """The finished stage. `exposed` are outputs that exist only to stop a fusion, and are no ports."""
         copies = self.analysis.copies if self.analysis else ()
-        # A compiling provider moves its own inputs and outputs, which callers see on the host.
+        # A compiling provider copies its own inputs and outputs, which callers see on the host.
         on_device = {(copy.kind, copy.tensor) for copy in copies if not self.provider.compiles}
 
-        def ports(kind: str, values: Mapping[str, ValueType]) -> tuple[Port, ...]:
-            def memory(name: str) -> Memory:
-                plain = values[name].is_tensor and values[name].name != "string"
-                return "device" if plain and (kind, name) in on_device else "host"
+        def ports(kind: str, values: Iterable[ValueInfoProto], left_out: Collection[str]) -> tuple[Port, ...]:
+            found = []
+            for name, value in {v.name: ValueType.from_proto(v.type) for v in values}.items():
+                bindable = value.is_tensor and value.name != "string"
+                memory: Memory = "device" if bindable and (kind, name) in on_device else "host"
+                if name not in left_out:
+                    found.append(Port(name, self.second_names.get(name, name), memory))
+            return tuple(found)
 
-            return tuple(Port(name, self.second_names.get(name, name), memory(name)) for name in values)
-
-        graph = self.proto.graph
-        inputs = {value.name: ValueType.from_proto(value.type) for value in graph.input}
         return PlannedStage(
             self.provider,
             self.proto,
-            ports("feed", {name: kind for name, kind in inputs.items() if name not in weights}),
-            ports(
-                "fetch",
-                {
-                    value.name: ValueType.from_proto(value.type)
-                    for value in graph.output
-                    if value.name not in exposed
-                },
-            ),
+            ports("feed", self.proto.graph.input, weights),
+            ports("fetch", self.proto.graph.output, exposed),
             tuple(nodes),
             self.analysis.crossings if self.analysis else (),
             self.analysis.errors if self.analysis else (),
@@ -67,7 +80,7 @@ class Draft:
 
 
 class Drafter:
-    """Remembers its drafts: mending one stage leaves most others as they were."""
+    """Extracts and simulates stages. It caches them, since a new round of planning changes only a few."""
 
     def __init__(self, model: Model, extractor: Extractor) -> None:
         self._model, self._extractor = model, extractor
@@ -79,18 +92,19 @@ class Drafter:
         members: Sequence[Member],
         outputs: Sequence[str],
         steps: Collection[int],
-        look: bool,
+        simulated: bool,
     ) -> Draft:
-        """`target` has the stage's provider first. Without `look`, the stage is not simulated."""
+        """`target` has the stage's provider first. Unless `simulated`, the draft has no analysis."""
         proto, nodes = self._extractor.extract(members, outputs, steps)
         key = target.preferred, tuple(members), tuple(outputs), tuple(nodes)
-        if not look:
+        if not simulated:
             return Draft(target.preferred, proto)
         if key not in self._drafts:
             self._drafts[key] = self._simulated(target, proto, nodes)
         return self._drafts[key]
 
     def _simulated(self, target: Target, proto: ModelProto, numbers: list[int]) -> Draft:
+        """An input that is read on both sides would need a copy node, so it is fed under two names."""
         nodes = dict(zip(numbers, proto.graph.node, strict=True))
         second_names: dict[str, str] = {}
         for rounds_left in reversed(range(_RENAMING_ROUNDS)):

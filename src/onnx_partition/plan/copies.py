@@ -5,27 +5,29 @@ from typing import Literal
 
 from onnx_partition.model.types import UNKNOWN
 from onnx_partition.placement.analysis import Analysis, Copy
-from onnx_partition.plan.plan import PlannedStage
+from onnx_partition.plan.stage import PlannedStage
 from onnx_partition.providers.provider import Provider
 
 
 def chain_copies(
     stages: Sequence[PlannedStage], outputs: Collection[str], analysis: Analysis, origin: Callable[[str], str]
 ) -> list[Copy]:
-    """A tensor stays in each memory that it has reached, and passes between two devices through the host.
+    """The copies between the stages and inside them, in running order.
 
+    A tensor stays in each memory that it has reached, and passes between two devices through the host.
     `origin` gives the whole model's name for a tensor.
     """
     lister = CopyLister(analysis, origin)
     places: dict[str, set[Provider | None]] = {}  # None is the host.
+    fed: set[str] = set()
     for stage in stages:
         provider = stage.provider
-        moves_its_own = provider.compiles and provider.has_memory
+        copies_its_ports = provider.compiles and provider.has_memory
         for port in stage.inputs:
             present = places.get(port.tensor)
-            upload: Literal["feed", "cluster", "memcpy"] = "cluster" if moves_its_own else "memcpy"
-            if present is None or port.tensor in lister.fed:
-                lister.fed.add(port.tensor)
+            upload: Literal["feed", "cluster", "memcpy"] = "cluster" if copies_its_ports else "memcpy"
+            if present is None or port.tensor in fed:
+                fed.add(port.tensor)
                 present, upload = places.setdefault(port.tensor, {None}), "feed"
             wanted = provider if port.memory == "device" else None
             if wanted not in present and None not in present:
@@ -33,13 +35,13 @@ def chain_copies(
                     port.tensor, "to_host", "fetch" if port.tensor in outputs else "memcpy", stage.nodes
                 )
                 present.add(None)
-            if wanted not in present or moves_its_own:
+            if wanted not in present or copies_its_ports:
                 lister.add(port.tensor, "to_device", upload, stage.nodes)
                 present.add(wanted)
         lister.copies += stage.inner_copies
         for port in stage.outputs:
             places.setdefault(port.tensor, {provider if port.memory == "device" else None})
-            if moves_its_own:
+            if copies_its_ports:
                 lister.add(port.tensor, "to_host", "fetch" if port.tensor in outputs else "cluster", ())
     for name in dict.fromkeys(outputs):
         if None not in places.get(name, {None}):
@@ -52,9 +54,8 @@ class CopyLister:
 
     def __init__(self, analysis: Analysis, origin: Callable[[str], str] = str) -> None:
         self.copies: list[Copy] = []
-        self.fed: set[str] = set()
         self._analysis, self._origin = analysis, origin
-        self._makers = {name: index for index, node in enumerate(analysis.nodes) for name in node.outputs}
+        self._producers = {name: index for index, node in enumerate(analysis.nodes) for name in node.outputs}
         self._readers: dict[str, set[int]] = {}
         for index, node in enumerate(analysis.nodes):
             for name in (*node.inputs, *node.implicit_inputs):
@@ -71,7 +72,7 @@ class CopyLister:
         value = self._analysis.types.get(name, UNKNOWN)
         readers = tuple(sorted(self._readers.get(name, set()).intersection(far_side)))
         nominal = self._analysis.nominal_bytes.get(name, 0)
-        maker = self._makers.get(name)
+        producer = self._producers.get(name)
         self.copies.append(
-            Copy(tensor, direction, kind, (), value, value.bytes, nominal, False, maker, readers)
+            Copy(tensor, direction, kind, (), value, value.bytes, nominal, False, producer, readers)
         )
