@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from onnx_partition.api.settings import project_defaults
 from onnx_partition.cli.main import COMMANDS, main
-from onnx_partition.cli.settings import project_defaults
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

@@ -7,11 +7,11 @@ import pytest
 
 import onnx_partition
 from onnx_partition.model.files import read_model
+from onnx_partition.placement.gate import run_gate
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.folders import SHIPPED
 from onnx_partition.providers.target import make_target
 from onnx_partition.report.findings import findings
-from onnx_partition.report.gate import run_gate
 from onnx_partition.report.verdict import verdict
 from tools.lab import results
 from tools.lab.cases.reported import REPORTED, reported_cases

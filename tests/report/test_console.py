@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnx_partition.report import console
+from onnx_partition.runtime import wording
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 names = st.text(st.sampled_from("ab /\x1b[\n\u202e模é"), max_size=200)
@@ -23,8 +24,8 @@ class Terminal(io.TextIOWrapper):
 @given(names)
 def test_wrapping_fits_and_loses_nothing(text):
     lines = console.plain(console.wrap(text, "help: ")).splitlines()
-    assert all(console.columns(line) <= 80 and line.isprintable() for line in lines)
-    assert "".join(line[6:] for line in lines).replace(" ", "") == console.printable(text).replace(" ", "")
+    assert all(wording.columns(line) <= 80 and line.isprintable() for line in lines)
+    assert "".join(line[6:] for line in lines).replace(" ", "") == wording.printable(text).replace(" ", "")
 
 
 @quick
@@ -32,12 +33,12 @@ def test_wrapping_fits_and_loses_nothing(text):
 def test_a_table_fits_and_never_cuts_a_number(rows):
     lines = console.plain(console.table(rows, "<<>")).splitlines()
     assert len(lines) == len(rows)
-    assert {console.columns(line) for line in lines} <= {min(console.columns(lines[0]), 80)}
+    assert {wording.columns(line) for line in lines} <= {min(wording.columns(lines[0]), 80)}
     assert all(line.endswith("1,024") for line in lines)
 
 
 def test_a_shortened_name_keeps_both_ends():
-    assert console.shorten("/encoder/layer.11/attention/MatMul_1", 21) == "/encode...on/MatMul_1"
+    assert wording.shorten("/encoder/layer.11/attention/MatMul_1", 21) == "/encode...on/MatMul_1"
 
 
 @pytest.mark.parametrize(
@@ -66,19 +67,19 @@ def test_progress_is_silent_in_a_pipe(capsys):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (console.format_bytes(None), "unknown"),
-        (console.format_bytes(999), "999 B"),
-        (console.format_bytes(4096), "4.1 kB"),
-        (console.format_bytes(999_900), "1.0 MB"),
-        (console.format_bytes(48_200_000), "48 MB"),
-        (console.format_seconds(0.000045), "0.045 ms"),
-        (console.format_seconds(0.18), "180 ms"),
-        (console.format_range(0.0032, 0.011), "3.2 to 11 ms"),
-        (console.format_range(0.5, 1.4), "500 ms to 1.4 s"),
-        (console.format_share(1, 1e6), "<1%"),
-        (console.format_share(999_999, 1e6), ">99%"),
-        (console.format_share(0, 0), "-"),
-        (console.plural(1200, "copy"), "1,200 copies"),
+        (wording.format_bytes(None), "unknown"),
+        (wording.format_bytes(999), "999 B"),
+        (wording.format_bytes(4096), "4.1 kB"),
+        (wording.format_bytes(999_900), "1.0 MB"),
+        (wording.format_bytes(48_200_000), "48 MB"),
+        (wording.format_seconds(0.000045), "0.045 ms"),
+        (wording.format_seconds(0.18), "180 ms"),
+        (wording.format_range(0.0032, 0.011), "3.2 to 11 ms"),
+        (wording.format_range(0.5, 1.4), "500 ms to 1.4 s"),
+        (wording.format_share(1, 1e6), "<1%"),
+        (wording.format_share(999_999, 1e6), ">99%"),
+        (wording.format_share(0, 0), "-"),
+        (wording.plural(1200, "copy"), "1,200 copies"),
     ],
 )
 def test_quantities(text, expected):

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnx_partition.api.files import files_read
+from onnx_partition.api.outputs import protect_files
 from onnx_partition.api.rewrite import rewrite
 from onnx_partition.api.split import split
 from onnx_partition.errors import CheckError, InputError, MachineError
@@ -22,7 +22,6 @@ from onnx_partition.plan.profiles import Profile, save_profile
 from onnx_partition.providers.target import Target, adapter_options, make_target
 from onnx_partition.runtime.feeds import read_feeds
 from onnx_partition.runtime.manifest_file import read_manifest
-from onnx_partition.runtime.outputs import check_outputs
 from onnx_partition.runtime.staging import staged_file
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value
@@ -99,6 +98,8 @@ def bench(
             tolerance=tolerance, progress=progress,
         )  # fmt: skip
         feeds, timings = _first_that_runs(candidates, measure)
+    if all(timing.failure for timing in timings):
+        raise MachineError(f"nothing could be timed: {timings[0].name} {timings[0].failure}")
     return Bench(paths[0].name, target, runtime, tuple(timings), feeds, inputs is None, tuple(notes))
 
 
@@ -161,7 +162,7 @@ def calibrate(
     check_timing_options(seconds, None)
     if output.suffix.lower() != ".toml":
         raise InputError(f"--calibrate wants a file name that ends in .toml, not '{output}'")
-    check_outputs([output], files_read(workers=workers, **options), force)
+    protect_files([output], force=force, workers=workers, **options)
     with staged_file(output) as draft:  # A path that cannot be written fails now, not after the measuring.
         progress("Starting the provider")
         options, runtime = installed_options(options, workers)

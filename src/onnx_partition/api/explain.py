@@ -15,14 +15,14 @@ from onnx_partition.live.explaining.profiles import is_profile, read_profile
 from onnx_partition.live.explaining.record import Record
 from onnx_partition.live.failed_nodes import failed_node
 from onnx_partition.live.known_errors import recognise
-from onnx_partition.live.log_text import log_text
 from onnx_partition.live.pasted import Pasted, as_printed
-from onnx_partition.model.files import Model
+from onnx_partition.model.files import ModelSource, read_model
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.cures import name_cures
+from onnx_partition.runtime.log_text import log_text
 from onnx_partition.runtime.providers import CPU, PROVIDERS
 from onnx_partition.runtime.text import one_line
 
@@ -52,8 +52,9 @@ class Explanation:
     notes: tuple[str, ...] = ()
 
 
-def explain(text: str, model: Model | None, options: Mapping[str, Any]) -> Explanation:
+def explain(text: str, source: ModelSource | None, options: Mapping[str, Any]) -> Explanation:
     """`text` is a log, a profile, a message, or the name of a node. `options` are those of `analyze`."""
+    model = None if source is None else read_model(source)
     if not text.strip():
         raise InputError("there is nothing to explain: the text is empty")
     words, text = text.strip(), log_text(text.encode(errors="replace"))

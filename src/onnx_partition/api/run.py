@@ -2,13 +2,19 @@
 
 import time
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from onnx_partition.api.outputs import protect_files
 from onnx_partition.errors import InputError, MachineError, PartitionError
-from onnx_partition.runtime.manifest import Manifest
+from onnx_partition.runtime.adapters import stage_adapters
+from onnx_partition.runtime.feeds import read_feeds
+from onnx_partition.runtime.manifest import Manifest, Stage
+from onnx_partition.runtime.manifest_file import read_manifest
 from onnx_partition.runtime.pipeline import Pipeline
 from onnx_partition.runtime.providers import find_provider
 from onnx_partition.runtime.staging import staged_file
@@ -16,15 +22,60 @@ from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value, is_ort_value
 from onnx_partition.runtime.worker import WorkerLost
 
+Arrays = dict[str, np.ndarray]
+
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    inputs: dict[str, np.ndarray]
-    outputs: dict[str, np.ndarray]
+    inputs: Arrays
+    outputs: Arrays
     seconds: float
+    stages: Sequence[Stage]
+    providers: Sequence[str]
+    """The one that really ran each stage."""
+    adapters: Sequence[str]
+    generated: bool
 
 
-def chosen_adapters(manifest: Manifest, spellings: str) -> dict[str, dict[str, str]]:
+def run_once(
+    folder: Path,
+    output: Path | None,
+    *,
+    providers: str,
+    inputs: Path | None,
+    allow_cpu: bool,
+    workers: Mapping[str, StrPath],
+    timeout: float,
+    force: bool,
+    **sizes: Any,
+) -> Run:
+    """Runs on `inputs`, or on generated ones within the `dims` and `shapes` among the `sizes`."""
+    manifest = read_manifest(folder)
+    if output and output.suffix.lower() != ".npz":
+        raise InputError(f"the output {output} must be named FILE.npz")
+    protect_files([output], force=force, pipeline=folder, inputs=inputs, workers=workers)
+    options = _adapter_options(manifest, providers)
+    if inputs and sizes:
+        raise InputError("--dim and --shape size generated inputs, so they cannot go with --inputs")
+    candidates: Iterable[Mapping[str, Value]]
+    if inputs:
+        candidates = [read_feeds(inputs, manifest.inputs, manifest.overridable)]
+    with Pipeline(
+        folder, provider_options=options, allow_cpu=allow_cpu, python=workers, timeout=timeout
+    ) as pipeline:
+        if not inputs:
+            from onnx_partition.verify.pipeline_inputs import candidate_feeds  # Loads onnx.
+
+            candidates = candidate_feeds(folder, **sizes)
+        fed, results, seconds = _run_first(pipeline, candidates)
+        used = pipeline.get_providers()
+    if output:
+        save_arrays(output, results)
+    adapters = stage_adapters(manifest.stages, options)
+    return Run(fed, results, seconds, manifest.stages, used, adapters, generated=not inputs)
+
+
+def _adapter_options(manifest: Manifest, spellings: str) -> dict[str, dict[str, str]]:
     """The provider options that spellings such as `dml:gpu.1` lay over those of the stages."""
     if not spellings.strip():
         return {}
@@ -37,8 +88,8 @@ def chosen_adapters(manifest: Manifest, spellings: str) -> dict[str, dict[str, s
     return adapter_options(spellings)
 
 
-def run_first(pipeline: Pipeline, candidates: Iterable[Mapping[str, Value]]) -> Run:
-    """The first set of inputs that runs. If none does, the first error is raised."""
+def _run_first(pipeline: Pipeline, candidates: Iterable[Mapping[str, Value]]) -> tuple[Arrays, Arrays, float]:
+    """The inputs, outputs and seconds of the first set that runs. If none does, the first error is raised."""
     failures: list[PartitionError] = []
     names = [output.name for output in pipeline.get_outputs()]
     for feeds in candidates:
@@ -51,7 +102,7 @@ def run_first(pipeline: Pipeline, candidates: Iterable[Mapping[str, Value]]) -> 
             failures.append(error)
             continue
         seconds = time.perf_counter() - start
-        return Run(dict(_arrays(feeds.items())), dict(_arrays(zip(names, results, strict=True))), seconds)
+        return dict(_arrays(feeds.items())), dict(_arrays(zip(names, results, strict=True))), seconds
     raise failures[0] if failures else InputError("the inputs are too large to generate; give --inputs")
 
 

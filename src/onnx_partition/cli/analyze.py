@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -16,14 +16,10 @@ from onnx_partition.cli.options import (
     JsonOption,
     ModelArgument,
     TargetOptions,
-    protect_files,
     target_options,
 )
 from onnx_partition.errors import InputError
 from onnx_partition.report import console
-
-if TYPE_CHECKING:
-    from onnx_partition.providers.target import Target
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
@@ -88,110 +84,52 @@ def analyze(
 
     optimizer.start(target.get("python"))  # Its imports run beside ours.
 
-    from onnx_partition.model.files import read_model
-    from onnx_partition.model.writing import check_output_path, output_files, save_model, source_files
-    from onnx_partition.placement.simulate import simulate
-    from onnx_partition.plan.advice import advise
-    from onnx_partition.providers.target import make_target
-    from onnx_partition.report import gate
-    from onnx_partition.report.verdict import advice_sentences
-    from onnx_partition.rewrites.tried_cures import with_cures
+    from onnx_partition.api.outputs import read_protected
+    from onnx_partition.api.review import review
+    from onnx_partition.model.writing import check_output_path, save_model
+    from onnx_partition.report import review as report
 
     output_format = Format.json if as_json else output_format
     byte_limit = None if max_copy_bytes is None else _parse_size(max_copy_bytes)
-    earlier = None if baseline is None else gate.read_baseline(baseline)
     if reproducer and not live:
         raise InputError("--reproducer saves what --live finds, so it needs --live")
     if inputs and not live:
         raise InputError("--inputs are for the run that --live makes, so they need --live")
-    chosen, reality = make_target(**target), None
+    wants_overview = "providers" not in target and output_format != Format.json and not live
     with console.progress(f"Analyzing {model.name}") as progress:
-        source = read_model(model)
         models = [path for path in (annotate, reproducer) if path]
-        outputs = [file for path in models for file in output_files(source, path)]
-        protect_files(
-            [*outputs, html],
-            sources=source_files(source),
-            device=device,
-            baseline=baseline,
-            inputs=inputs,
-            **target,
+        source = read_protected(
+            model, models, html, device=device, baseline=baseline, inputs=inputs, **target
         )
         for path in models:
             check_output_path(source, path, force)
-        if live:
-            from onnx_partition.api.live import analyze_live
-
-            analysis, reality = analyze_live(source, target, progress, inputs)
-        else:
-            analysis = with_cures(source, simulate(source, chosen))
-        advice = advise(analysis, device)
-        overview = "providers" not in target and output_format != Format.json and not live
-        others = [simulate(source, other) for other in _other_targets(target)] if overview else []
-    checks = gate.run_gate(
-        analysis, max_copies=max_copies, max_copy_bytes=byte_limit, fail_on=fail_on or (), baseline=earlier
-    )
-    if reality and reality.results.is_fault:
-        ending = "fails" if reality.results.status == "fails" else "gives wrong results"
-        checks.append(gate.Check("--live", False, f"the run on {analysis.target.preferred.title} {ending}"))
+        result = review(
+            source, target, overview=EVERY_PROVIDER if wants_overview else (), device=device, live=live,
+            inputs=inputs, baseline=baseline, progress=progress, max_copies=max_copies,
+            max_copy_bytes=byte_limit, fail_on=fail_on or (),
+        )  # fmt: skip
 
     if html:
         from onnx_partition.report.page import write_page
 
-        write_page(html, analysis)
+        write_page(html, result.analysis)
     if annotate:
         from onnx_partition.report.annotate import annotated
 
-        written = save_model(source.with_proto(annotated(source.proto, analysis)), annotate)
+        written = save_model(source.with_proto(annotated(source.proto, result.analysis)), annotate)
         console.note(f"wrote {' and '.join(map(str, written))}")
-
-    additions = {"advice": advice.to_dict(), "checks": [vars(check) for check in checks]}
-    live_lines: list[console.Line] = []
-    if reality:
-        from onnx_partition.report.live import reality_document, reality_lines
-
-        saved = save_model(reality.reproducer, reproducer)[0] if reproducer and reality.reproducer else None
-        additions["live"] = reality_document(analysis, reality, saved)
-        live_lines = ["", *reality_lines(analysis, reality, saved, everything)]
+    saved = None
+    if reproducer and result.live and result.live.reproducer:
+        saved = save_model(result.live.reproducer, reproducer)[0]
 
     if output_format == Format.json:
-        console.show_json(analysis.to_dict() | additions)
+        console.show_json(report.review_document(result, saved))
     elif output_format == Format.markdown:
-        from onnx_partition.report.markdown import analysis_markdown
-
-        console.show(
-            analysis_markdown(
-                analysis,
-                others=others,
-                advice=advice_sentences(analysis, advice),
-                checks=checks,
-                everything=everything,
-            )
-        )
-        if live_lines:  # As a code block, in which names are plain text.
-            console.show(
-                ["", "#### Live", *(f"    {line}" for line in console.plain(live_lines).splitlines())]
-            )
+        console.show(report.review_markdown(result, saved, everything))
     else:
-        from onnx_partition.report.analyze import analysis_lines
-
-        console.show(
-            analysis_lines(
-                analysis, others=others, advice=advice_sentences(analysis, advice), everything=everything
-            )
-        )
-        console.show(live_lines)
-        console.show(["", *gate.gate_lines(checks)] if checks else [])
-    if not all(check.passed for check in checks):
+        console.show(report.review_lines(result, saved, everything))
+    if not all(check.passed for check in result.checks):
         raise typer.Exit(1)
-
-
-def _other_targets(options: TargetOptions) -> "list[Target]":
-    """The providers that follow the default one in the opening rows."""
-    from onnx_partition.api.compare import each_target
-
-    shared = {name: value for name, value in options.items() if name != "ort"}
-    return each_target(EVERY_PROVIDER, [options.get("ort", "")], shared)[1:]
 
 
 def _parse_size(text: str) -> int:

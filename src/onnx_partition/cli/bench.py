@@ -12,10 +12,9 @@ from onnx_partition.cli.options import (
     TargetOptions,
     ToleranceOption,
     parse_pythons,
-    protect_files,
     target_options,
 )
-from onnx_partition.errors import InputError, MachineError
+from onnx_partition.errors import InputError
 from onnx_partition.report import console
 
 
@@ -66,7 +65,6 @@ def bench(
     if calibrate:
         if paths or inputs:
             raise InputError("--calibrate times models of its own, so it takes no model and no --inputs")
-        protect_files([calibrate], workers=workers, **target)
         with console.progress("Calibrating") as progress:
             profile = api.calibrate(
                 calibrate, seconds=seconds, force=force, workers=workers, progress=progress, **target
@@ -83,8 +81,6 @@ def bench(
             paths, inputs=inputs, seconds=seconds, tolerance=tolerance, device=device, workers=workers,
             progress=progress, **target,
         )  # fmt: skip
-    if all(timing.failure for timing in result.timings):
-        raise MachineError(f"nothing could be timed: {result.timings[0].name} {result.timings[0].failure}")
     console.show_json(report.bench_document(result)) if as_json else console.show(report.bench_lines(result))
     if any(timing.check.status == "differs" for timing in result.timings):
         raise typer.Exit(1)

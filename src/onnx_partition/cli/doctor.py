@@ -6,10 +6,7 @@ from typing import Annotated
 import typer
 
 from onnx_partition.cli.options import JsonOption
-from onnx_partition.errors import InputError
 from onnx_partition.report import console
-
-_MOST_SECONDS = 3600
 
 
 def doctor(
@@ -30,23 +27,12 @@ def doctor(
 
     Exits with 1 when it finds a fault.
     """
-    from onnx_partition.live.doctor.application import examine_application
-    from onnx_partition.live.doctor.machine import examine_machine
-    from onnx_partition.report import doctor as report
+    from onnx_partition.api import doctor as api
+    from onnx_partition.report.doctor import doctor_document, doctor_lines
 
     wanted = [name.strip() for name in (providers or "").split(",") if name.strip()]
-    if not 0 < timeout <= _MOST_SECONDS:
-        raise InputError(
-            f"--timeout wants a number of seconds above 0 and up to {_MOST_SECONDS}, not {timeout:g}"
-        )
-    if app:
-        with console.progress(f"Reading {app}"):
-            application = examine_application(app, wanted)
-        document, lines = report.application_document(application), report.application_lines(application)
-    else:
-        with console.progress("Reading the installed wheels") as progress:
-            checkup = examine_machine(wanted, python, timeout, progress)
-        document, lines = report.checkup_document(checkup), report.checkup_lines(checkup)
-    console.show_json(document) if as_json else console.show(lines)
-    if any(diagnosis["severity"] == "error" for diagnosis in document["diagnoses"]):
+    with console.progress(f"Reading {app or 'the installed wheels'}") as progress:
+        result = api.doctor(wanted, app, python, timeout, progress)
+    console.show_json(doctor_document(result)) if as_json else console.show(doctor_lines(result))
+    if any(diagnosis.severity == "error" for diagnosis in result.diagnoses):
         raise typer.Exit(1)

@@ -10,8 +10,8 @@ import typer
 
 from onnx_partition.cli.options import JsonOption, TargetOptions, target_options
 from onnx_partition.errors import InputError
-from onnx_partition.live.log_text import log_text
 from onnx_partition.report import console
+from onnx_partition.runtime.log_text import log_text
 
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".ort")
 _MOST_BYTES = 256 << 20
@@ -35,16 +35,14 @@ def explain(
     With the model, it gives each fallback's exact cause. Exits with 1 if it recognises nothing.
     """
     from onnx_partition.api.explain import explain as explain_text
-    from onnx_partition.model.files import read_model
     from onnx_partition.report.explain import explanation_document, explanation_lines, is_empty
 
     models = [subject for subject in subjects or () if _is_model(subject)]
     if len(models) > 1:
         raise InputError(f"explain takes one model, not {models[0]} and {models[1]}")
-    model = read_model(models[0]) if models else None
     text = _text([subject for subject in subjects or () if subject not in models], bool(models))
     with console.progress("Explaining"):
-        explanation = explain_text(text, model, target)
+        explanation = explain_text(text, next(iter(models), None), target)
     if as_json:
         console.show_json(explanation_document(explanation))
     else:

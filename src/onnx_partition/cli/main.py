@@ -97,7 +97,7 @@ def _run(name: str, arguments: list[str]) -> int:
 
     import typer
 
-    from onnx_partition.cli.settings import project_defaults
+    from onnx_partition.api.settings import project_defaults
 
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command(name)(getattr(import_module(f"onnx_partition.cli.{name}"), name))

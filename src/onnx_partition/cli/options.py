@@ -12,7 +12,6 @@ from typing import Annotated, Any, TypedDict
 
 import typer
 
-from onnx_partition.cli.settings import settings_file
 from onnx_partition.errors import InputError
 
 Command = Callable[..., None]
@@ -147,15 +146,6 @@ def _keywords(given: dict[str, Any]) -> TargetOptions:
         options["without"] = tuple(name.strip() for text in options["without"] for name in text.split(","))
     keywords: TargetOptions = options
     return keywords
-
-
-def protect_files(outputs: Iterable[Path | None], *, force: bool = True, **given: Any) -> None:
-    """Refuses outputs that would replace each other, or a file that the options `given` make us read."""
-    from onnx_partition.api.files import files_read
-    from onnx_partition.runtime.outputs import check_outputs
-
-    if wanted := [path for path in outputs if path]:
-        check_outputs(wanted, files_read(settings=settings_file(), **given), force)
 
 
 def parse_dims(texts: Iterable[str]) -> dict[str, int]:

@@ -19,7 +19,6 @@ from onnx_partition.cli.options import (
     SkipOption,
     TargetOptions,
     ToleranceOption,
-    protect_files,
     target_options,
 )
 
@@ -62,17 +61,13 @@ def rewrite(
 
     optimizer.start(target.get("python"))  # Its imports run beside ours.
 
+    from onnx_partition.api.outputs import read_protected
     from onnx_partition.api.rewrite import rewrite as rewrite_model
-    from onnx_partition.model.files import read_model
-    from onnx_partition.model.writing import output_files, source_files
     from onnx_partition.report import console
     from onnx_partition.report.rewrite import rewrite_lines
 
     with console.progress("Reading the model") as progress:
-        source = read_model(model)
-        protect_files(
-            [*output_files(source, output), html], sources=source_files(source), inputs=inputs, **target
-        )
+        source = read_protected(model, [output], html, inputs=inputs, **target)
         result = rewrite_model(
             source, output, only=only or (), skip=skip or (), allow=allow or (), everywhere=everywhere,
             check=not no_check, require_check=require_check, check_limit=not no_check_limit, inputs=inputs,

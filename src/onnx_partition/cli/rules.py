@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from onnx_partition.cli.options import ForceOption, JsonOption, TargetOptions, protect_files, target_options
+from onnx_partition.cli.options import ForceOption, JsonOption, TargetOptions, target_options
 from onnx_partition.errors import InputError
 from onnx_partition.report import console
 
@@ -51,14 +51,9 @@ def _probe(output: Path | None, python: str | None, force: bool, as_json: bool) 
     if output is None:
         raise InputError("name a folder for the rules, as in `partition rules probe -o my-rules`")
 
-    from onnx_partition.live.rules_probe import probe_rules, write_rules
-    from onnx_partition.report.rules import probe_document, probe_lines
-    from onnx_partition.runtime.outputs import check_can_hold_files
+    from onnx_partition.api.probe import probe
+    from onnx_partition.report.rules import probe_lines
 
-    check_can_hold_files(output)
     with console.progress("Asking the installed ONNX Runtime"):
-        probed = probe_rules(python)
-    protect_files([output / name for name in probed.documents], python=python)
-    write_rules(probed, output, force)
-    document = probe_document(probed.runtime, output, list(probed.documents), probed.notes)
+        document = probe(output, python, force)
     console.show_json(document) if as_json else console.show(probe_lines(document))

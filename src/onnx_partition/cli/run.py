@@ -1,8 +1,7 @@
 """The `run` command."""
 
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,10 +11,11 @@ from onnx_partition.cli.options import (
     JsonOption,
     TargetOptions,
     parse_pythons,
-    protect_files,
     target_options,
 )
 from onnx_partition.errors import InputError
+from onnx_partition.report import console
+from onnx_partition.runtime.wording import plural
 
 
 @target_options("dim", "shape")
@@ -46,42 +46,18 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run the stages of a split model, once."""
-    from onnx_partition.api.run import chosen_adapters, run_first, save_arrays
-    from onnx_partition.report import console
+    from onnx_partition.api.run import run_once
     from onnx_partition.report.run import run_document, run_lines
-    from onnx_partition.runtime.adapters import stage_adapters
-    from onnx_partition.runtime.feeds import read_feeds
-    from onnx_partition.runtime.manifest_file import read_manifest
-    from onnx_partition.runtime.pipeline import Pipeline
 
-    manifest, (bare, pythons) = read_manifest(folder), parse_pythons(python or ())
+    bare, workers = parse_pythons(python or ())
     if bare is not None:
         raise InputError(f"--python wants a provider and a path, as in openvino=PATH, not '{bare}'")
-    if output and output.suffix.lower() != ".npz":
-        raise InputError(f"the output {output} must be named FILE.npz")
-    protect_files([output], force=force, pipeline=folder, inputs=inputs, workers=pythons)
-    adapters = chosen_adapters(manifest, providers or "")
-    candidates: Iterable[dict[str, Any]]
-    if inputs and target:
-        raise InputError("--dim and --shape size generated inputs, so they cannot go with --inputs")
-    if inputs:
-        candidates = [read_feeds(inputs, manifest.inputs, manifest.overridable)]
-    with (
-        console.progress("Running the stages"),
-        Pipeline(
-            folder, provider_options=adapters, allow_cpu=allow_cpu, python=pythons, timeout=timeout
-        ) as pipeline,
-    ):
-        if not inputs:
-            from onnx_partition.verify.pipeline_inputs import candidate_feeds
-
-            candidates = candidate_feeds(folder, target.get("dims"), target.get("shapes"))
-        result, used = run_first(pipeline, candidates), pipeline.get_providers()
-    if output:
-        save_arrays(output, result.outputs)
-    document = run_document(
-        manifest, used, stage_adapters(manifest.stages, adapters), result, generated=not inputs
-    )
+    with console.progress("Running the stages"):
+        result = run_once(
+            folder, output, providers=providers or "", inputs=inputs, allow_cpu=allow_cpu, workers=workers,
+            timeout=timeout, force=force, **target,
+        )  # fmt: skip
+    document = run_document(result)
     if moved := sum(stage["provider"] != stage["planned"] for stage in document["stages"]):
-        console.warn(f"{console.plural(moved, 'stage')} ran on the CPU, for want of the planned provider")
+        console.warn(f"{plural(moved, 'stage')} ran on the CPU, for want of the planned provider")
     console.show_json(document) if as_json else console.show(run_lines(document, output))

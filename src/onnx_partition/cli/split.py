@@ -22,7 +22,6 @@ from onnx_partition.cli.options import (
     TargetOptions,
     ToleranceOption,
     parse_pythons,
-    protect_files,
     target_options,
 )
 from onnx_partition.errors import InputError
@@ -85,18 +84,14 @@ def split(
         target["python"] = own_python
     optimizer.start(own_python)  # Its imports run beside ours.
 
+    from onnx_partition.api.outputs import read_protected
     from onnx_partition.api.split import split as split_model
-    from onnx_partition.model.files import read_model
-    from onnx_partition.model.writing import source_files
     from onnx_partition.plan.folder import check_apart
     from onnx_partition.report import console
     from onnx_partition.report.split import split_lines
 
     with console.progress("Reading the model") as progress:
-        source = read_model(model)
-        protect_files(
-            [html], sources=source_files(source), inputs=inputs, device=device, workers=workers, **target
-        )
+        source = read_protected(model, [], html, inputs=inputs, device=device, workers=workers, **target)
         if html:
             check_apart(html, output)
         result = split_model(

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from onnx_partition.live.log_text import without_colours
+from onnx_partition.runtime.log_text import without_colours
 
 _ESCAPE = re.compile(r"""\\(?:[\\'"/nrt]|x[0-9a-f]{2}|u[0-9a-fA-F]{4})""")
 _WINDOWS_PATH = re.compile(r"(?<![A-Za-z])[A-Za-z]:\\(?!\\)")

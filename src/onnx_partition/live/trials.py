@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from onnx_partition.live.log_text import log_text
 from onnx_partition.runtime.child import Child, ChildError, Message
+from onnx_partition.runtime.log_text import log_text
 from onnx_partition.runtime.text import StrPath
 
 SECONDS_A_TRIAL = 60.0

@@ -7,9 +7,9 @@ from onnx import GraphProto, ModelProto, NodeProto
 
 from onnx_partition.model.walk import subgraphs
 from onnx_partition.placement.analysis import Analysis, PlacedNode
-from onnx_partition.report.console import format_bytes
 from onnx_partition.report.phrases import KINDS, direction, target_title
 from onnx_partition.report.verdict import verdict
+from onnx_partition.runtime.wording import format_bytes
 
 _PREFIX = "partition."
 Branches = tuple[str, ...]

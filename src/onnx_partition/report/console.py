@@ -8,10 +8,11 @@ import json
 import os
 import re
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
+
+from onnx_partition.runtime.wording import as_shown, columns, encodable, fitting, printable, shorten
 
 WIDTH = 80
 # A space, unless it parts a flag or command from what follows, or a number from its unit.
@@ -36,51 +37,13 @@ def styled(text: str, style: str) -> Styled:
     return piece
 
 
-def printable(text: str) -> str:
-    """Spells out control, invisible and direction-changing characters, newlines included."""
-    if text.isprintable():
-        return str(text)
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def _shown(text: str) -> str:
-    """As it will be printed. Escapes take more columns than their characters, so layout starts from this."""
-    return printable(text) if text.isascii() else _encodable(printable(text), sys.stdout)
-
-
-def columns(text: str) -> int:
-    """How wide the text is on a terminal."""
-    if text.isascii():
-        return len(text)
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
-    )
-
-
-def shorten(text: str, width: int) -> str:
-    """Drops the middle of a long name: its two ends tell it from its neighbours best."""
-    text = _shown(text)
-    if columns(text) <= width:
-        return text
-    room = max(width - 3, 0)
-    head = _fitting(text, room * 2 // 5)
-    return f"{head}...{_fitting(text[::-1], room - columns(head))[::-1]}"
-
-
-def _fitting(text: str, width: int) -> str:
-    text = text[:width]
-    while columns(text) > width:
-        text = text[:-1]
-    return text
-
-
 def wrap(text: str, first: Line = "", rest: str | None = None, style: str | None = None) -> list[Line]:
     """A paragraph within 80 columns. `first` opens its first line; `rest`, by default as wide, the others."""
     lead = [first] if isinstance(first, str) else list(first)
     indent = sum(map(columns, lead))
     rest = " " * indent if rest is None else rest
     rows, room = [""], max(WIDTH - indent, 20)
-    for word in _BREAK.split(_shown(text)):
+    for word in _BREAK.split(as_shown(text)):
         if rows[-1] and columns(rows[-1]) + 1 + columns(word) <= room:
             rows[-1] += f" {word}"
             continue
@@ -88,7 +51,7 @@ def wrap(text: str, first: Line = "", rest: str | None = None, style: str | None
             if rows[-1]:
                 rows.append("")
                 room = max(WIDTH - columns(rest), 20)
-            rows[-1] = _fitting(word, room)
+            rows[-1] = fitting(word, room)
             word = word[len(rows[-1]) :]
     return [
         [*([rest] if number else lead), styled(row, style) if style else row]
@@ -103,7 +66,7 @@ def table(
 
     The widest text columns shrink to fit. With `fold`, the last column runs on below and loses nothing.
     """
-    widths = [max(columns(_shown(row[i])) for row in rows) for i in range(len(align) - fold)]
+    widths = [max(columns(as_shown(row[i])) for row in rows) for i in range(len(align) - fold)]
     text_columns = [i for i in range(len(widths)) if align[i] == "<"]
     excess = indent + sum(widths) + 2 * (len(widths) - 1) - WIDTH
     for _ in range(excess if text_columns else 0):
@@ -175,7 +138,7 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
     from rich.text import Text
 
     def label(text: str) -> Text:
-        return Text(_encodable(shorten(text, WIDTH - 4), sys.stderr))
+        return Text(encodable(shorten(text, WIDTH - 4), sys.stderr))
 
     with Console(stderr=True).status(label(message), spinner="line", spinner_style="none") as status:
         yield lambda text: status.update(label(text))
@@ -183,7 +146,7 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
 
 def _write(stream: TextIO, lines: Iterable[Line]) -> None:
     colour = _wants_colour(stream)
-    stream.write(_encodable("".join(_render(line, colour) + "\n" for line in lines), stream))
+    stream.write(encodable("".join(_render(line, colour) + "\n" for line in lines), stream))
     stream.flush()
 
 
@@ -196,11 +159,6 @@ def _render(line: Line, colour: bool) -> str:
     )
 
 
-def _encodable(text: str, stream: TextIO) -> str:
-    encoding = stream.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
 def _wants_colour(stream: TextIO) -> bool:
     if os.environ.get("NO_COLOR"):
         return False
@@ -210,47 +168,3 @@ def _wants_colour(stream: TextIO) -> bool:
         return False
     # The old Windows console prints escape codes as they are; these terminals announce themselves.
     return os.name != "nt" or any(name in os.environ for name in ("WT_SESSION", "TERM_PROGRAM", "TERM"))
-
-
-def format_bytes(size: float | None) -> str:
-    """Decimal units, as bandwidths are quoted in: `512 B`, `4.1 kB`, `48 MB`."""
-    if size is None:
-        return "unknown"
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.1f} {unit}" if unit != "B" and size < 9.95 else f"{size:.0f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
-
-
-def format_seconds(seconds: float) -> str:
-    """Two or three figures: `0.045 ms`, `3.2 ms`, `180 ms`, `1.4 s`."""
-    value, unit = (seconds, "s") if seconds >= 0.9995 else (seconds * 1000, "ms")
-    if value >= 9.95:
-        return f"{value:,.0f} {unit}"
-    return f"{value:.2g} {unit}" if value >= 0.001 else "<0.001 ms"
-
-
-def format_range(low: float, high: float) -> str:
-    """A range of seconds: `3.2 to 11 ms`."""
-    start, end = format_seconds(low), format_seconds(high)
-    if start == end:
-        return start
-    number, unit = start.split()
-    return f"{number if end.endswith(f' {unit}') else start} to {end}"
-
-
-def format_share(part: float, whole: float) -> str:
-    """A percentage that is 0% or 100% only when it is exactly so."""
-    if whole <= 0:
-        return "-"
-    share = 100 * part / whole
-    return "<1%" if 0 < share < 1 else ">99%" if 99 < share < 100 else f"{share:.0f}%"
-
-
-def plural(count: int, noun: str, nouns: str | None = None) -> str:
-    """`1 node`, `2 nodes`, `3 copies`."""
-    if count == 1:
-        return f"1 {noun}"
-    regular = f"{noun[:-1]}ies" if noun.endswith("y") and noun[-2] not in "aeiou" else f"{noun}s"
-    return f"{count:,} {nouns or regular}"

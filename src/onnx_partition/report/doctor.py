@@ -9,12 +9,21 @@ from onnx_partition.live.diagnosis import Diagnosis
 from onnx_partition.live.doctor.application import Application
 from onnx_partition.live.doctor.binaries import Binary, spelled
 from onnx_partition.live.doctor.machine import Checkup, Outcome
-from onnx_partition.report.console import Line, plural, styled, table, wrap
+from onnx_partition.report.console import Line, styled, table, wrap
 from onnx_partition.report.diagnoses import diagnosis_documents, diagnosis_lines
 from onnx_partition.runtime.providers import PROVIDERS
+from onnx_partition.runtime.wording import plural
 
 FORMAT = 1
 _STYLES = {"works": "good", "no device": "dim"}
+
+
+def doctor_document(result: Application | Checkup) -> dict[str, Any]:
+    return checkup_document(result) if isinstance(result, Checkup) else application_document(result)
+
+
+def doctor_lines(result: Application | Checkup) -> list[Line]:
+    return checkup_lines(result) if isinstance(result, Checkup) else application_lines(result)
 
 
 def checkup_document(checkup: Checkup) -> dict[str, Any]:

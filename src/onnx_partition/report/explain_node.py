@@ -5,9 +5,10 @@ from typing import Any
 from onnx_partition.live.explaining.nodes import Fate
 from onnx_partition.model.types import UNKNOWN
 from onnx_partition.placement.analysis import CPU, Analysis, PlacedNode
-from onnx_partition.report.console import Line, diagnostic, format_bytes, plural, styled, table, wrap
+from onnx_partition.report.console import Line, diagnostic, styled, table, wrap
 from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import provider_title, type_text
+from onnx_partition.runtime.wording import format_bytes, plural
 
 _MOST_TENSORS = 8
 

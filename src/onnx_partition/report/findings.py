@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from onnx_partition.placement.analysis import CPU, Analysis, Fallback, Hazard
-from onnx_partition.report.console import format_share, plural
-from onnx_partition.report.phrases import copies_cost, operator_counts, some_names
+from onnx_partition.report.phrases import copies_cost, operator_counts
 from onnx_partition.runtime.messages import plain_message
+from onnx_partition.runtime.wording import format_share, plural, some_names
 
 _UNCONFIRMED = "unconfirmed: seen on a software device only"
 

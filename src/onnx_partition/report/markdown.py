@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import Analysis
-from onnx_partition.report.console import printable, shorten
+from onnx_partition.placement.gate import GateResult
+from onnx_partition.placement.size_advice import size_advice
 from onnx_partition.report.findings import Finding, closing_notes, findings
-from onnx_partition.report.gate import Check
-from onnx_partition.report.phrases import size_advice, target_title
+from onnx_partition.report.phrases import target_title
 from onnx_partition.report.tables import (
     Table,
     copy_counts,
@@ -17,6 +17,7 @@ from onnx_partition.report.tables import (
     ranked_copies,
 )
 from onnx_partition.report.verdict import doubt, verdict
+from onnx_partition.runtime.wording import printable, shorten
 
 _MOST_FINDINGS, _MOST_COPIES = 10, 30
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$]")
@@ -32,7 +33,7 @@ def analysis_markdown(
     *,
     others: Sequence[Analysis] = (),
     advice: Sequence[str] = (),
-    checks: Sequence[Check] = (),
+    checks: Sequence[GateResult] = (),
     everything: bool = False,
 ) -> list[str]:
     answer, found, reason = verdict(analysis), findings(analysis), doubt(analysis)

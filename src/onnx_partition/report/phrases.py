@@ -1,14 +1,12 @@
 """The words for providers, sizes and lists that the text, Markdown and HTML reports share."""
 
-import re
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from onnx_partition.model.types import UNKNOWN, ValueType
+from onnx_partition.model.types import ValueType
 from onnx_partition.placement.analysis import CPU, Analysis, Copy
 from onnx_partition.providers.provider import Provider
-from onnx_partition.report.console import format_bytes, plural, shorten
+from onnx_partition.runtime.wording import format_bytes, plural
 
 KINDS = {
     "memcpy": ("copy node", "copy nodes"),
@@ -18,7 +16,6 @@ KINDS = {
     "fetch": ("fetch", "fetches"),
 }
 """What each kind of copy is called: in a table's cell, and after a count."""
-_MOST_FLAGS = 5
 
 
 def provider_title(provider: Provider, *, release: bool = True) -> str:
@@ -79,50 +76,3 @@ def operator_counts(op_types: Iterable[str], limit: int = 3) -> str:
     words = [f"{count:,} {op_type}" if count > 1 else op_type for op_type, count in shown]
     rest = counts.total() - sum(count for _, count in shown)
     return ", ".join(words) + (f" and {rest:,} more" if rest else "")
-
-
-def some_names(names: Sequence[str], width: int) -> str:
-    """As many names as fit in the width, then how many are left."""
-    room = width - len(f" and {len(names):,} more")
-    if len(", ".join(names[:width])) <= width:
-        return ", ".join(names)
-    if len(names) == 1:
-        return shorten(names[0], width)
-    text, shown = shorten(names[0], room), 1
-    while len(text) + 2 + len(names[shown]) <= room:
-        text, shown = f"{text}, {names[shown]}", shown + 1
-    return f"{text} and {len(names) - shown:,} more"
-
-
-def _fixing_flags(analysis: Analysis) -> list[str]:
-    """The flags that fix every input's size, ready to paste once each <n> is filled in."""
-    settings = [("--dim", name, "<n>") for name in analysis.free_dims]
-    for name in analysis.open_inputs:
-        shape = analysis.types.get(name, UNKNOWN).shape
-        sizes = (
-            ["<n>", "..."]
-            if shape is None
-            else [str(dim) if isinstance(dim, int) else "<n>" for dim in shape]
-        )
-        settings.append(("--shape", name, ",".join(sizes)))
-    return [
-        f"{flag} {name}={value}"
-        if re.fullmatch(r"[\w.:/-]+", name)
-        else f"{flag} {shlex.quote(f'{name}={value}')}"
-        for flag, name, value in settings
-    ]
-
-
-def size_advice(analysis: Analysis, copies: Sequence[Copy]) -> str:
-    """What would settle the unknown sizes among these copies; empty if there are none."""
-    if all(copy.bytes is not None for copy in copies):
-        return ""
-    if not (flags := _fixing_flags(analysis)):
-        return "the unknown sizes depend on the data, so only a run can tell them"
-    more = f" and {len(flags) - _MOST_FLAGS:,} more" if len(flags) > _MOST_FLAGS else ""
-    # With every input dimension named, a size that has no formula is one that the data decides.
-    by_data = not analysis.open_inputs and any(
-        copy.bytes is None and (copy.type.shape is None or None in copy.type.shape) for copy in copies
-    )
-    some = "the sizes that don't depend on the data" if by_data else "the sizes"
-    return f"to see {some}, add {' '.join(flags[:_MOST_FLAGS])}{more}"

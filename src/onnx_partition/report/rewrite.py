@@ -6,23 +6,14 @@ from collections.abc import Sequence
 from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.placement.document import fallback_nodes
 from onnx_partition.report.check import check_lines, device_warning
-from onnx_partition.report.console import (
-    Line,
-    diagnostic,
-    format_bytes,
-    format_share,
-    plural,
-    shorten,
-    styled,
-    table,
-    wrap,
-)
+from onnx_partition.report.console import Line, diagnostic, styled, table, wrap
 from onnx_partition.report.findings import Finding, findings
 from onnx_partition.report.phrases import operator_counts, target_title, total_size
 from onnx_partition.report.verdict import doubt
 from onnx_partition.rewrites.catalogue import FAMILIES, LOSSY
 from onnx_partition.rewrites.result import Change, Footprint, RewriteResult
 from onnx_partition.rewrites.score import Score
+from onnx_partition.runtime.wording import format_bytes, format_share, plural, shorten
 
 _MOST_LEFT = 5
 

@@ -5,7 +5,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from onnx_partition.report.console import Line, plural, styled, table, wrap
+from onnx_partition.report.console import Line, styled, table, wrap
+from onnx_partition.runtime.wording import plural
 
 Document = dict[str, Any]
 
@@ -32,16 +33,6 @@ def operator_lines(document: Document) -> list[Line]:
         for label, text in facts:
             lines += wrap(text, f"  {label:<10}")
     return lines
-
-
-def probe_document(runtime: str, folder: Path, files: Sequence[str], notes: Sequence[str]) -> Document:
-    return {
-        "format": 1,
-        "runtime": runtime,
-        "folder": str(folder),
-        "files": list(files),
-        "notes": list(notes),
-    }
 
 
 def probe_lines(document: Document) -> list[Line]:

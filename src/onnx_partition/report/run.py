@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 
 from onnx_partition.api.run import Run
-from onnx_partition.report.console import Line, format_seconds, plural, table, wrap
-from onnx_partition.runtime.manifest import Manifest
+from onnx_partition.report.console import Line, table, wrap
 from onnx_partition.runtime.providers import find_provider
+from onnx_partition.runtime.wording import format_seconds, plural
 
 FORMAT = 1
 
 
-def run_document(
-    manifest: Manifest, providers: list[str], adapters: list[str], run: Run, *, generated: bool
-) -> dict[str, Any]:
+def run_document(run: Run) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "stages": [
@@ -25,9 +23,9 @@ def run_document(
                 "provider": provider,
                 "adapter": adapter if adapter and provider == stage.provider else None,
             }
-            for stage, provider, adapter in zip(manifest.stages, providers, adapters, strict=True)
+            for stage, provider, adapter in zip(run.stages, run.providers, run.adapters, strict=True)
         ],
-        "generated_inputs": generated,
+        "generated_inputs": run.generated,
         "inputs": [_summary(name, array) for name, array in run.inputs.items()],
         "outputs": [_summary(name, array) for name, array in run.outputs.items()],
         "seconds": run.seconds,

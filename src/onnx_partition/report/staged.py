@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from onnx_partition.placement.analysis import Analysis, Copy, Group
 from onnx_partition.plan.plan import Plan
-from onnx_partition.report.console import plural
 from onnx_partition.report.phrases import copies_cost
 from onnx_partition.report.verdict import Verdict
+from onnx_partition.runtime.wording import plural
 
 
 def staged_verdict(plan: Plan) -> Verdict:

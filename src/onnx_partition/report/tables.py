@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import CPU, Analysis, Copy
 from onnx_partition.placement.document import summary_document
-from onnx_partition.report.console import format_bytes, format_share, styled
+from onnx_partition.report.console import styled
 from onnx_partition.report.phrases import (
     KINDS,
     direction,
@@ -15,6 +15,7 @@ from onnx_partition.report.phrases import (
     type_text,
 )
 from onnx_partition.report.verdict import doubt, verdict
+from onnx_partition.runtime.wording import format_bytes, format_share
 
 Rows = list[list[str]]
 Table = tuple[Rows, str]

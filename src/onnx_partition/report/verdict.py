@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from onnx_partition.placement.analysis import CPU, Analysis
 from onnx_partition.placement.document import fallback_nodes
 from onnx_partition.plan.advice import Advice
-from onnx_partition.report.console import format_range, format_share, plural
 from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title
 from onnx_partition.rewrites.catalogue import REWRITES
+from onnx_partition.runtime.wording import format_range, format_share, plural
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,17 +8,15 @@ from pathlib import Path
 from onnx_partition.errors import InputError
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.document import FORMAT, Document
-from onnx_partition.report.console import Line, format_bytes, plural, styled, wrap
-from onnx_partition.report.findings import findings
-from onnx_partition.report.phrases import size_advice, some_names
+from onnx_partition.placement.size_advice import size_advice
 from onnx_partition.runtime.text import check_format, read_json
-
-FAIL_ON = {"hazard": ("error",), "warning": ("error", "warning")}
-"""The severities that each value of --fail-on stops at."""
+from onnx_partition.runtime.wording import format_bytes, plural, some_names
 
 
 @dataclass(frozen=True)
-class Check:
+class GateResult:
+    """Whether the demand of one flag is met."""
+
     flag: str
     passed: bool
     text: str
@@ -71,12 +69,12 @@ def run_gate(
     max_copy_bytes: int | None = None,
     fail_on: Sequence[str] = (),
     baseline: Baseline | None = None,
-) -> list[Check]:
+) -> list[GateResult]:
     checks = []
     if max_copies is not None:
         count = len(analysis.crossings)
         text = f"{plural(count, 'copy')}; the limit is {max_copies:,}"
-        checks.append(Check("--max-copies", count <= max_copies, text))
+        checks.append(GateResult("--max-copies", count <= max_copies, text))
     if max_copy_bytes is not None:
         checks.append(_check_bytes(analysis, max_copy_bytes))
     checks += [_check_findings(analysis, kind) for kind in dict.fromkeys(fail_on)]
@@ -85,34 +83,29 @@ def run_gate(
     return checks
 
 
-def gate_lines(checks: Sequence[Check]) -> list[Line]:
-    lines: list[Line] = []
-    for check in checks:
-        outcome = styled("passed", "good") if check.passed else styled("FAILED", "error")
-        lines += wrap(f"{check.flag}: {check.text}", [outcome, " "])
-    return lines
-
-
-def _check_bytes(analysis: Analysis, limit: int) -> Check:
+def _check_bytes(analysis: Analysis, limit: int) -> GateResult:
     """A budget that cannot be checked does not pass."""
     crossings = analysis.crossings
     known = sum(copy.bytes or 0 for copy in crossings)
     unknown = sum(copy.bytes is None for copy in crossings)
     if unknown and known <= limit:
         text = f"{plural(unknown, 'copy')} of unknown size; {size_advice(analysis, crossings)}"
-        return Check("--max-copy-bytes", False, text)
+        return GateResult("--max-copy-bytes", False, text)
     copied, allowed = _distinct_sizes(known, limit)
-    text = f"{'at least ' * bool(unknown)}{copied} copied; the limit is {allowed}"
-    return Check("--max-copy-bytes", known <= limit, text)
+    text = f"{'at least ' if unknown else ''}{copied} copied; the limit is {allowed}"
+    return GateResult("--max-copy-bytes", known <= limit, text)
 
 
-def _check_findings(analysis: Analysis, kind: str) -> Check:
-    codes = [finding.code for finding in findings(analysis) if finding.severity in FAIL_ON[kind]]
+def _check_findings(analysis: Analysis, kind: str) -> GateResult:
+    codes = [hazard.code for hazard in analysis.errors]
+    if kind == "warning":
+        codes += [fallback.code for fallback in analysis.fallbacks if not fallback.harmless]
+        codes += [hazard.code for hazard in analysis.hazards if hazard.severity == "warning"]
     text = f"found {some_names(list(dict.fromkeys(codes)), 200)}" if codes else "found none"
-    return Check(f"--fail-on {kind}", not codes, text)
+    return GateResult(f"--fail-on {kind}", not codes, text)
 
 
-def _check_baseline(before: Baseline, now: Baseline) -> Check:
+def _check_baseline(before: Baseline, now: Baseline) -> GateResult:
     if before.providers != now.providers:
         raise InputError(
             f"the baseline is for {','.join(before.providers)}, not {','.join(now.providers)}; "
@@ -122,11 +115,12 @@ def _check_baseline(before: Baseline, now: Baseline) -> Check:
         raise InputError("the baseline has another --dim or --shape; give the same, or write a new baseline")
     worse = list(_regressions(before, now))
     if not worse:
-        sized = before.crossing_bytes is not None or not now.crossings
-        return Check("--baseline", True, "nothing got worse" + "; bytes were not compared" * (not sized))
+        if before.crossing_bytes is None and now.crossings:
+            return GateResult("--baseline", True, "nothing got worse; bytes were not compared")
+        return GateResult("--baseline", True, "nothing got worse")
     if grown := now.causes - before.causes:
         worse.append(f"new or grown causes: {some_names(list(grown), 200)}")
-    return Check("--baseline", False, "; ".join(worse))
+    return GateResult("--baseline", False, "; ".join(worse))
 
 
 def _regressions(before: Baseline, now: Baseline) -> Iterator[str]:

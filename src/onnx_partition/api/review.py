@@ -1,0 +1,73 @@
+"""All that `partition analyze` tells: the prediction, the planner's advice, a live run and the gate."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnx_partition.api.analyze import analyze
+from onnx_partition.model.files import Model
+from onnx_partition.placement.analysis import Analysis
+from onnx_partition.placement.gate import GateResult, read_baseline, run_gate
+from onnx_partition.placement.simulate import simulate
+from onnx_partition.plan.advice import Advice, advise
+from onnx_partition.runtime.text import StrPath
+
+if TYPE_CHECKING:
+    from onnx_partition.live.observing.reality import Reality
+
+
+@dataclass(frozen=True)
+class Review:
+    analysis: Analysis
+    advice: Advice
+    checks: Sequence[GateResult]
+    others: Sequence[Analysis] = ()
+    """The same model on other providers."""
+    live: "Reality | None" = None
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = [vars(check) for check in self.checks]
+        return self.analysis.to_dict() | {"advice": self.advice.to_dict(), "checks": checks}
+
+
+def review(
+    model: Model,
+    options: Mapping[str, Any],
+    *,
+    overview: Sequence[str] = (),
+    device: StrPath | None = None,
+    live: bool = False,
+    inputs: Path | None = None,
+    baseline: Path | None = None,
+    progress: Callable[[str], None],
+    **budgets: Any,
+) -> Review:
+    """`options` are those of `analyze`, and `budgets` those of `run_gate`.
+
+    `overview` names the providers to set side by side, the analyzed one first.
+    """
+    earlier, seen = read_baseline(baseline) if baseline else None, None
+    if live:
+        from onnx_partition.api.live import analyze_live
+
+        analysis, seen = analyze_live(model, options, progress, inputs)
+    else:
+        analysis = analyze(model, **options)
+    advice = advise(analysis, device)
+    checks = run_gate(analysis, baseline=earlier, **budgets)
+    if seen and seen.results.is_fault:
+        ending = "fails" if seen.results.status == "fails" else "gives wrong results"
+        checks.append(GateResult("--live", False, f"the run on {analysis.target.preferred.title} {ending}"))
+    return Review(analysis, advice, checks, _on_others(model, overview, options), seen)
+
+
+def _on_others(model: Model, providers: Sequence[str], options: Mapping[str, Any]) -> list[Analysis]:
+    if not providers:
+        return []
+    from onnx_partition.api.compare import each_target
+
+    shared = {name: value for name, value in options.items() if name != "ort"}
+    return [
+        simulate(model, target) for target in each_target(providers, [options.get("ort", "")], shared)[1:]
+    ]
