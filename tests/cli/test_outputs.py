@@ -9,7 +9,7 @@ import pytest
 from onnx_partition import InputError, rewrite, split
 from onnx_partition.cli.main import main
 from onnx_partition.model import writing
-from onnx_partition.providers.folders import SHIPPED
+from onnx_partition.runtime.providers import SHIPPED
 from tests.model.running import save_external
 from tests.plan.splitting import ISLAND, MODELS, parse, quick_split
 

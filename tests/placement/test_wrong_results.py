@@ -9,10 +9,10 @@ import onnx_partition
 from onnx_partition.model.files import read_model
 from onnx_partition.placement.gate import run_gate
 from onnx_partition.placement.simulate import simulate
-from onnx_partition.providers.folders import SHIPPED
 from onnx_partition.providers.target import make_target
 from onnx_partition.report.findings import findings
 from onnx_partition.report.verdict import verdict
+from onnx_partition.runtime.providers import SHIPPED
 from tools.lab import results
 from tools.lab.cases.reported import REPORTED, reported_cases
 from tools.lab.recorded_results import recorded_findings

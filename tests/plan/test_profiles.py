@@ -18,12 +18,12 @@ def test_a_saved_profile_reads_back_even_with_a_mark_and_crlf(tmp_path, name):
     ("old", "new", "message"),
     [
         ("format = 1", "format = 2", "format"),
-        ("gflops = 4000", "gflops = 0", "`device.gflops` must be a number"),
-        ("gflops = 4000", "gflops = nan", "`device.gflops` must be a number"),
-        ("gflops = 4000", 'gflops = "fast"', "`device.gflops` must be a number"),
-        ("gflops = 4000", "flops = 4000", "unknown key `device.flops`"),
-        ("[upload]", "[uplaod]", "unknown key `uplaod`"),
-        ("spread = 3", "spread = 0.5", "`spread` must be a number from 1"),
+        ("gflops = 4000", "gflops = 0", "device.gflops: must be a number"),
+        ("gflops = 4000", "gflops = nan", "device.gflops: must be a number"),
+        ("gflops = 4000", 'gflops = "fast"', "device.gflops: must be a number"),
+        ("gflops = 4000", "flops = 4000", "device.gflops: is missing; is `flops` meant"),
+        ("[upload]", "[uplaod]", "upload: is missing; is `uplaod` meant"),
+        ("spread = 3", "spread = 0.5", "spread: must be a number from 1"),
     ],
 )
 def test_a_wrong_profile_names_its_key(tmp_path, old, new, message):

@@ -25,7 +25,7 @@ def write_chain(folder, signature, *stages):
             tuple(_port(value.name, provider) for value in values)
             for values in (proto.graph.input, proto.graph.output)
         )
-        entries.append(Stage(f"stage{index}.onnx", provider.name, inputs, outputs))
+        entries.append(Stage(f"stage{index}.onnx", provider, inputs, outputs))
     write_manifest(folder, manifest_for(parse(signature if "{" in signature else signature + " {}"), entries))
     return folder
 

@@ -25,7 +25,7 @@ def edit(folder, change):
 @pytest.mark.parametrize("key", ["file", "data"])
 def test_a_file_outside_the_folder_is_refused(folder, name, key):
     edit(folder, lambda document: document["stages"][1].update({key: name if key == "file" else {name: ""}}))
-    with pytest.raises(InputError, match=r"stage 1.*not inside"):
+    with pytest.raises(InputError, match=r"stages\[1\]\.(file|data): .*not inside"):
         Pipeline(folder)
 
 
@@ -52,7 +52,7 @@ def test_a_changed_or_missing_file_is_named(folder):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda document: document.update(format=2), "format 2 is newer"),
+        (lambda document: document.update(format=3), "format 3 is newer"),
         (lambda document: document["stages"].reverse(), "stage 0 reads 'a'"),
         (lambda document: document["stages"].pop(), "no stage makes the output 'y'"),
         (lambda document: document["stages"][0].update(provider="tpu"), "unknown provider 'tpu'"),

@@ -41,7 +41,7 @@ def write_pipeline(root, provider, stages, size, operator):
     for index in range(stages):
         onnx.save(chain(index, index + 1, size, operator), folder / f"{index}.onnx")
         source, result = (Port(name, name, memory) for name in (f"t{index}", f"t{index + 1}"))
-        entries.append(Stage(f"{index}.onnx", provider.name, (source,), (result,)))
+        entries.append(Stage(f"{index}.onnx", provider, (source,), (result,)))
     write_manifest(folder, manifest_for(chain(0, stages, size, operator), entries))
     return folder
 

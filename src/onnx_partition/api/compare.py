@@ -15,7 +15,6 @@ from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.target import Target, make_target
 from onnx_partition.rewrites.improve import improve
-from onnx_partition.runtime.providers import find_provider
 
 FORMAT = 1
 
@@ -60,7 +59,7 @@ def each_target(
     for provider in providers:
         capabilities = make_target(provider, **options).preferred.behaviour.capabilities
         known |= capabilities
-        wanted = folders.releases(find_provider(provider).key) if "all" in releases else releases
+        wanted = folders.releases(folders.provider(provider).key) if "all" in releases else releases
         for release in wanted or [""]:
             target = make_target(provider, ort=release, without=lacking & capabilities, **options)
             key = (target.preferred.label, target.preferred.release)

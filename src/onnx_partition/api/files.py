@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from onnx_partition.providers.folders import SHIPPED
 from onnx_partition.runtime.manifest_file import FILE_NAME, read_manifest
+from onnx_partition.runtime.providers import SHIPPED
 from onnx_partition.runtime.text import StrPath
 
 _RULES = ("signatures.json", "*/provider.toml", "*/[0-9]*.json")

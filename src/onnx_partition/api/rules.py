@@ -8,11 +8,10 @@ import onnx
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.walk import operator_key
-from onnx_partition.providers.behaviour import RuleSet
 from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.provider import Provider
+from onnx_partition.providers.rules import RuleSet
 from onnx_partition.providers.target import Target, make_target
-from onnx_partition.runtime.providers import PROVIDERS, find_provider
 from onnx_partition.runtime.text import StrPath
 
 FORMAT = 1
@@ -25,8 +24,8 @@ def chosen_targets(
     folders = RuleFolders.with_folder(rules)
     return [
         make_target(spelling, ort=release, rules=rules)
-        for spelling in (providers.split(",") if providers else PROVIDERS)
-        for release in ([ort] if ort else reversed(folders.releases(find_provider(spelling).key)))
+        for spelling in (providers.split(",") if providers else [known.key for known in folders.providers()])
+        for release in ([ort] if ort else reversed(folders.releases(folders.provider(spelling).key)))
     ]
 
 
@@ -54,7 +53,7 @@ def operator_support(spelling: str, targets: list[Target]) -> dict[str, Any]:
 def _support(operator: str, target: Target) -> dict[str, Any]:
     provider = target.preferred
     domain, _, op_type = operator.rpartition(":")
-    name = op_type if provider.compiles else operator
+    name = operator if provider.has_kernels else op_type
     kernels = provider.table.kernels.get(operator, ())
     taken: list[int] = []
     missing: list[int] = []

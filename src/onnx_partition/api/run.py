@@ -81,7 +81,7 @@ def _adapter_options(manifest: Manifest, spellings: str) -> dict[str, dict[str, 
         return {}
     from onnx_partition.providers.target import adapter_options  # Loads onnx, which a plain run does without.
 
-    planned = {find_provider(stage.provider).key for stage in manifest.stages}
+    planned = {stage.provider.key for stage in manifest.stages}
     for spelling in filter(str.strip, spellings.split(",")):
         if (provider := find_provider(spelling)).key not in planned:
             raise InputError(f"no stage is planned for {provider.title}; split the model again for it")

@@ -66,7 +66,7 @@ class _Calibration:
         round_trip = max(on_device - on_cpu - device.node_us * 1e-6, upload_latency)
         whole, staged = self._time([self._stages(1, _STAGES), self._stages(_STAGES, 1)])
         stage = (staged - whole) / (_STAGES - 1)
-        if find_provider(self._device.preferred.key).memory is None:  # Its stages meet in host memory.
+        if not self._device.preferred.known.memory:  # Its stages meet in host memory.
             stage -= round_trip
         profile = Profile(
             name=name,
@@ -145,7 +145,7 @@ class _Calibration:
                 for side, name in enumerate("xy")
             ]
             settings = SessionSettings(threads=1, config=config)
-            stages.append(Stage(copy.name, provider.name, ports[0], ports[1], options, settings))
+            stages.append(Stage(copy.name, provider.known, ports[0], ports[1], options, settings))
         write_manifest(file.parent, manifest_for(sample.proto, stages))
         return Entrant(self._subject, file.parent)
 

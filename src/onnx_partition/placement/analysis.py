@@ -89,6 +89,8 @@ class Fallback:
     safe_opset: int | None = None
     """For `version`: the highest opset at which the provider has this operator."""
     rewrite: str | None = None
+    cures: frozenset[str] = frozenset()
+    """The rewrites that the provider's rule names."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +116,8 @@ class Hazard:
     """What a run must meet for it to strike: such as `large-integer` or `empty-tensor`."""
     unconfirmed: bool = False
     """Only a software device showed it, and the provider's source does not explain it."""
+    cures: frozenset[str] = frozenset()
+    """The rewrites that the provider's rule names."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,7 +40,7 @@ def _copy_nodes(moves: list[Move]) -> list[Move]:
 
 def _as_captured(placement: Placement, provider: Provider) -> Placement | None:
     """The graph placed anew, if asking for capture gives the provider int64 kernels that matter here."""
-    gaining = provider.behaviour.details.words("int64_when_captured")
+    gaining = provider.behaviour.int64_when_captured
     if not any(node.key in gaining and placement.on_cpu(node) for node in placement.graph.all_nodes()):
         return None
     kernels = {

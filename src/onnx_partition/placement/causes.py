@@ -67,7 +67,10 @@ def find_causes(
         refusal = placement.refusals.get(node, _LISTED_FIRST)
         small = all(size(name) <= _SMALL_BYTES for name in node.outputs if name)
         harmless = (
-            small and node in from_shapes and node not in costly and not placement.target.preferred.compiles
+            small
+            and node in from_shapes
+            and node not in costly
+            and not placement.target.preferred.claims_subgraphs
         )
         if not refusal.reason:
             derived = _FROM_SHAPE if small else _LARGE_FROM_SHAPE

@@ -1,6 +1,7 @@
 """Partitioning: each provider in turn takes the nodes that it can, and what is left is expanded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from onnx import NodeProto
 
@@ -28,12 +29,7 @@ def assign(graph: Graph, target: Target, names: Names, bodies: Mapping[str, list
     while True:
         for provider in target.providers:
             for part in list(graph.all_graphs()):
-                if provider.compiles:
-                    _take_clusters(placement, provider, part)
-                elif provider.layout == "nhwc":
-                    _take_channels_last(placement, provider, part, names)
-                else:
-                    placement.providers |= dict.fromkeys(single_claims(placement, provider, part), provider)
+                _PARTITIONERS[provider.behaviour.partitioner].take(placement, provider, part, names)
         free = [node for node in graph.all_nodes() if node not in placement.providers]
         if not expand_late(free, names, bodies):
             return placement
@@ -47,10 +43,7 @@ def would_be_claimed(graph: Graph, target: Target) -> set[Node]:
     claimed: set[Node] = set()
     for provider in target.providers:
         for part in graph.all_graphs():
-            if provider.compiles:
-                claimed.update(*(cluster.nodes for cluster in propose_clusters(nothing, provider, part)))
-            else:
-                claimed.update(single_claims(nothing, provider, part))
+            claimed.update(_PARTITIONERS[provider.behaviour.partitioner].ask(nothing, provider, part))
     return claimed
 
 
@@ -69,27 +62,30 @@ def single_claims(placement: Placement, provider: Provider, graph: Graph) -> lis
         return accepted
     tentative = graph.nodes if provider.behaviour.tentative == "kernel" else accepted
     kernels = {node: kernel for node in tentative if (kernel := provider.kernel(node))}
-    preferred = cpu_preferred(graph, kernels, placed, provider.behaviour.details.get("plugin", bool, False))
+    preferred = cpu_preferred(graph, kernels, placed, provider.behaviour.plugin)
     for node in preferred.intersection(accepted):
         placement.refuse(provider, node, CPU_PREFERRED)
     return [node for node in accepted if node not in preferred]
 
 
-def _take_channels_last(placement: Placement, provider: Provider, graph: Graph, names: Names) -> None:
-    """It is asked twice. By the second time it holds the Shapes, so it leaves the CPU nothing on purpose."""
-    placed = placement.providers
-    if refusal := unsupported_opset(provider, graph):
+def _take_nodes(placement: Placement, provider: Provider, graph: Graph, names: Names) -> None:
+    """Places single nodes. A provider that wants channels last is asked again after the change of layout.
+
+    The Shape nodes are its own by then, so nothing spreads from them to the CPU, and it takes the rest.
+    """
+    placed, channels_last = placement.providers, provider.layout == "nhwc"
+    if channels_last and (refusal := unsupported_opset(provider, graph)):
         for node in graph.nodes:
             placement.refuse(provider, node, refusal)
         return
     placed |= dict.fromkeys(single_claims(placement, provider, graph), provider)
-    if any(placed.get(node) is provider for node in graph.nodes):
+    if channels_last and any(placed.get(node) is provider for node in graph.nodes):
         convert_layout(placement, provider, graph, names)
         placed |= dict.fromkeys(single_claims(placement, provider, graph), provider)
         explain_additions(placement, graph)
 
 
-def _take_clusters(placement: Placement, provider: Provider, graph: Graph) -> None:
+def _take_clusters(placement: Placement, provider: Provider, graph: Graph, _: Names) -> None:
     taken = []
     for cluster in propose_clusters(placement, provider, graph):
         if any(node in placement.providers for node in cluster.nodes):
@@ -100,3 +96,22 @@ def _take_clusters(placement: Placement, provider: Provider, graph: Graph) -> No
         placement.add_cluster(cluster)
         taken.append(cluster)
     note_faults(placement, taken)
+
+
+def _clustered_nodes(placement: Placement, provider: Provider, graph: Graph) -> list[Node]:
+    return [node for cluster in propose_clusters(placement, provider, graph) for node in cluster.nodes]
+
+
+class Partitioner(NamedTuple):
+    """One way to claim the nodes of a graph. provider.toml picks it by name."""
+
+    ask: Callable[[Placement, Provider, Graph], list[Node]]
+    """The nodes that the provider asks for. It leaves the graph as it is."""
+    take: Callable[[Placement, Provider, Graph, Names], None]
+    """Places them, and changes the graph as ONNX Runtime would."""
+
+
+_PARTITIONERS = {
+    "kernels": Partitioner(single_claims, _take_nodes),
+    "clusters": Partitioner(_clustered_nodes, _take_clusters),
+}

@@ -31,7 +31,7 @@ def propose_clusters(placement: Placement, provider: Provider, graph: Graph) -> 
 
 def _is_compiled(placement: Placement, graph: Graph) -> bool:
     holder = placement.providers.get(graph.parent) if graph.parent else None
-    return holder is not None and holder.compiles
+    return holder is not None and holder.claims_subgraphs
 
 
 @dataclass(frozen=True)

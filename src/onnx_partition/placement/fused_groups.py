@@ -2,6 +2,7 @@
 
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.state import Cluster, Placement
+from onnx_partition.providers.behaviour import Fusion
 from onnx_partition.providers.provider import Provider
 
 
@@ -9,25 +10,24 @@ def fused_groups(placement: Placement) -> list[Cluster]:
     return [
         Cluster(provider, nodes)
         for provider in placement.target.providers
-        if fuses(provider)
+        if (rules := provider.behaviour.fusion)
         for graph in placement.graph.all_graphs()
         if not any(node.subgraphs for node in graph.nodes)
-        for nodes in _groups(placement, provider, graph)
+        for nodes in _groups(placement, provider, rules, graph)
     ]
 
 
 def fuses(provider: Provider) -> bool:
-    return "fusion" in provider.behaviour.details.values
+    return provider.behaviour.fusion is not None
 
 
 def has_static_shapes(node: Node) -> bool:
     return all(node.graph.type(name).elements is not None for name in (*node.inputs, *node.outputs) if name)
 
 
-def _groups(placement: Placement, provider: Provider, graph: Graph) -> list[list[Node]]:
+def _groups(placement: Placement, provider: Provider, rules: Fusion, graph: Graph) -> list[list[Node]]:
     """A node joins every open group that feeds it into one. A node that cannot fuse closes them."""
-    rules = provider.behaviour.details.table("fusion")
-    never, pairs_only = rules.words("never"), rules.words("two_inputs_only")
+    never, pairs_only = rules.never, rules.two_inputs_only
     leader: dict[Node, Node] = {}
     closed: set[Node] = set()
 

@@ -15,9 +15,9 @@ from onnx_partition.placement.copies import Move
 from onnx_partition.placement.fused_groups import fuses, has_static_shapes, is_fixed
 from onnx_partition.placement.range_fusion import unloadable_slices
 from onnx_partition.placement.state import Placement
-from onnx_partition.providers.behaviour import Rule, for_release
 from onnx_partition.providers.lineage import ALWAYS_EMPTY, NOTHING_SELECTED, Lineage
 from onnx_partition.providers.provider import Provider
+from onnx_partition.providers.rules import Rule
 
 
 def placement_hazards(
@@ -97,7 +97,7 @@ def _by_rule(placement: Placement, names: Mapping[str, str], lineage: Lineage) -
             yield Hazard(
                 rule.code, severity, when, provider.name, reason, rule.help, message=rule.message,
                 wrong_result=rule.at == "result", needs=rule.needs, unconfirmed=rule.unconfirmed,
-                **place_of(node, names),
+                cures=rule.cures, **place_of(node, names),
             )  # fmt: skip
 
 
@@ -135,17 +135,17 @@ def _worth_telling(found: Iterable[tuple[Rule, str]], told: set[Rule]) -> list[t
 
 def _pairings(placement: Placement, provider: Provider) -> Iterator[Hazard]:
     """Two providers that cannot share a session."""
-    for rule in for_release(provider.behaviour.details, "pairings", placement.target.release):
+    for rule in provider.behaviour.pairings:
         for other in placement.target.providers:
-            if other.key in rule.words("with"):
+            if other.key in rule.others:
                 yield Hazard(
                     "two-providers",
-                    cast(Any, rule.choice("severity", ("error", "warning"), "error")),
-                    cast(Any, rule.choice("at", ("load", "run"), "load")),
+                    cast(Any, rule.severity),
+                    cast(Any, rule.at),
                     provider.name,
-                    rule.get("reason", str).replace("{other}", other.title),
+                    rule.reason.replace("{other}", other.title),
                     "give each provider a session of its own with `partition split`",
-                    message=rule.get("message", str, "").replace("{other}", other.name),
+                    message=rule.message.replace("{other}", other.name),
                 )
 
 
@@ -159,7 +159,7 @@ def _dynamic_shapes(placement: Placement, provider: Provider, nodes: list[Node])
     share = "every node has dynamic ones"
     if dynamic < len(nodes):
         share = f"{dynamic:,} of {len(nodes):,} nodes {'has' if dynamic == 1 else 'have'} dynamic ones"
-    if dynamic and provider.device in provider.behaviour.details.words("static_devices"):
+    if dynamic and provider.device in provider.behaviour.static_devices:
         reason = f"the {provider.device.upper()} compiles only static shapes, and {share}"
         yield Hazard("dynamic-shape", "warning", "load", provider.name, reason, cure)
     elif dynamic and free and fuses(provider):

@@ -33,7 +33,7 @@ def _absorbs_transposes(placement: Placement, node: Node) -> bool:
         node.key in _PRODUCTS
         and (node.key, node.version) != ("MatMul", 1)
         and node not in placement.widened
-        and provider.behaviour.details.get("matmul_absorbs_transpose", bool, False)
+        and provider.behaviour.matmul_absorbs_transpose
         and all(node.graph.type(name).name in _FLOATS for name in node.inputs)
     )
 

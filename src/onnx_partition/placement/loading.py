@@ -65,7 +65,7 @@ def notes(target: Target, result: Optimized) -> Iterator[str]:
         title, device = provider.title, provider.device.upper()
         if not provider.verified:
             yield f"on a machine with that {device}, `analyze --live` shows {title}'s real placement"
-        elif provider.compiles and not provider.has_memory:
+        elif not provider.has_memory and "gpu" in provider.behaviour.devices:
             yield f"this is {title}'s CPU device, ONNX Runtime's default; for a GPU use {provider.key}:gpu"
 
 

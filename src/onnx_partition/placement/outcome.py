@@ -100,6 +100,7 @@ class Outcome:
         return tuple(
             Fallback(
                 code=cause.refusal.code,
+                cures=cause.refusal.cures,
                 provider=self._placement.target.preferred.name,
                 op_type=cause.op_type,
                 reason=cause.refusal.reason,

@@ -3,37 +3,25 @@
 It does so wherever they were placed, and then the tensors that cross the border are the quantised ones.
 """
 
-from typing import NamedTuple
-
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.model.walk import attribute
 from onnx_partition.model.weights import is_deferred, tensor_array
 from onnx_partition.placement.state import Placement
-from onnx_partition.providers.behaviour import for_release
-from onnx_partition.providers.provider import Provider
+from onnx_partition.providers.behaviour import QuantizedUnits
 
 _BYTES = ("int8", "uint8")
-
-
-class _Rules(NamedTuple):
-    moving: set[str]
-    """Operators that only move values, and so run on the quantised ones if both ends have one scale."""
-    computing: set[str]
-    """Operators that have a quantised twin."""
-    resize_modes: set[str]
 
 
 def fuse_quantized_units(placement: Placement) -> None:
     """Units on one provider are left as they are, since fusing them moves nothing."""
     if not placement.target.fuses_late or placement.device is None:
         return
-    rules = {provider: _rules(provider) for provider in placement.target.providers}
     compiled = {node for cluster in placement.clusters for node in cluster.nodes}
     for graph in placement.graph.all_graphs():
         gone: set[Node] = set()
         for node in graph.nodes:
             provider = placement.providers[node]
-            unit = _unit(node, rules[provider])
+            unit = _unit(node, provider.behaviour.quantized_units)
             if any(placement.providers[part] is not provider for part in unit) and compiled.isdisjoint(unit):
                 *dequantizers, quantizer = unit
                 for dequantizer in dequantizers:
@@ -44,12 +32,7 @@ def fuse_quantized_units(placement: Placement) -> None:
             graph.remove(gone)
 
 
-def _rules(provider: Provider) -> _Rules:
-    entries = list(for_release(provider.behaviour.details, "quantized_units", provider.release))
-    return _Rules(*({word for entry in entries for word in entry.words(key)} for key in _Rules._fields))
-
-
-def _unit(node: Node, rules: _Rules) -> list[Node]:
+def _unit(node: Node, rules: QuantizedUnits) -> list[Node]:
     """The DequantizeLinears and then the QuantizeLinear that the node takes over, if it does."""
     graph = node.graph
     quantizer = graph.only_reader(node.outputs[0]) if len(node.outputs) == 1 else None

@@ -21,9 +21,7 @@ _SLICED = Refusal(
 
 def slice_ranges(placement: Placement, names: Names) -> None:
     device = placement.device
-    if not (
-        device and placement.target.fuses_late and device.behaviour.details.get("slices_ranges", bool, False)
-    ):
+    if not (device and placement.target.fuses_late and device.behaviour.slices_ranges):
         return
     for graph in placement.graph.all_graphs():
         pairs = [

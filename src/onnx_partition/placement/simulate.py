@@ -32,7 +32,9 @@ def simulate(model: Model, target: Target) -> Analysis:
     names = Names.of(result.proto.graph)
     placement = assign(result.graph, target, names, result.bodies)
     place_leftovers(placement)
-    if placement.device or not target.preferred.compiles:  # Beside clusters alone, these move no copy.
+    if (
+        placement.device or not target.preferred.claims_subgraphs
+    ):  # Beside clusters alone, these move no copy.
         fuse_across_borders(placement)
         push_on_cpu(placement, names)
         fuse_quantized_units(placement)

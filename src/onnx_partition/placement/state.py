@@ -52,7 +52,7 @@ class Placement:
     @property
     def device(self) -> Provider | None:
         """The provider that copy nodes are made for: the first whose tensors leave the host."""
-        return next((p for p in self.target.providers if p.has_memory and not p.compiles), None)
+        return next((p for p in self.target.providers if p.has_device_tensors), None)
 
     @property
     def groups(self) -> list[Cluster]:

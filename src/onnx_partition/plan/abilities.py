@@ -84,7 +84,7 @@ class Abilities:
         harmless = on_cpu if len(on_cpu) < len(main) and not divided and self._are_harmless(on_cpu) else []
         refused = [node for node in on_cpu if not self.declined(node) and not harmless]
         # A loop that the provider lacks runs on the CPU, yet its body can still use the device.
-        body_on_device = not self.provider.compiles and any(node.provider != CPU for node in nested)
+        body_on_device = not self.provider.claims_subgraphs and any(node.provider != CPU for node in nested)
         cpu_loop = bool(refused) and body_on_device
         refusal = ""
         if refused:
@@ -98,7 +98,7 @@ class Abilities:
         return Ability(
             refusal="" if cpu_loop or unfused else refusal,
             taken=cpu_loop or len(on_cpu) < len(main),
-            cpu_preferred=arithmetic and len(on_cpu) == len(nodes) and not self.provider.compiles,
+            cpu_preferred=arithmetic and len(on_cpu) == len(nodes) and not self.provider.claims_subgraphs,
             heavy=any(is_heavy(node.op_type) and node.provider != CPU for node in nodes),
             host_reads=frozenset(on_host),
             both_reads=frozenset(on_host & on_device),
@@ -122,7 +122,7 @@ class Abilities:
         return Ability(
             refusal=self.reason(node) if refused and not unfused else "",
             taken=not on_cpu,
-            cpu_preferred=light and not self.provider.compiles,
+            cpu_preferred=light and not self.provider.claims_subgraphs,
             heavy=not on_cpu and is_heavy(node.op_type),
             host_reads=on_host,
             both_reads=on_host & on_device,
@@ -133,7 +133,7 @@ class Abilities:
 
     def _are_harmless(self, nodes: Sequence[PlacedNode]) -> bool:
         sizes = (self.analysis.nominal_bytes.get(name, 0) for node in nodes for name in node.outputs)
-        return not self.provider.compiles and max(sizes, default=0) <= _SMALL_BYTES
+        return not self.provider.claims_subgraphs and max(sizes, default=0) <= _SMALL_BYTES
 
     def declined(self, node: PlacedNode) -> bool:
         """Whether the provider could have run this CPU node."""
@@ -148,7 +148,7 @@ class Abilities:
         """Guesses for a step that the optimiser removed. The analysis of its stage may correct the guess."""
         if step.op_type in SIZE_READERS:
             return Ability(host_writes=frozenset(step.outputs), work=(Work(on_host=True),))
-        cpu_preferred = arithmetic and not self.provider.compiles
+        cpu_preferred = arithmetic and not self.provider.claims_subgraphs
         return Ability(taken=not cpu_preferred, cpu_preferred=cpu_preferred, work=(Work(),))
 
     def _reads(

@@ -102,7 +102,7 @@ def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, mac
             provider = numbers.get(next((name for name in providers if name != CPU), CPU), HOST)
         else:
             provider = next((homes[name] for name in step.inputs if name in homes), preferred)
-        gives_shape = step.op_type in SIZE_READERS and not machine.providers[provider].compiles
+        gives_shape = step.op_type in SIZE_READERS and not machine.providers[provider].claims_subgraphs
         homes.update(dict.fromkeys(step.outputs, HOST if gives_shape else provider))
         placement.append(provider)
     return placement

@@ -22,7 +22,7 @@ def chain_copies(
     fed: set[str] = set()
     for stage in stages:
         provider = stage.provider
-        copies_its_ports = provider.compiles and provider.has_memory
+        copies_its_ports = provider.has_memory and not provider.has_device_tensors
         for port in stage.inputs:
             present = places.get(port.tensor)
             upload: Literal["feed", "cluster", "memcpy"] = "cluster" if copies_its_ports else "memcpy"

@@ -35,7 +35,7 @@ class Machine:
     def of(cls, target: Target, device: StrPath | None = None) -> "Machine":
         others = [provider for provider in target.providers if not provider.is_cpu]
         chosen = load_profile(device) if device is not None else None
-        profiles = [chosen or load_profile(_usual_device(provider)) for provider in others or [target.cpu]]
+        profiles = [chosen or load_profile(provider.profile) for provider in others or [target.cpu]]
         return cls((target.cpu, *others), (profiles[0], *profiles[: len(others)]))
 
     @property
@@ -105,9 +105,3 @@ class Machine:
         # The slight edge breaks ties toward the provider that the user asked for.
         alike = replace(cpu, node_us=cpu.node_us / 2)
         return [cpu, *(self.profiles[i].device if self.knows_speed(i) else alike for i in self.devices)]
-
-
-def _usual_device(provider: Provider) -> str:
-    if provider.device == "npu":
-        return "npu"
-    return "integrated-gpu" if provider.compiles else "discrete-gpu"

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from onnx_partition.errors import InputError
 from onnx_partition.providers.provider import Provider
-from onnx_partition.runtime.providers import find_provider
+from onnx_partition.runtime.providers import PROVIDERS, find_provider
 
 Labels = Mapping[int, set[str]]
 """For each step, the names and operators of the nodes in it."""
@@ -15,13 +15,14 @@ Labels = Mapping[int, set[str]]
 def pinned_providers(pins: Mapping[str, str], providers: Sequence[Provider]) -> dict[str, int]:
     """Each pattern with its provider's index."""
     indices = {provider.key: index for index, provider in enumerate(providers)}
+    known = [*(provider.known for provider in providers), *PROVIDERS.values()]
     found = {}
     for pattern, spelling in pins.items():
         if not isinstance(pattern, str) or not isinstance(spelling, str):
             raise InputError(
                 f"a pin is a pattern and a provider, both text, not {pattern!r} and {spelling!r}"
             )
-        index = indices.get(find_provider(spelling).key)
+        index = indices.get(find_provider(spelling, known).key)
         if index is None or not _is_on_device(providers[index], spelling.partition(":")[2].strip().lower()):
             listed = ", ".join(provider.label for provider in (*providers[1:], providers[0]))
             raise InputError(f"--pin {pattern}={spelling}: that provider is not among --providers ({listed})")

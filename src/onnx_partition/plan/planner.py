@@ -120,7 +120,7 @@ class Planner:
             return None
         if demands.objective == "copies" and analysis.crossings:
             return None
-        if self.machine.providers[provider].compiles:
+        if self.machine.providers[provider].claims_subgraphs:
             pure = CPU not in _providers(analysis) and len(analysis.groups) == 1
         else:
             on_cpu = (row for p, row in zip(own, workload.abilities, strict=True) if p == HOST)

@@ -1,15 +1,15 @@
 """Device profiles: the few speeds that every time estimate rests on."""
 
 import json
-import math
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from onnx_partition.errors import InputError
-from onnx_partition.providers.folders import SHIPPED
+from onnx_partition.runtime.fields import Fields, read_fields
+from onnx_partition.runtime.providers import SHIPPED
 from onnx_partition.runtime.staging import write_text
-from onnx_partition.runtime.text import StrPath, check_format, read_toml
+from onnx_partition.runtime.text import StrPath
 
 FORMAT = 1
 _LARGEST, _SMALLEST_RATE = 1e9, 1e-6
@@ -63,22 +63,19 @@ def load_profile(device: StrPath) -> Profile:
     if path is None and not Path(device).exists():
         raise InputError(f"unknown device {str(device)!r}; give a profile file, or {', '.join(built_in)}")
     path = path or Path(device)
-    document = read_toml(path)
-    check_format(document, FORMAT, path)
-    _refuse_unknown(document, {"format", *(field.name for field in fields(Profile))}, path, "")
-    name, provider = document.get("name", path.stem), document.get("provider", "")
-    if not isinstance(name, str) or not isinstance(provider, str):
-        raise InputError(f"{path}: `name` and `provider` must be text")
-    return Profile(
-        name=name,
-        cpu=_table(Processor, document, "cpu", path),
-        device=_table(Processor, document, "device", path),
-        upload=_table(Transfer, document, "upload", path),
-        download=_table(Transfer, document, "download", path),
-        stage_us=_number(document.get("stage_us"), 0, path, "stage_us"),
-        spread=_number(document.get("spread"), 1, path, "spread"),
-        provider=provider,
+    document = read_fields(path, FORMAT, toml=True)
+    profile = Profile(
+        name=document.get("name", str, path.stem),
+        cpu=_table(Processor, document.table("cpu", required=True)),
+        device=_table(Processor, document.table("device", required=True)),
+        upload=_table(Transfer, document.table("upload", required=True)),
+        download=_table(Transfer, document.table("download", required=True)),
+        stage_us=document.number("stage_us", 0, _LARGEST),
+        spread=document.number("spread", 1, _LARGEST),
+        provider=document.get("provider", str, ""),
     )
+    document.refuse_unknown()
+    return profile
 
 
 def save_profile(profile: Profile, path: StrPath, comment: str = "") -> None:
@@ -99,24 +96,6 @@ def _built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted((SHIPPED / "devices").glob("*.toml"))}
 
 
-def _table(kind: type[_Table], document: dict[str, Any], key: str, path: Path) -> _Table:
-    table = document.get(key)
-    if not isinstance(table, dict):
-        raise InputError(f"{path}: the table [{key}] is missing")
-    names = [field.name for field in fields(kind)]
-    _refuse_unknown(table, set(names), path, f"{key}.")
-    least = {name: 0 if name.endswith("_us") else _SMALLEST_RATE for name in names}
-    return kind(*(_number(table.get(name), least[name], path, f"{key}.{name}") for name in names))
-
-
-def _number(value: Any, least: float, path: Path, key: str) -> float:
-    if type(value) not in (int, float) or not least <= value <= _LARGEST or math.isnan(value):
-        raise InputError(f"{path}: `{key}` must be a number from {least:g} to {_LARGEST:g}")
-    return float(value)
-
-
-def _refuse_unknown(table: dict[str, Any], known: set[str], path: Path, prefix: str) -> None:
-    if unknown := sorted(table.keys() - known):
-        raise InputError(
-            f"{path}: unknown key `{prefix}{unknown[0]}`; the keys are {', '.join(sorted(known))}"
-        )
+def _table(kind: type[_Table], table: Fields) -> _Table:
+    least = {field.name: 0 if field.name.endswith("_us") else _SMALLEST_RATE for field in fields(kind)}
+    return kind(*(table.number(name, smallest, _LARGEST) for name, smallest in least.items()))

@@ -99,7 +99,7 @@ class _Inspection:
                 if ours and self.constraints.is_fatal(hazard):
                     self._refuse(node, hazard.reason)
                     self.constraints.hazards[self.assignment.provider, node] = hazard
-        if provider.compiles:
+        if provider.claims_subgraphs:
             self._inspect_cluster()
             if not self.blamed and len(self.analysis.groups) > 1:
                 self._separate_clusters()

@@ -56,7 +56,7 @@ class Draft:
         """The finished stage. `exposed` are outputs that exist only to stop a fusion, and are no ports."""
         copies = self.analysis.copies if self.analysis else ()
         # A compiling provider copies its own inputs and outputs, which callers see on the host.
-        on_device = {(copy.kind, copy.tensor) for copy in copies if not self.provider.compiles}
+        on_device = {(copy.kind, copy.tensor) for copy in copies if self.provider.has_device_tensors}
 
         def ports(kind: str, values: Iterable[ValueInfoProto], left_out: Collection[str]) -> tuple[Port, ...]:
             found = []

@@ -33,13 +33,12 @@ def _entry(plan: Plan, stage: PlannedStage, file: str, data: list[Path]) -> Stag
     threads = 0 if stage.works_on_cpu or stage.provider.is_cpu else 1
     settings = SessionSettings(plan.analysis.target.optimization, threads, {**stage.config, **config})
     data_files = tuple(path.name for path in data)
-    return Stage(file, stage.provider.name, stage.inputs, stage.outputs, options, settings, data_files)
+    return Stage(file, stage.provider.known, stage.inputs, stage.outputs, options, settings, data_files)
 
 
 def session_setup(provider: Provider) -> tuple[dict[str, str], dict[str, str]]:
     """The provider options and the configuration entries that make a session the one that was simulated."""
     options = dict(provider.options)
-    layouts = provider.behaviour.details.items("layouts", str)
-    if layouts and provider.layout != layouts[0]:
+    if provider.layout != provider.behaviour.layouts[0]:
         return options, {f"ep.{provider.name.lower()}.preferredLayout": provider.layout.upper()}
     return options, {}

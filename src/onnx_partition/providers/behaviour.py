@@ -1,148 +1,158 @@
-"""The written half of the rules, provider.toml: what a provider refuses, and what it fails on."""
+"""What provider.toml says of a provider at one release: how it claims nodes, refuses them, and fails."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from onnx_partition.errors import InputError
-from onnx_partition.providers.cluster_rules import ClusterRules, load_cluster_rules
-from onnx_partition.providers.conditions import Condition, compile_condition
-from onnx_partition.providers.facts import Facts
-from onnx_partition.providers.fields import Fields
-from onnx_partition.providers.folders import release_number
+from onnx_partition.providers import format_1
+from onnx_partition.providers.cluster_rules import ClusterRules, read_cluster_rules
+from onnx_partition.providers.rules import (
+    Pairing,
+    RuleSet,
+    for_release,
+    read_hazard,
+    read_pairing,
+    read_refusal,
+)
+from onnx_partition.runtime.fields import Fields
+from onnx_partition.runtime.providers import SHIPPED
 
-_REFUSAL_CODES = ("attribute", "type", "adapter", "dimension", "no-kernel")
-_RULE_KEYS = ("code", "operators", "except", "releases", "when", "reason", "help")
-_NEEDS = dict.fromkeys(["large-integer", "large-value", "value", "size", "fed-default"], "warning") | {
-    "empty-tensor": "note"
-}
-"""What a run must meet for a hazard to strike, and the severity that this gives it."""
+LAYOUTS = ("nhwc", "nchw")
+_CLAIMS = {"kernels": ("nodes",), "clusters": ("subgraphs",)}
+"""The partitioners of placement/claim.py, and what each can claim at a time, its default first."""
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
-    code: str
+class ChannelsLast:
     operators: frozenset[str]
-    """Empty for every operator."""
-    exceptions: frozenset[str]
-    when: Condition
-    reason: str
-    help: str
-    severity: str = "error"
-    at: str = "load"
-    message: str = ""
-    once: bool = False
-    needs: str = ""
-    unconfirmed: bool = False
+    """Those that change their layout."""
+    opsets: tuple[int, ...]
+    """The first and the last at which ONNX Runtime can change it."""
 
 
-class RuleSet:
-    def __init__(self, rules: list[Rule]) -> None:
-        self._rules = rules
-        self._by_operator: dict[str, list[Rule]] = {}
+@dataclass(frozen=True, slots=True)
+class Fusion:
+    """After partitioning, it joins its nodes of fixed shapes into graphs."""
 
-    def __iter__(self) -> Iterator[Rule]:
-        return iter(self._rules)
+    never: frozenset[str]
+    two_inputs_only: frozenset[str]
 
-    def matches(self, operator: str, facts: Facts) -> Iterator[tuple[Rule, str]]:
-        """The rules that hold, each with its reason. `{found}` there stands for the condition's value."""
-        if operator not in self._by_operator:
-            self._by_operator[operator] = [
-                rule
-                for rule in self._rules
-                if operator not in rule.exceptions and (operator in rule.operators or not rule.operators)
-            ]
-        for rule in self._by_operator[operator]:
-            if found := rule.when(facts):
-                yield rule, rule.reason.replace("{found}", _spelled(found)).replace("{op}", facts.op)
+
+@dataclass(frozen=True, slots=True)
+class QuantizedUnits:
+    """The operators that take over the DequantizeLinears before them and the QuantizeLinear after them."""
+
+    moving: frozenset[str]
+    """They only move values, and so run on the quantised ones if both ends have one scale."""
+    computing: frozenset[str]
+    """They have a quantised twin."""
+    resize_modes: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Behaviour:
+    """docs/rules.md says what each key means."""
+
+    partitioner: str
+    claims: str
+    tensors: str
     devices: tuple[str, ...]
-    """The default first."""
     unverified_devices: frozenset[str]
+    static_devices: frozenset[str]
+    options: Mapping[str, Mapping[str, str]]
+    """By device, for those that have their own."""
+    profiles: Mapping[str, str]
     capabilities: frozenset[str]
-    compiles: bool
-    graph_capture: bool
+    layouts: tuple[str, ...]
+    nhwc: ChannelsLast
     tentative: str
-    """Which nodes take part in the choice of CPU-preferred ones: all with a `kernel`, or the `accepted`."""
+    plugin: bool
+    fusion: Fusion | None
+    matmul_absorbs_transpose: bool
+    slices_ranges: bool
+    quantized_units: QuantizedUnits
+    graph_capture: bool
+    int64_when_captured: frozenset[str]
+    pairings: tuple[Pairing, ...]
     refusals: RuleSet
     hazards: RuleSet
     clusters: ClusterRules
-    details: Fields
-    """The whole file, for the tables that one placement step alone reads."""
+    ignored: tuple[str, ...]
+    """A message for each unknown key of a file in format 1, where it is no error."""
 
 
-def load_behaviour(fields: Fields, release: str) -> Behaviour:
-    return Behaviour(
-        devices=fields.items("devices", str) or ("gpu",),
+def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
+    """The rules of `release`, which is the nearest to the one `wanted`."""
+    is_old = stored.values["format"] == 1
+    fields, cures_of = (format_1.upgraded(stored), format_1.cures_of) if is_old else (stored, None)
+    fields.allow(["provider"])
+    partitioner = fields.choice("partitioner", _CLAIMS, "kernels")
+    claims = fields.choice("claims", _CLAIMS[partitioner], _CLAIMS[partitioner][0])
+    devices = fields.items("devices", str) or ("gpu",)
+    behaviour = Behaviour(
+        partitioner=partitioner,
+        claims=claims,
+        tensors=_tensors(fields, claims),
+        devices=devices,
         unverified_devices=fields.words("unverified_devices"),
+        static_devices=fields.words("static_devices"),
+        options=_options(fields.table("options"), devices),
+        profiles=_profiles(fields.table("profile"), devices),
         capabilities=fields.words("capabilities"),
-        compiles=fields.get("compiles", bool, False),
-        graph_capture=fields.get("graph_capture", bool, False),
+        layouts=_layouts(fields),
+        nhwc=_channels_last(fields.table("nhwc")),
         tentative=fields.choice("tentative", ("kernel", "accepted"), "accepted"),
-        refusals=RuleSet([_refusal(rule) for rule in for_release(fields, "refusals", release)]),
-        hazards=RuleSet([_hazard(rule) for rule in for_release(fields, "hazards", release)]),
-        clusters=load_cluster_rules(
-            for_release(fields, "clusters", release), for_release(fields, "cluster_faults", release)
-        ),
-        details=fields,
+        plugin=fields.get("plugin", bool, False),
+        fusion=_fusion(fields),
+        matmul_absorbs_transpose=fields.get("matmul_absorbs_transpose", bool, False),
+        slices_ranges=fields.get("slices_ranges", bool, False),
+        quantized_units=_quantized_units(list(for_release(fields, "quantized_units", release))),
+        graph_capture=fields.get("graph_capture", bool, False),
+        int64_when_captured=fields.words("int64_when_captured"),
+        pairings=tuple(map(read_pairing, for_release(fields, "pairings", wanted))),
+        refusals=RuleSet(list(map(read_refusal, for_release(fields, "refusals", release))), cures_of),
+        hazards=RuleSet(list(map(read_hazard, for_release(fields, "hazards", release))), cures_of),
+        clusters=read_cluster_rules(fields, release),
+        ignored=(*stored.unknown(), *fields.unknown()) if is_old else (),
     )
+    if not is_old:
+        fields.refuse_unknown()
+    return behaviour
 
 
-def for_release(fields: Fields, key: str, release: str) -> Iterator[Fields]:
-    """The entries whose `releases`, written `1.20-1.22`, `-1.22` or `1.23-`, include this one."""
-    for entry in fields.tables(key):
-        first, dash, last = entry.get("releases", str, "-").partition("-")
-        try:
-            bounds = release_number(first or "0.0"), release_number((last if dash else first) or "9999.0")
-        except InputError as error:
-            entry.refuse("releases", str(error))
-        if bounds[0] <= release_number(release) <= bounds[1]:
-            yield entry
+def _tensors(fields: Fields, claims: str) -> str:
+    """A subgraph is handed its inputs on the host."""
+    choices = ("device", "host") if claims == "nodes" else ("host",)
+    return fields.choice("tensors", choices, choices[0])
 
 
-def _refusal(fields: Fields) -> Rule:
-    fields.allow_only(*_RULE_KEYS)
-    return _rule(fields, fields.choice("code", _REFUSAL_CODES, "attribute"))
+def _options(table: Fields, devices: tuple[str, ...]) -> dict[str, dict[str, str]]:
+    table.allow(devices)
+    return {device: table.mapping(device, str) for device in devices if device in table.values}
 
 
-def _hazard(fields: Fields) -> Rule:
-    fields.allow_only(*_RULE_KEYS, "severity", "at", "message", "once", "needs", "unconfirmed")
-    message = fields.get("message", str, "")
-    at = fields.choice("at", ("load", "run", "kernel", "result", "speed"), "load")
-    needs = fields.choice("needs", _NEEDS) if "needs" in fields.values else ""
-    return _rule(
-        fields,
-        fields.get("code", str),
-        severity=fields.choice("severity", ("error", "warning", "note"), _NEEDS.get(needs, "error")),
-        # Rules written before `at = "result"` mark a wrong result by its message.
-        at="result" if at == "run" and message.startswith("nothing") else at,
-        message=message,
-        once=fields.get("once", bool, False),
-        needs=needs,
-        unconfirmed=fields.get("unconfirmed", bool, False),
-    )
+def _profiles(table: Fields, devices: tuple[str, ...]) -> dict[str, str]:
+    shipped = sorted(path.stem for path in (SHIPPED / "devices").glob("*.toml"))
+    return {each: table.choice(each, shipped, "npu" if each == "npu" else "discrete-gpu") for each in devices}
 
 
-def _rule(fields: Fields, code: str, **hazard: Any) -> Rule:
-    try:
-        when = compile_condition(fields.get("when", str, "True"))
-    except ValueError as error:
-        fields.refuse("when", str(error))
-    return Rule(
-        code,
-        fields.words("operators"),
-        fields.words("except"),
-        when,
-        fields.get("reason", str),
-        fields.get("help", str),
-        **hazard,
-    )
+def _layouts(fields: Fields) -> tuple[str, ...]:
+    layouts = fields.items("layouts", str)
+    if not set(layouts) <= set(LAYOUTS):
+        fields.refuse("layouts", f"each item must be {' or '.join(LAYOUTS)}")
+    return layouts or ("nchw",)
 
 
-def _spelled(found: Any) -> str:
-    if isinstance(found, list | tuple | set):
-        return " or ".join(sorted(set(map(str, found))))
-    return str(found)
+def _channels_last(table: Fields) -> ChannelsLast:
+    return ChannelsLast(table.words("operators"), table.items("opsets", int))
+
+
+def _fusion(fields: Fields) -> Fusion | None:
+    table = fields.table("fusion")
+    return Fusion(table.words("never"), table.words("two_inputs_only")) if "fusion" in fields.values else None
+
+
+def _quantized_units(entries: list[Fields]) -> QuantizedUnits:
+    def listed(key: str) -> frozenset[str]:
+        return frozenset(word for entry in entries for word in entry.words(key))
+
+    return QuantizedUnits(listed("moving"), listed("computing"), listed("resize_modes"))

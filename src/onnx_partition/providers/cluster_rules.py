@@ -1,9 +1,10 @@
 """The tables of provider.toml that only a provider which compiles clusters has."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnx_partition.providers.fields import Fields
+from onnx_partition.providers.rules import for_release
+from onnx_partition.runtime.fields import Fields
 
 FAULTS = (
     "cluster-cycle", "expanded-cluster", "lone-node", "nested-cluster", "not-translated", "outer-value",
@@ -49,16 +50,17 @@ class ClusterRules:
     faults: Mapping[str, Fault]
 
 
-def load_cluster_rules(entries: Iterable[Fields], faults: Iterable[Fields]) -> ClusterRules:
+def read_cluster_rules(fields: Fields, release: str) -> ClusterRules:
     """Of the entries for one release, the lists add up and of the rest the last counts."""
     lists: dict[str, frozenset[str]] = dict.fromkeys(_LISTS, frozenset())
     numbers = dict.fromkeys(_NUMBERS, 0)
     needs_input_ranks = False
-    for entry in entries:
-        entry.allow_only("releases", "needs_input_ranks", *_LISTS, *_NUMBERS)
+    for entry in for_release(fields, "clusters", release):
         needs_input_ranks = entry.get("needs_input_ranks", bool, needs_input_ranks)
         lists = {key: words | entry.words(key) for key, words in lists.items()}
         numbers = {key: entry.get(key, int, number) for key, number in numbers.items()}
+        entry.refuse_unknown()
+    faults = for_release(fields, "cluster_faults", release)
     return ClusterRules(
         **lists,
         small_graph=numbers["small_graph"],
@@ -69,6 +71,7 @@ def load_cluster_rules(entries: Iterable[Fields], faults: Iterable[Fields]) -> C
 
 
 def _fault(entry: Fields) -> Fault:
-    entry.allow_only("code", "releases", "spared_devices", "reason", "help", "message")
     texts = entry.get("reason", str), entry.get("help", str), entry.get("message", str, "")
-    return Fault(texts, entry.words("spared_devices"))
+    fault = Fault(texts, entry.words("spared_devices"))
+    entry.refuse_unknown()
+    return fault

@@ -1,17 +1,23 @@
-"""Finds rules files: in the user's folder first, then among those shipped."""
+"""Finds providers and their rules files: in the user's folder first, then among those shipped."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx_partition.errors import InputError
-from onnx_partition.providers.fields import Fields
-from onnx_partition.runtime.text import StrPath, check_format, read_json, read_toml
+from onnx_partition.runtime.fields import Fields, read_fields
+from onnx_partition.runtime.providers import (
+    KEY,
+    PROVIDERS,
+    SHIPPED,
+    KnownProvider,
+    find_provider,
+    read_provider,
+)
+from onnx_partition.runtime.text import StrPath
 
-FORMAT = 1
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel holds the rules inside the package; a checkout has them at its top.
-SHIPPED = _PACKAGE / "rules" if (_PACKAGE / "rules").is_dir() else _PACKAGE.parents[1] / "rules"
+_FORMAT = 2
 _RELEASE = re.compile(r"(\d{1,4})\.(\d{1,4})")
 
 
@@ -38,6 +44,23 @@ class RuleFolders:
             raise InputError(f"{path} holds no rules: expected files such as dml/1.24.json in it")
         return cls(path)
 
+    def providers(self) -> list[KnownProvider]:
+        """The shipped ones, then the user's. A fault in one's file is told when it is asked for by key."""
+        found = dict(PROVIDERS)
+        for key in self._own_keys():
+            with contextlib.suppress(InputError):
+                found[key] = self._own_provider(key)
+        return list(found.values())
+
+    def provider(self, spelling: str) -> KnownProvider:
+        key = spelling.partition(":")[0].strip().lower()
+        return (
+            self._own_provider(key) if key in self._own_keys() else find_provider(spelling, self.providers())
+        )
+
+    def provider_file(self, key: str) -> Fields:
+        return read_fields(self.find(f"{key}/provider.toml"), _FORMAT, toml=True)
+
     def releases(self, provider: str) -> list[str]:
         """Oldest first."""
         return sorted({*_releases(SHIPPED, provider), *self.own_releases(provider)}, key=release_number)
@@ -48,11 +71,19 @@ class RuleFolders:
     def find(self, name: str) -> Path:
         return self.own / name if self.own and (self.own / name).exists() else SHIPPED / name
 
+    def _own_keys(self) -> list[str]:
+        return sorted(path.parent.name for path in self.own.glob("*/provider.toml")) if self.own else []
 
-def read_fields(path: Path) -> Fields:
-    document = read_toml(path) if path.suffix == ".toml" else read_json(path)
-    check_format(document, FORMAT, path)
-    return Fields(document, path)
+    def _own_provider(self, key: str) -> KnownProvider:
+        fields = self.provider_file(key)
+        if not KEY.fullmatch(key):
+            raise InputError(f"{fields.path.parent}: name the folder with small letters, digits, - and _")
+        if fields.values["format"] > 1:
+            return read_provider(key, fields.table("provider"), PROVIDERS.get(key))
+        # Format 1 describes no provider, so a folder such as `directml` was never read.
+        with contextlib.suppress(InputError):
+            return find_provider(key)
+        fields.refuse("format", "must be 2 for a provider of your own")
 
 
 def _releases(folder: Path, provider: str) -> list[str]:

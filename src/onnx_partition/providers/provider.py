@@ -9,6 +9,7 @@ from onnx_partition.providers.behaviour import Behaviour
 from onnx_partition.providers.facts import Facts, Insight
 from onnx_partition.providers.lineage import Lineage
 from onnx_partition.providers.tables import Kernel, Table
+from onnx_partition.runtime.providers import KnownProvider
 
 _Types = tuple[str | None, ...]
 
@@ -25,10 +26,12 @@ class Refusal:
     reason: str
     help: str
     safe_opset: int | None = None
+    cures: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
 class Provider:
+    known: KnownProvider = field(repr=False)
     key: str
     name: str
     title: str
@@ -64,8 +67,24 @@ class Provider:
         return self.device != "cpu"
 
     @property
-    def compiles(self) -> bool:
-        return self.behaviour.compiles
+    def has_kernels(self) -> bool:
+        """Whether it takes a node by version and types. Otherwise it goes by the operator's name."""
+        return self.behaviour.partitioner == "kernels"
+
+    @property
+    def claims_subgraphs(self) -> bool:
+        """Whether it takes nodes in clusters, each of which becomes one node."""
+        return self.behaviour.claims != "nodes"
+
+    @property
+    def has_device_tensors(self) -> bool:
+        """Whether its tensors stay on the device between nodes, so that ONNX Runtime adds copy nodes."""
+        return self.has_memory and self.behaviour.tensors == "device"
+
+    @property
+    def profile(self) -> str:
+        """The device profile that prices its work, unless the user names one."""
+        return self.behaviour.profiles[self.device]
 
     @property
     def max_opsets(self) -> Mapping[str, int]:
@@ -86,14 +105,14 @@ class Provider:
 
     def refusal(self, node: Node) -> Refusal | None:
         found: Kernel | Refusal | None
-        if self.compiles:
-            found = None if self.claims_name(node.op_type) else self._missing(node)
-        else:
+        if self.has_kernels:
             found = self._match(node)
+        else:
+            found = None if self.claims_name(node.op_type) else self._missing(node)
         if isinstance(found, Refusal):
             return found
         for rule, reason in self.behaviour.refusals.matches(self.rule_key(node), self.facts(node)):
-            return Refusal(rule.code, reason, rule.help)
+            return Refusal(rule.code, reason, rule.help, cures=rule.cures)
         return None
 
     def claims_name(self, op_type: str) -> bool:
@@ -101,8 +120,8 @@ class Provider:
         return op_type in self.table.operators or op_type in extra
 
     def rule_key(self, node: Node) -> str:
-        """A compiling provider goes by the name alone, whatever the domain."""
-        return node.op_type if self.compiles else node.key
+        """A provider with no kernels goes by the name alone, whatever the domain."""
+        return node.key if self.has_kernels else node.op_type
 
     def facts(
         self,
@@ -112,7 +131,7 @@ class Provider:
         fusable: Collection[Node] = (),
         lineage: Lineage | None = None,
     ) -> Facts:
-        kernel = None if self.compiles else self.kernel(node)
+        kernel = self.kernel(node) if self.has_kernels else None
         pinned = kernel.host_inputs if kernel else ()
         numbered = self.number is not None
         return Facts(
@@ -170,7 +189,7 @@ class Provider:
                 f"{self.title} does not run this operator, and the nested graph is placed apart",
                 "unroll the loop or inline the branch, or give it a CPU stage with `partition split`",
             )
-        lack = "does not support" if self.compiles else "has no kernel for"
+        lack = "has no kernel for" if self.has_kernels else "does not support"
         cure = _WITHOUT_EQUIVALENT.get(node.op_type, f"spell it in operators that {self.title} has")
         return Refusal("no-kernel", f"{self.title} {lack} this operator", cure)
 

@@ -6,8 +6,12 @@ from pathlib import Path
 
 from onnx_partition.model.schemas import Signature, standard_signature
 from onnx_partition.model.walk import operator_key
-from onnx_partition.providers.fields import Fields
-from onnx_partition.providers.folders import SHIPPED, RuleFolders, read_fields
+from onnx_partition.providers.folders import RuleFolders
+from onnx_partition.runtime.fields import Fields, read_fields
+from onnx_partition.runtime.providers import SHIPPED
+
+_FORMAT = 1
+_PROVENANCE = ("provider", "release", "runtime", "source")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,9 +29,11 @@ class Table:
     max_opsets: Mapping[str, int]
     kernels: Mapping[str, tuple[Kernel, ...]]
     operators: frozenset[str]
-    """For a provider that compiles clusters, and has names in place of kernels."""
+    """The names that a provider with no kernels takes."""
     without: frozenset[str]
     """What the adapter lacked on which the table was measured."""
+    ignored: tuple[str, ...]
+    """A message for each unknown key."""
 
 
 def load_table(folders: RuleFolders, provider: str, release: str) -> Table:
@@ -35,7 +41,7 @@ def load_table(folders: RuleFolders, provider: str, release: str) -> Table:
     chain: list[Fields] = []
     path = folders.find(f"{provider}/{release}.json")
     while True:
-        chain.append(read_fields(path))
+        chain.append(read_fields(path, _FORMAT))
         if not (base := chain[-1].get("base", str, "")):
             break
         path = _base_path(chain, folders, provider, base)
@@ -44,6 +50,7 @@ def load_table(folders: RuleFolders, provider: str, release: str) -> Table:
     max_ir_version: int | None = None
     max_opsets: Mapping[str, int] = {}
     for fields in reversed(chain):
+        fields.allow([*_PROVENANCE, "without"])
         listed = fields.table("kernels")
         kernels |= {key: tuple(map(_kernel, listed.tables(key))) for key in listed.values}
         operators |= fields.words("operators") | fields.words("operators_added")
@@ -52,7 +59,9 @@ def load_table(folders: RuleFolders, provider: str, release: str) -> Table:
         max_opsets = fields.mapping("max_opsets", int) or max_opsets
     assert max_ir_version is not None
     kernels = {key: rows for key, rows in kernels.items() if rows}
-    return Table(max_ir_version, max_opsets, kernels, operators, frozenset(chain[0].items("without", str)))
+    without = frozenset(chain[0].items("without", str))
+    ignored = tuple(message for fields in chain for message in fields.unknown())
+    return Table(max_ir_version, max_opsets, kernels, operators, without, ignored)
 
 
 def _base_path(chain: list[Fields], folders: RuleFolders, provider: str, base: str) -> Path:
@@ -65,17 +74,18 @@ def _base_path(chain: list[Fields], folders: RuleFolders, provider: str, base: s
 
 
 def _kernel(fields: Fields) -> Kernel:
-    fields.allow_only("versions", "types", "host_inputs", "host_outputs")
-    versions = fields.items("versions", int)
+    versions = fields.items("versions", int, required=True)
     if len(versions) != 2 or versions[0] > versions[1]:
         fields.refuse("versions", "must be the first and the last version, as [13, 18]")
     types = fields.table("types")
-    return Kernel(
+    kernel = Kernel(
         *versions,
         {constraint: types.words(constraint) for constraint in types.values},
         fields.items("host_inputs", int),
         fields.items("host_outputs", int),
     )
+    fields.refuse_unknown()
+    return kernel
 
 
 class Signatures:
@@ -84,7 +94,7 @@ class Signatures:
     def __init__(self, folders: RuleFolders) -> None:
         self._extra: dict[str, list[Signature]] = {}
         for path in dict.fromkeys((SHIPPED / "signatures.json", folders.find("signatures.json"))):
-            listed = read_fields(path).table("operators")
+            listed = read_fields(path, _FORMAT).table("operators")
             for key in listed.values:
                 self._extra[key] = [
                     Signature(row.get("since", int), row.items("inputs", str), row.items("outputs", str))

@@ -2,21 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
 from onnx_partition.errors import InputError
-from onnx_partition.providers.behaviour import load_behaviour
-from onnx_partition.providers.folders import RuleFolders, read_fields, release_number
+from onnx_partition.providers.behaviour import LAYOUTS, read_behaviour
+from onnx_partition.providers.folders import RuleFolders, release_number
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.tables import Signatures, load_table
 from onnx_partition.runtime.manifest import OPTIMIZATION_LEVELS
-from onnx_partition.runtime.providers import KnownProvider, find_provider
+from onnx_partition.runtime.providers import CPU, KnownProvider
 from onnx_partition.runtime.text import StrPath
 
-_LAYOUTS = ("nhwc", "nchw")
-_DEVICE = re.compile(r"([a-z]+)(?:_(?P<precision>fp16|fp32)|\.(?P<number>\d{1,4}))*")
+DEFAULT_PROVIDER = "dml"
+_DEVICE = re.compile(r"([a-z][a-z0-9]*)(?:_(?P<precision>fp16|fp32)|\.(?P<number>\d{1,4}))*")
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Target:
 
 
 def make_target(
-    providers: str | Iterable[str] = "dml",
+    providers: str | Iterable[str] = DEFAULT_PROVIDER,
     *,
     ort: str | None = None,
     optimization: str = "all",
@@ -64,18 +64,17 @@ def make_target(
     python: StrPath | None = None,
 ) -> Target:
     folders = RuleFolders.with_folder(rules)
-    devices = _devices(_words(providers))
+    devices = _devices(folders, _words(providers))
     lacking = frozenset(word.lower() for word in _words(without))
-    layout = layout and _chosen("layout", layout, _LAYOUTS)
+    layout = layout and _chosen("layout", layout, LAYOUTS)
     wanted = "{}.{}".format(*release_number(str(ort))) if ort else _default_release(folders, list(devices))
     load = _load_provider if folders.own else _load_shipped_provider
-    loaded = tuple(
-        load(folders, key, device, _nearest(folders.releases(key), wanted), lacking, layout)
-        for key, device in devices.items()
-    )
-    known = sorted({name for provider in loaded for name in provider.behaviour.capabilities})
-    if unknown := sorted(lacking.difference(known)):
-        choices = f"the known ones are {', '.join(known)}" if known else "these providers have none"
+    loaded = tuple(load(folders, known, device, wanted, lacking, layout) for known, device in devices.items())
+    capabilities = sorted({name for provider in loaded for name in provider.behaviour.capabilities})
+    if unknown := sorted(lacking.difference(capabilities)):
+        choices = (
+            f"the known ones are {', '.join(capabilities)}" if capabilities else "these providers have none"
+        )
         raise InputError(f"unknown adapter capability {unknown[0]!r}; {choices}")
     return Target(
         loaded,
@@ -85,11 +84,7 @@ def make_target(
         dict(dims or {}),
         dict(shapes or {}),
         os.fspath(python) if python else None,
-        tuple(
-            f"{provider.title} has no rules for ONNX Runtime {wanted}; those of {provider.release} were used"
-            for provider in loaded[:1] + tuple(other for other in loaded[1:] if not other.is_cpu)
-            if provider.release != wanted
-        ),
+        tuple(_warnings(loaded, wanted)),
     )
 
 
@@ -106,16 +101,26 @@ def _words(listed: str | Iterable[str]) -> list[str]:
     return [word.strip() for item in items for word in item.split(",") if word.strip()]
 
 
-def _devices(spellings: list[str]) -> dict[str, str]:
-    """Each provider's key with the device asked for, and the CPU appended as ONNX Runtime does."""
-    if not spellings:
-        find_provider("")  # Raises, with the known ones listed.
-    devices: dict[str, str] = {}
-    for spelling in spellings:
-        key, device = find_provider(spelling).key, spelling.partition(":")[2].strip().lower()
-        if devices.setdefault(key, device) != device:
-            raise InputError(f"{key} is listed twice; a session holds each provider once")
-    return devices | {"cpu": devices.get("cpu", "")}
+def _devices(folders: RuleFolders, spellings: list[str]) -> dict[KnownProvider, str]:
+    """Each provider with the device asked for, and the CPU appended as ONNX Runtime does."""
+    devices: dict[KnownProvider, str] = {}
+    for spelling in spellings or [""]:  # No name at all is an unknown one.
+        known, device = folders.provider(spelling), spelling.partition(":")[2].strip().lower()
+        if devices.setdefault(known, device) != device:
+            raise InputError(f"{known.key} is listed twice; a session holds each provider once")
+        if len(twins := [other.key for other in devices if other.name == known.name]) > 1:
+            raise InputError(f"{' and '.join(twins)} are both {known.name}, which a session holds once")
+    devices.setdefault(folders.provider(CPU.key), "")
+    return devices
+
+
+def _warnings(providers: Sequence[Provider], wanted: str) -> Iterator[str]:
+    for provider in providers:
+        if provider.release != wanted and (provider is providers[0] or not provider.is_cpu):
+            title, release = provider.title, provider.release
+            yield f"{title} has no rules for ONNX Runtime {wanted}; those of {release} were used"
+        for message in (*provider.behaviour.ignored, *provider.table.ignored):
+            yield f"ignored in {message}"
 
 
 def _chosen(what: str, value: str, choices: Sequence[str]) -> str:
@@ -124,43 +129,50 @@ def _chosen(what: str, value: str, choices: Sequence[str]) -> str:
     return value.lower()
 
 
-def _default_release(folders: RuleFolders, keys: list[str]) -> str:
+def _default_release(folders: RuleFolders, providers: list[KnownProvider]) -> str:
     """The user's own newest rules, or else the newest of the first provider that is not the CPU."""
-    key = next((key for key in keys if key != "cpu"), "dml")
-    releases = folders.own_releases(key) or folders.releases(key)
-    return releases[-1] if releases else ""
+    key = next((known.key for known in providers if known.key != CPU.key), DEFAULT_PROVIDER)
+    return (folders.own_releases(key) or _releases(folders, key))[-1]
+
+
+def _releases(folders: RuleFolders, key: str) -> list[str]:
+    if releases := folders.releases(key):
+        return releases
+    folder = folders.find(f"{key}/provider.toml").parent
+    raise InputError(f"{folder} has no release's table, such as 1.24.json, to say which operators it takes")
 
 
 def _nearest(releases: list[str], wanted: str) -> str:
     def distance(release: str) -> tuple[int, ...]:
         return tuple(abs(a - b) for a, b in zip(release_number(release), release_number(wanted), strict=True))
 
-    if not releases:
-        raise InputError("the rules of a provider are missing; install onnx-partition again")
     return min(releases, key=distance)
 
 
 def _load_provider(
-    folders: RuleFolders, key: str, device: str, release: str, without: frozenset[str], layout: str | None
+    folders: RuleFolders,
+    known: KnownProvider,
+    device: str,
+    wanted: str,
+    without: frozenset[str],
+    layout: str | None,
 ) -> Provider:
-    known = find_provider(key)
-    fields = read_fields(folders.find(f"{key}/provider.toml"))
-    behaviour = load_behaviour(fields, release)
+    key, release = known.key, _nearest(_releases(folders, known.key), wanted)
+    behaviour = read_behaviour(folders.provider_file(key), release, wanted)
     spelled = _DEVICE.fullmatch(device or behaviour.devices[0])
     if not spelled or spelled[1] not in behaviour.devices:
         hint = f", and {key}:gpu.1 names an adapter" if known.has_device_id else ""
         raise InputError(f"{key} has no device {device!r}; it has {', '.join(behaviour.devices)}{hint}")
-    layouts = fields.items("layouts", str) or ("nchw",)
     table = load_table(folders, key, release)
     number = int(spelled["number"]) if spelled["number"] else None
-    if len(behaviour.devices) > 1:
+    if len(behaviour.devices) > 1 and spelled[1] not in behaviour.options:
         options = _device_type(spelled[1], number, spelled["precision"])
     else:
-        options = _device_id(known, number)
+        options = {**behaviour.options.get(spelled[1], {}), **_device_id(known, number)}
     return Provider(
-        key, known.name, known.title, spelled[1], release, table, behaviour,
-        (without | table.without) & behaviour.capabilities, layout if layout in layouts else layouts[0],
-        options, number,
+        known, key, known.name, known.title, spelled[1], release, table, behaviour,
+        (without | table.without) & behaviour.capabilities,
+        layout if layout in behaviour.layouts else behaviour.layouts[0], options, number,
     )  # fmt: skip
 
 

@@ -59,14 +59,15 @@ def _why(node: PlacedNode, analysis: Analysis) -> str:
         return f"Why: {cause.reason}." + " It costs no copy, and does no harm." * cause.harmless
     if node.provider == CPU:
         return "Why: no other provider is listed." if preferred.is_cpu else "Why: it serves nodes on the CPU."
-    if preferred.compiles:
+    if not preferred.has_kernels:
         text = f"Why: {preferred.title} supports the operator with these types and shapes."
     else:
         text = (
             f"Why: {preferred.title} has a kernel for {node.op_type} version {node.version} with these types."
         )
     if node.group is not None and (others := len(analysis.groups[node.group].nodes) - 1):
-        text += f" It is {'compiled' if preferred.compiles else 'fused'} with {plural(others, 'other node')}."
+        joined = "compiled" if preferred.claims_subgraphs else "fused"
+        text += f" It is {joined} with {plural(others, 'other node')}."
     return text
 
 

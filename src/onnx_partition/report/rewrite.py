@@ -92,7 +92,7 @@ def _figures(analysis: Analysis, footprint: Footprint) -> dict[str, str]:
         "copies": f"{len(crossings):,}" if provider.has_memory else "-",
         "copied": total_size(crossings).removeprefix("size ") if crossings else "-",
         "partitions": f"{len(analysis.partitions):,}",
-        "clusters" if provider.compiles else "fused graphs": f"{groups:,}" if groups else "-",
+        "clusters" if provider.claims_subgraphs else "fused graphs": f"{groups:,}" if groups else "-",
         "nodes that fall back": f"{len(fallback_nodes(analysis)):,}",
         "arithmetic on the CPU": format_share(analysis.flops(CPU), analysis.flops()),
         "hazards": f"{severities['error'] + severities['warning']:,}",

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_partition.api.run import Run
 from onnx_partition.report.console import Line, table, wrap
-from onnx_partition.runtime.providers import find_provider
+from onnx_partition.runtime.providers import PROVIDERS
 from onnx_partition.runtime.wording import format_seconds, plural
 
 FORMAT = 1
@@ -19,9 +19,9 @@ def run_document(run: Run) -> dict[str, Any]:
         "stages": [
             {
                 "file": stage.file,
-                "planned": stage.provider,
+                "planned": stage.provider.name,
                 "provider": provider,
-                "adapter": adapter if adapter and provider == stage.provider else None,
+                "adapter": adapter if adapter and provider == stage.provider.name else None,
             }
             for stage, provider, adapter in zip(run.stages, run.providers, run.adapters, strict=True)
         ],
@@ -33,7 +33,8 @@ def run_document(run: Run) -> dict[str, Any]:
 
 
 def run_lines(document: dict[str, Any], saved: Path | None) -> list[Line]:
-    titles = [stage["adapter"] or find_provider(stage["provider"]).title for stage in document["stages"]]
+    known = {provider.name: provider.title for provider in reversed(PROVIDERS.values())}
+    titles = [each["adapter"] or known.get(each["provider"], each["provider"]) for each in document["stages"]]
     where = ", ".join(f"{titles.count(title)} on {title}" for title in dict.fromkeys(titles))
     source = "generated" if document["generated_inputs"] else "the given"
     rows = [["", "name", "type", "shape", "values"]]

@@ -45,7 +45,9 @@ def size_cell(copies: Sequence[Copy]) -> str:
 
 def provider_table(analysis: Analysis) -> Table:
     totals = list(zip(analysis.target.providers, summary_document(analysis)["providers"], strict=True))
-    kinds = {"clusters" if one.compiles else "fused graphs" for one, total in totals if total["groups"]}
+    kinds = {
+        "clusters" if one.claims_subgraphs else "fused graphs" for one, total in totals if total["groups"]
+    }
     rows = [["placed on", "nodes", "arithmetic", "partitions", " or ".join(sorted(kinds))]]
     rows += [
         [

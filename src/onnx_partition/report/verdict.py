@@ -54,7 +54,7 @@ def verdict(analysis: Analysis) -> Verdict:
     falls = f"{plural(len(fallen), 'node')}{share} fall{'s' * (len(fallen) == 1)} back to the CPU"
     if crossings:
         cost = f". The cost is {copies_cost(crossings)}"
-    elif preferred.compiles:
+    elif preferred.claims_subgraphs:
         cost = f", and {title} runs the rest as {plural(len(analysis.groups), 'cluster')}"
     else:
         cost = ", at no extra copy"

@@ -36,7 +36,7 @@ class DeploymentError(CheckError):
 
 def deployment_of(target: Target) -> Deployment:
     """The level and the provider at which a check runs a result for this target."""
-    return Deployment(target.optimization, target.preferred.key, *session_setup(target.preferred))
+    return Deployment(target.optimization, target.preferred.known, *session_setup(target.preferred))
 
 
 def check_rewrites(

@@ -62,8 +62,8 @@ class Rewrite:
     operators: tuple[str, ...] = ()
     """The operators that it is proposed for; empty for all."""
     lossy: bool = False
-    about: str | None = ""
-    """A word that the provider's reason must hold for this to be named as the cure; None if it never is."""
+    suggested: bool = True
+    """Whether a report names it wherever it fits. Otherwise only where a provider's rule has it as `cure`."""
 
     def is_for(self, operator: str) -> bool:
         return not self.operators or operator in self.operators
@@ -91,7 +91,7 @@ def rewrite(
     locate: Locate | None = None,
     everywhere: bool = False,
     lossy: bool = False,
-    about: str | None = "",
+    suggested: bool = True,
 ) -> Callable[[Replace], NodeRewrite]:
     """Makes a rewrite of a function that returns the tensors which replace a node's outputs.
 
@@ -103,7 +103,7 @@ def rewrite(
         codes=tuple(codes),
         operators=tuple(operators.split()),
         lossy=lossy,
-        about=about,
+        suggested=suggested,
         replace=function,
         locate=locate,
         everywhere=everywhere,

@@ -47,7 +47,7 @@ class Score:
             crossing_bytes=sum(copy.nominal_bytes for copy in analysis.crossings),
             cpu_flops=sum(node.flops for node in on_cpu if node.fallback not in harmless),
             flops=analysis.flops(),
-            clusters=len(analysis.groups) if analysis.target.preferred.compiles else 0,
+            clusters=len(analysis.groups) if analysis.target.preferred.claims_subgraphs else 0,
             partitions=len(analysis.partitions),
             cpu_nodes=len(on_cpu),
             fallback_nodes=len(fallback_nodes(analysis)),

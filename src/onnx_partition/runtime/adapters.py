@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx_partition.runtime.manifest import Stage
-from onnx_partition.runtime.providers import PROVIDERS, KnownProvider, find_provider
+from onnx_partition.runtime.providers import PROVIDERS, KnownProvider
 
 _DIRECTML = PROVIDERS["dml"]
 _NAME_BYTES = 256
@@ -15,7 +15,7 @@ _NAME_BYTES = 256
 
 def adapter_name(provider: KnownProvider, options: Mapping[str, str]) -> str:
     """As in `DirectML GPU.1 (Intel Arc A770)`. Empty for the CPU, and for WebGPU, which does not tell."""
-    if provider.key == "openvino" and "device_type" in options:
+    if "device_type" in options and not provider.has_device_id:
         return f"{provider.title} {options['device_type']}"
     if not provider.has_device_id:
         return ""
@@ -27,10 +27,9 @@ def adapter_name(provider: KnownProvider, options: Mapping[str, str]) -> str:
 
 def stage_adapters(stages: Sequence[Stage], overrides: Mapping[str, Mapping[str, str]]) -> list[str]:
     """The `adapter_name` of each stage. `overrides` holds, by a provider's key, options laid over its own."""
-    providers = [find_provider(stage.provider) for stage in stages]
     return [
-        adapter_name(provider, {**stage.provider_options, **overrides.get(provider.key, {})})
-        for provider, stage in zip(providers, stages, strict=True)
+        adapter_name(stage.provider, {**stage.provider_options, **overrides.get(stage.provider.key, {})})
+        for stage in stages
     ]
 
 

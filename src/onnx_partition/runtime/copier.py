@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 
 from onnx_partition.runtime.manifest import SessionSettings
-from onnx_partition.runtime.providers import KnownProvider
+from onnx_partition.runtime.providers import DIRECTML, KnownProvider
 from onnx_partition.runtime.sessions import import_onnxruntime, open_session, session_options
 from onnx_partition.runtime.values import Value, from_host_ort_value, is_opaque
 
-# All sessions of these providers share one command queue, which takes one thread at a time.
-SINGLE_THREADED = frozenset({"dml", "webgpu"})
 DEVICE_LOCK = threading.RLock()
 
 _FLOAT = 1
@@ -33,15 +31,14 @@ class Copier:
         self._provider, self._options = provider, options
         self.adapter = (provider.key, frozenset(options.items()))
         """Other options may mean another adapter, whose memory is not this one's."""
-        # DirectML and WebGPU call their device 0, whichever adapter it is.
-        device_id = options.get("device_id", "0") if provider.key == "cuda" else "0"
+        device_id = options.get("device_id", "0") if provider.binds_device_id else "0"
         self.device = (provider.memory, int(device_id) if device_id.isdecimal() else 0)
         """As an IOBinding names it."""
         self._sessions: dict[tuple[int, bool], Any] = {}
 
     def to_device(self, value: Value) -> Value:
         """Uploads a value. On DirectML it always makes a new buffer, even for a device value."""
-        result, session = self._run(value, self.device, copied=self._provider.key == "dml")
+        result, session = self._run(value, self.device, copied=self._provider.name == DIRECTML)
         result.owner, result.allocator, result.adapter = session, self, self.adapter
         return result
 
@@ -63,14 +60,14 @@ class Copier:
         All DirectML sessions of a process take scratch memory from the newest one, and crash once that has
         gone. So the newest is always an empty one, which stays.
         """
-        if self._provider.key == "dml":
+        if self._provider.name == DIRECTML:
             _newest_sessions[self.adapter] = self.open_empty_session()
 
     def _download_locked(self, value: Value) -> Value:
-        with DEVICE_LOCK if self._provider.key in SINGLE_THREADED else contextlib.nullcontext():
+        with DEVICE_LOCK if self._provider.single_threaded else contextlib.nullcontext():
             return self.to_host(value)
 
-    def _run(self, value: Value, device: tuple[str | None, int], *, copied: bool) -> tuple[Value, Any]:
+    def _run(self, value: Value, device: tuple[str, int], *, copied: bool) -> tuple[Value, Any]:
         if isinstance(value, np.ndarray):
             value = host_ort_value(value)
         kind = (value.element_type(), copied)
@@ -87,7 +84,7 @@ class Copier:
 
     def _open(self, element_type: int, *, copied: bool) -> Any:
         options = session_options(SessionSettings(threads=1))
-        return open_session(_model(element_type, copied), self._provider.key, self._options, options)
+        return open_session(_model(element_type, copied), self._provider, self._options, options)
 
 
 def host_ort_value(array: np.ndarray) -> Value:

@@ -14,7 +14,7 @@ from onnx_partition.runtime.allocators import InputAllocators
 from onnx_partition.runtime.copier import Copier, host_ort_value
 from onnx_partition.runtime.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE, Stage
 from onnx_partition.runtime.messages import error_text, plain_message
-from onnx_partition.runtime.providers import KnownProvider
+from onnx_partition.runtime.providers import CPU, DIRECTML, KnownProvider
 from onnx_partition.runtime.sessions import (
     ProviderUnavailable,
     import_onnxruntime,
@@ -26,9 +26,6 @@ from onnx_partition.runtime.values import Value, from_host_ort_value, is_bindabl
 _BAD_INPUT = {"InvalidArgument", "InvalidGraph", "InvalidProtobuf", "NoSuchFile", "ValueError", "TypeError"}
 _BAD_INPUT_SIGNS = "INVALID_ARGUMENT|Unexpected input data type|Got invalid dim|Invalid rank|External data"
 _FATAL_ONLY = 4
-# These compile an input's default into their graphs, and then ignore a value that is fed for it.
-_BAKE_DEFAULTS = frozenset({"dml", "openvino"})
-_NO_FUSION = {"ep.dml.disable_graph_fusion": "1"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,22 +95,21 @@ class LocalEngine:
         ignored = tuple(map(int, version.split(".")[:2])) < NODE_SWITCH_RELEASE
         if ignored and NODE_SWITCH in stage.session_options.config and self.provider.key != "cpu":
             raise ProviderUnavailable(f"ONNX Runtime {version} would ignore its placement; upgrade it")
-        session = self._open(path, stage, self.provider.key)
+        session = self._open(path, stage)
         inputs = {arg.name: arg.type for arg in session.get_inputs() + session.get_overridable_initializers()}
         outputs = {arg.name: arg.type for arg in session.get_outputs()}
         for ports, types in ((stage.inputs, inputs), (stage.outputs, outputs)):
             for port in ports:
                 if port.name not in types:
                     raise InputError(f"the manifest lists {port.name!r}, which the file lacks")
-        has_memory = self.provider.memory is not None
+        has_memory = bool(self.provider.memory)
         bound = has_memory or any(map(is_opaque, outputs.values()))
         bound = bound and all(map(is_bindable, (*inputs.values(), *outputs.values())))
         handle = next(self._handles)
-        # WebGPU's allocator is slow to hand out a buffer. Those of DirectML and CUDA are pools already.
-        kinds = _fixed_outputs(session) if self.provider.key == "webgpu" else {}
+        kinds = _fixed_outputs(session) if self.provider.slow_allocator else {}
         device_inputs = [name for name, kind in inputs.items() if has_memory and is_bindable(kind)]
         allocators = None
-        if self.provider.key == "dml":
+        if self.provider.name == DIRECTML:
             allocators = InputAllocators(session, self.copier, set(varying).intersection(device_inputs))
         defaulted = {arg.name for arg in session.get_overridable_initializers()}
         self._sessions[handle] = _Session(session, bound, kinds, defaulted, allocators, path, stage)
@@ -128,7 +124,7 @@ class LocalEngine:
         kept: Collection[str] = (),
     ) -> list[Value]:
         stage = self._session(handle)
-        if self.provider.key in _BAKE_DEFAULTS and not stage.defaulted.isdisjoint(feeds):
+        if self.provider.bakes_defaults and not stage.defaulted.isdisjoint(feeds):
             stage = self._session_for_overrides(handle)
         try:
             if stage.allocators:
@@ -137,7 +133,7 @@ class LocalEngine:
                 results = self._run_bound(stage, feeds, outputs, run_options)
             else:
                 results = stage.session.run(list(outputs), feeds, run_options)
-            if self.provider.key == "dml":
+            if self.provider.name == DIRECTML:
                 fetched = [value for value, stays in zip(results, outputs.values(), strict=True) if not stays]
                 if len(fetched) > 1 and _has_empty_tensor(fetched):
                     results = self._run_downloading_singly(stage, feeds, outputs, run_options)
@@ -189,23 +185,23 @@ class LocalEngine:
         self.copier = Copier(self.provider, self._options)
 
     def _note_failure(self, handle: int, error: Exception) -> None:
-        """Marks an OpenVINO session for reopening: after a cluster fails, it gives garbage with no error."""
-        if self.provider.key == "openvino" and "OpenVINO-EP-subgraph" in error_text(error):
+        """Marks the session for reopening, if it would give garbage with no error from now on."""
+        if self.provider.spoiled_by and self.provider.spoiled_by in error_text(error):
             self._to_reopen.add(handle)
 
     def _session(self, handle: int) -> _Session:
         if handle in self._to_reopen:
             old = self._sessions[handle]
-            self._sessions[handle] = old._replace(session=self._open(old.path, old.stage, self.provider.key))
+            self._sessions[handle] = old._replace(session=self._open(old.path, old.stage))
             self._to_reopen.discard(handle)
         return self._sessions[handle]
 
-    def _open(self, path: Path, stage: Stage, provider: str) -> Any:
+    def _open(self, path: Path, stage: Stage) -> Any:
         try:
             options = session_options(stage.session_options)
             options.log_severity_level = _FATAL_ONLY  # Errors are raised; the log would repeat them.
             options.intra_op_num_threads = stage.session_options.threads or self._threads
-            session = open_session(path, provider, stage.provider_options, options)
+            session = open_session(path, stage.provider, stage.provider_options, options)
         except PartitionError:
             raise
         except Exception as error:
@@ -216,16 +212,19 @@ class LocalEngine:
         return session
 
     def _session_for_overrides(self, handle: int) -> _Session:
-        """A second session that reads what is fed: DirectML's without graph fusion, or else the CPU's."""
+        """A second session that reads what is fed: the provider's if it can, or else the CPU's."""
         if handle not in self._overriding:
             first = self._sessions[handle]
             stage, settings = first.stage, first.stage.session_options
-            if self.provider.key == "dml":
-                settings = replace(settings, config={**settings.config, **_NO_FUSION})
-                session = self._open(first.path, replace(stage, session_options=settings), "dml")
+            if unbaking := self.provider.unbaking_config:
+                second = replace(
+                    stage, session_options=replace(settings, config={**settings.config, **unbaking})
+                )
             else:
-                plain = replace(stage, provider_options={}, session_options=replace(settings, config={}))
-                session = self._open(first.path, plain, "cpu")
+                second = replace(
+                    stage, provider=CPU, provider_options={}, session_options=replace(settings, config={})
+                )
+            session = self._open(first.path, second)
             self._overriding[handle] = first._replace(session=session, allocators=None)
         return self._overriding[handle]
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from onnx_partition.runtime.providers import KnownProvider
+
 Memory = Literal["host", "device"]
 OPTIMIZATION_LEVELS = ("disable", "basic", "extended", "all")
 NODE_SWITCH, NODE_SWITCH_RELEASE = "session.layer_assignment_settings", (1, 25)
@@ -34,8 +36,7 @@ class SessionSettings:
 @dataclass(frozen=True, slots=True)
 class Stage:
     file: str
-    provider: str
-    """ONNX Runtime's full name."""
+    provider: KnownProvider
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     provider_options: Mapping[str, str] = field(default_factory=dict)

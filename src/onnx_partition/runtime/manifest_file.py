@@ -3,39 +3,41 @@
 import json
 from dataclasses import asdict
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeVar
+from typing import Any, cast
 
 from onnx_partition.errors import InputError
+from onnx_partition.runtime.fields import Fields, read_fields
 from onnx_partition.runtime.manifest import (
     OPTIMIZATION_LEVELS,
     Argument,
     Manifest,
+    Memory,
     Metadata,
     Port,
     SessionSettings,
     Stage,
 )
-from onnx_partition.runtime.providers import find_provider
-from onnx_partition.runtime.text import StrPath, check_format, read_json
+from onnx_partition.runtime.providers import PROVIDERS, KnownProvider, described_provider, find_provider
+from onnx_partition.runtime.text import StrPath
 
 FILE_NAME = "pipeline.json"
-FORMAT = 1
+FORMAT = 2
+"""It adds a stage's `provider_description`. A pipeline that needs none is written in format 1."""
+_DESCRIPTION = "provider_description"
 _MOST_THREADS = 4096
-
-T = TypeVar("T")
-_KINDS = {str: "a string", int: "a whole number", list: "a list", dict: "an object"}
 
 
 def write_manifest(folder: StrPath, manifest: Manifest) -> None:
     """Writes pipeline.json beside the stage files, which must be complete: their hashes go into it."""
     _check_wiring(manifest)
     arguments = (*manifest.outputs, *manifest.overridable, *manifest.inputs)
+    stages = [_stage_document(Path(folder), stage) for stage in manifest.stages]
     document = {
-        "format": FORMAT,
+        "format": FORMAT if any(_DESCRIPTION in stage for stage in stages) else 1,
         "inputs": [argument.name for argument in manifest.inputs],
         "outputs": [argument.name for argument in manifest.outputs],
         "overridable": [argument.name for argument in manifest.overridable],
-        "stages": [_stage_document(Path(folder), stage) for stage in manifest.stages],
+        "stages": stages,
         "types": {argument.name: {"type": argument.type, "shape": argument.shape} for argument in arguments},
         "metadata": asdict(manifest.metadata),
     }
@@ -53,10 +55,8 @@ def read_manifest(folder: StrPath) -> Manifest:
             raise InputError(f"{folder}: has no {FILE_NAME}; give the folder that `partition split` wrote")
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}") from None
-    document = read_json(path)
-    check_format(document, FORMAT, path)
+    manifest = _manifest(read_fields(path, FORMAT))
     try:
-        manifest = _manifest(document)
         _check_wiring(manifest)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -90,9 +90,11 @@ def file_hash(path: Path) -> str:
 
 def _stage_document(folder: Path, stage: Stage) -> dict[str, Any]:
     settings = stage.session_options
+    named = next((known for known in PROVIDERS.values() if known.name == stage.provider.name), None)
     return {
         "file": stage.file,
-        "provider": find_provider(stage.provider).name,
+        "provider": stage.provider.name,
+        **({} if stage.provider == named else {_DESCRIPTION: stage.provider.description()}),
         "inputs": [asdict(port) for port in stage.inputs],
         "outputs": [asdict(port) for port in stage.outputs],
         "provider_options": dict(stage.provider_options),
@@ -106,71 +108,75 @@ def _stage_document(folder: Path, stage: Stage) -> dict[str, Any]:
     }
 
 
-def _manifest(document: dict[str, Any]) -> Manifest:
-    types = _table(document, "types", dict)
+def _manifest(document: Fields) -> Manifest:
+    types = document.table("types")
 
-    def arguments(names: list[str]) -> tuple[Argument, ...]:
-        return tuple(_argument(name, types.get(name, {})) for name in names)
+    def arguments(key: str, required: bool) -> tuple[Argument, ...]:
+        return tuple(_argument(name, types.table(name)) for name in document.items(key, str, required))
 
-    stages = []
-    for index, entry in enumerate(_items(document, "stages", dict)):
-        try:
-            stages.append(_stage(entry))
-        except InputError as error:
-            raise InputError(f"stage {index}: {error}") from None
     return Manifest(
-        inputs=arguments(_items(document, "inputs", str)),
-        outputs=arguments(_items(document, "outputs", str)),
-        stages=tuple(stages),
-        overridable=arguments(_items(document, "overridable", str, [])),
-        metadata=_metadata(_field(document, "metadata", dict, {})),
+        stages=tuple(map(_stage, document.tables("stages", required=True))),
+        inputs=arguments("inputs", required=True),
+        outputs=arguments("outputs", required=True),
+        overridable=arguments("overridable", required=False),
+        metadata=_metadata(document.table("metadata")),
     )
 
 
-def _argument(name: str, entry: dict[str, Any]) -> Argument:
-    return Argument(name, _field(entry, "type", str, ""), _field(entry, "shape", list, []))
+def _argument(name: str, entry: Fields) -> Argument:
+    return Argument(name, entry.get("type", str, ""), entry.get("shape", list, []))
 
 
-def _metadata(entry: dict[str, Any]) -> Metadata:
+def _metadata(entry: Fields) -> Metadata:
     return Metadata(
-        producer_name=_field(entry, "producer_name", str, ""),
-        graph_name=_field(entry, "graph_name", str, ""),
-        graph_description=_field(entry, "graph_description", str, ""),
-        domain=_field(entry, "domain", str, ""),
-        description=_field(entry, "description", str, ""),
-        version=_field(entry, "version", int, 0),
-        custom_metadata_map=_table(entry, "custom_metadata_map", str),
+        producer_name=entry.get("producer_name", str, ""),
+        graph_name=entry.get("graph_name", str, ""),
+        graph_description=entry.get("graph_description", str, ""),
+        domain=entry.get("domain", str, ""),
+        description=entry.get("description", str, ""),
+        version=entry.get("version", int, 0),
+        custom_metadata_map=entry.mapping("custom_metadata_map", str),
     )
 
 
-def _stage(entry: dict[str, Any]) -> Stage:
-    file, data = _field(entry, "file", str), _table(entry, "data", str)
+def _stage(entry: Fields) -> Stage:
+    file, data = entry.get("file", str), entry.mapping("data", str)
     for name in (file, *data):
         path = PureWindowsPath(name)  # Knows both kinds of slash, and drives.
         if path.anchor or ".." in path.parts or not name.isprintable():
-            raise InputError(f"the file {name!r} is not inside the pipeline's folder")
-    settings = _field(entry, "session_options", dict, {})
-    optimization = _field(settings, "optimization", str, "all")
-    if optimization not in OPTIMIZATION_LEVELS:
-        raise InputError(f"`optimization` must be one of {', '.join(OPTIMIZATION_LEVELS)}")
-    if not 0 <= (threads := _field(settings, "threads", int, 0)) <= _MOST_THREADS:
-        raise InputError(f"`threads` must be from 0 to {_MOST_THREADS}")
+            entry.refuse("file" if name == file else "data", f"{name!r} is not inside the pipeline's folder")
+    settings = entry.table("session_options")
+    optimization = settings.choice("optimization", OPTIMIZATION_LEVELS, "all")
+    if not 0 <= (threads := settings.get("threads", int, 0)) <= _MOST_THREADS:
+        settings.refuse("threads", f"must be from 0 to {_MOST_THREADS}")
     return Stage(
         file=file,
-        provider=find_provider(_field(entry, "provider", str)).name,
-        inputs=tuple(map(_port, _items(entry, "inputs", dict))),
-        outputs=tuple(map(_port, _items(entry, "outputs", dict))),
-        provider_options=_table(entry, "provider_options", str),
-        session_options=SessionSettings(optimization, threads, _table(settings, "config", str)),
+        provider=_provider(entry),
+        inputs=tuple(map(_port, entry.tables("inputs", required=True))),
+        outputs=tuple(map(_port, entry.tables("outputs", required=True))),
+        provider_options=entry.mapping("provider_options", str),
+        session_options=SessionSettings(optimization, threads, settings.mapping("config", str)),
         data_files=tuple(data),
-        sha256={file: _field(entry, "sha256", str, ""), **data},
+        sha256={file: entry.get("sha256", str, ""), **data},
     )
 
 
-def _port(entry: dict[str, Any]) -> Port:
-    if entry.get("memory") not in ("host", "device"):
-        raise InputError("`memory` must be host or device")
-    return Port(_field(entry, "name", str), _field(entry, "tensor", str), entry["memory"])
+def _provider(entry: Fields) -> KnownProvider:
+    name = entry.get("provider", str)
+    if _DESCRIPTION in entry.values:
+        described = described_provider(entry.table(_DESCRIPTION))
+        if described.name != name:
+            entry.refuse("provider", f"is {name!r:.60}, but `{_DESCRIPTION}` describes {described.name}")
+        return described
+    try:
+        return find_provider(name)
+    except InputError as error:
+        entry.refuse("provider", str(error))
+
+
+def _port(entry: Fields) -> Port:
+    memory = cast(Memory, entry.choice("memory", ("host", "device")))
+    return Port(entry.get("name", str), entry.get("tensor", str), memory)
 
 
 def _check_wiring(manifest: Manifest) -> None:
@@ -189,24 +195,3 @@ def _check_wiring(manifest: Manifest) -> None:
     for argument in manifest.outputs:
         if argument.name not in made:
             raise InputError(f"no stage makes the output {argument.name!r}")
-
-
-def _field(entry: dict[str, Any], key: str, kind: type[T], default: T | None = None) -> T:
-    value = entry.get(key, default)
-    if not isinstance(value, kind):
-        raise InputError(f"`{key}` must be {_KINDS[kind]}" if key in entry else f"`{key}` is missing")
-    return value
-
-
-def _items(entry: dict[str, Any], key: str, kind: type[T], default: list[T] | None = None) -> list[T]:
-    items = _field(entry, key, list, default)
-    if not all(isinstance(item, kind) for item in items):
-        raise InputError(f"each item of `{key}` must be {_KINDS[kind]}")
-    return items
-
-
-def _table(entry: dict[str, Any], key: str, kind: type[T]) -> dict[str, T]:
-    table = _field(entry, key, dict, {})
-    if not all(isinstance(value, kind) for value in table.values()):
-        raise InputError(f"each value of `{key}` must be {_KINDS[kind]}")
-    return table

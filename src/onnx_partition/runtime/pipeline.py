@@ -13,11 +13,11 @@ from typing import Any, Self
 import numpy as np
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
-from onnx_partition.runtime.copier import DEVICE_LOCK, SINGLE_THREADED
+from onnx_partition.runtime.copier import DEVICE_LOCK
 from onnx_partition.runtime.engine import Engine, LocalEngine
 from onnx_partition.runtime.manifest import Argument, Metadata, Stage
 from onnx_partition.runtime.manifest_file import check_files, read_manifest
-from onnx_partition.runtime.providers import CPU, KnownProvider, find_provider
+from onnx_partition.runtime.providers import CPU, PROVIDERS, KnownProvider, find_provider
 from onnx_partition.runtime.schedule import OpenStage, Place, RunStep, Schedule, varying_inputs
 from onnx_partition.runtime.sessions import ProviderUnavailable, import_onnxruntime
 from onnx_partition.runtime.text import StrPath, one_line
@@ -63,8 +63,11 @@ class Pipeline:
         self._folder = Path(folder).absolute()
         self._manifest = manifest = read_manifest(folder)
         check_files(folder, manifest, hashes=check_hashes)
-        self._pythons = {find_provider(key): path for key, path in (python or {}).items()}
-        self._overrides = {find_provider(key): value for key, value in (provider_options or {}).items()}
+        known = [*(stage.provider for stage in manifest.stages), *PROVIDERS.values()]
+        self._pythons = {find_provider(key, known): path for key, path in (python or {}).items()}
+        self._overrides = {
+            find_provider(key, known): value for key, value in (provider_options or {}).items()
+        }
         self._threads, self._timeout = threads, timeout
         self._input_types = {arg.name: arg.type for arg in (*manifest.inputs, *manifest.overridable)}
         self._output_names = tuple(arg.name for arg in manifest.outputs)
@@ -145,7 +148,7 @@ class Pipeline:
         self.close()
 
     def _open(self, index: int, stage: Stage, allow_cpu: bool) -> OpenStage:
-        provider = find_provider(stage.provider)
+        provider = stage.provider
         overrides = {key: str(value) for key, value in self._overrides.get(provider, {}).items()}
         stage = replace(stage, provider_options={**stage.provider_options, **overrides})
         label = f"stage {index} ({stage.file}, {provider.title})"
@@ -158,8 +161,8 @@ class Pipeline:
                 loaded = engine.load(self._folder / stage.file, stage, varying)
             return OpenStage(label, stage, engine, loaded)
         except ProviderUnavailable as error:
-            if allow_cpu and provider is not CPU:
-                return self._open(index, replace(stage, provider=CPU.name, provider_options={}), allow_cpu)
+            if allow_cpu and provider.key != CPU.key:
+                return self._open(index, replace(stage, provider=CPU, provider_options={}), allow_cpu)
             raise MachineError(
                 f"{label}: {error}. Or use another environment's Python (--python {provider.key}=PATH), "
                 "or the CPU (--allow-cpu, allow_cpu=True)"
@@ -179,7 +182,7 @@ class Pipeline:
             self._engines[key] = WorkerEngine(provider, options, self._threads, python, self._timeout)
         else:
             self._engines[key] = LocalEngine(provider, options, self._threads)
-            if provider.key in SINGLE_THREADED:
+            if provider.single_threaded:
                 self._lock = DEVICE_LOCK
         return self._engines[key]
 
@@ -246,11 +249,12 @@ class Pipeline:
     def _warn_of_overrides(self, schedule: Schedule) -> None:
         defaulted = {arg.name for arg in self._manifest.overridable}
         for step in schedule.steps:
-            if not isinstance(step, RunStep) or step.engine.provider.key != "openvino":
+            provider = step.engine.provider
+            if not isinstance(step, RunStep) or not provider.bakes_defaults or provider.unbaking_config:
                 continue
             if names := sorted(defaulted.intersection(step.inputs)):
-                message = f"{step.label} runs on the CPU: OpenVINO would ignore the value of {names[0]!r}"
-                warnings.warn(message, RuntimeWarning, stacklevel=4)
+                cause = f"{provider.title} would ignore the value of {names[0]!r}"
+                warnings.warn(f"{step.label} runs on the CPU: {cause}", RuntimeWarning, stacklevel=4)
 
 
 def _execute(schedule: Schedule, values: list[Value], run_options: Any) -> list[Value]:

@@ -17,7 +17,7 @@ from onnx_partition.errors import MachineError
 from onnx_partition.runtime.adapters import numbered_adapters
 from onnx_partition.runtime.manifest import SessionSettings
 from onnx_partition.runtime.messages import NO_NPU_FALLBACK, error_text
-from onnx_partition.runtime.providers import CPU, PROVIDERS, KnownProvider, find_provider
+from onnx_partition.runtime.providers import CPU, CUDA, OPENVINO, KnownProvider, find_provider
 from onnx_partition.runtime.text import StrPath
 
 _LEVELS = {
@@ -60,7 +60,7 @@ def session_options(settings: SessionSettings | None = None) -> Any:
 
 def open_session(
     model: StrPath | bytes,
-    provider: str = "cpu",
+    provider: str | KnownProvider = CPU,
     provider_options: Mapping[str, str] | None = None,
     options: Any = None,
     then: Mapping[str, Mapping[str, str]] | None = None,
@@ -70,21 +70,22 @@ def open_session(
     Raises ProviderUnavailable where ONNX Runtime would quietly go on with the CPU alone. Errors in the
     model are ONNX Runtime's own.
     """
-    listed = {provider: provider_options or {}, **(then or {})}
-    wanted = {find_provider(key): dict(value) for key, value in listed.items()}
-    ort = import_onnxruntime(find_provider(provider))
+    first = find_provider(provider) if isinstance(provider, str) else provider
+    wanted = {first: dict(provider_options or {})} | {
+        find_provider(k): dict(v) for k, v in (then or {}).items()
+    }
+    ort = import_onnxruntime(first)
     options = options or session_options()
-    if PROVIDERS["openvino"] in wanted and sys.platform == "win32":
-        _add_openvino_wheel_to_path()
-    if PROVIDERS["cuda"] in wanted and PROVIDERS["cuda"].name in ort.get_available_providers():
-        _load_cuda_wheels(ort)
+    for known in wanted:
+        _find_libraries(ort, known)
     built_in = [known for known, settings in wanted.items() if not _add_plugin(ort, known, settings, options)]
-    if PROVIDERS["openvino"] in built_in:
-        _forbid_npu_fallback(wanted[PROVIDERS["openvino"]])
-    if PROVIDERS["dml"] in wanted:
+    for known in built_in:
+        if known.name == OPENVINO:
+            _forbid_npu_fallback(wanted[known])
+    if any(known.sequential for known in wanted):
         options.enable_mem_pattern = False
         options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
-    if len(built_in) < len(wanted) and any(known is not CPU for known in built_in):
+    if len(built_in) < len(wanted) and any(known.key != CPU.key for known in built_in):
         raise ProviderUnavailable("one Python session cannot hold both a plugin and a built-in provider")
     providers = [(known.name, wanted[known]) for known in built_in] if len(built_in) == len(wanted) else None
     source = model if isinstance(model, bytes) else os.fspath(model)
@@ -110,6 +111,13 @@ def _check_adapter_exists(provider: KnownProvider, number: str | None) -> None:
     if adapters and number not in adapters:
         listed = ", ".join(adapters.values())
         raise ProviderUnavailable(f"{provider.title} has no adapter GPU.{number}, only {listed}") from None
+
+
+def _find_libraries(ort: Any, provider: KnownProvider) -> None:
+    if provider.name == OPENVINO and not provider.wheel_is_plugin and sys.platform == "win32":
+        _add_openvino_wheel_to_path()
+    if provider.name == CUDA and CUDA in ort.get_available_providers():
+        _load_cuda_wheels(ort)
 
 
 @cache
@@ -155,7 +163,7 @@ def _add_plugin(ort: Any, known: KnownProvider, settings: dict[str, str], option
 
 def _plugin_devices(ort: Any, provider: KnownProvider) -> list[Any]:
     """The devices of the provider's plugin, which is registered here unless the application has done it."""
-    if provider.plugin is None or not hasattr(ort, "get_ep_devices"):
+    if not (provider.plugin or provider.wheel_is_plugin) or not hasattr(ort, "get_ep_devices"):
         return []
 
     def listed() -> list[Any]:
@@ -163,7 +171,7 @@ def _plugin_devices(ort: Any, provider: KnownProvider) -> list[Any]:
         return [device for device in devices if "library_path" in device.ep_metadata]
 
     with _registering:
-        if listed() or provider.name in ort.get_available_providers():
+        if listed() or not provider.plugin or provider.name in ort.get_available_providers():
             return listed()
         try:
             library = importlib.import_module(provider.plugin).get_library_path()
@@ -192,7 +200,9 @@ def _choose_device(provider: KnownProvider, devices: list[Any], device_type: str
 
 
 def _how_to_install(provider: KnownProvider) -> str:
-    if provider is CPU or provider.wheel.startswith("onnxruntime-ep-"):
+    if not provider.wheel:
+        return "install a build that has it"
+    if provider.key == CPU.key or provider.wheel_is_plugin:
         return f"run `{provider.install}`"
-    system = " on Windows" if provider.key == "dml" and sys.platform != "win32" else ""
+    system = " on Windows" if provider.windows_only and sys.platform != "win32" else ""
     return f"run `{provider.install}`{system}, in place of any other onnxruntime wheel"

@@ -52,7 +52,7 @@ class WorkerEngine:
     ) -> None:
         self.provider, self._python, self._timeout = provider, python or sys.executable, timeout
         self._settings = {
-            "provider": provider.key,
+            "provider": provider.description(),
             "options": dict(options),
             "threads": threads,
             "reuse_outputs": reuse_outputs,
@@ -71,7 +71,8 @@ class WorkerEngine:
         return self._child.alive
 
     def load(self, path: Path, stage: Stage, varying: Collection[str] = ()) -> Loaded:
-        request = {"path": str(path.absolute()), "stage": asdict(stage), "varying": list(varying)}
+        fields = asdict(stage) | {"provider": None}  # The worker has its own.
+        request = {"path": str(path.absolute()), "stage": fields, "varying": list(varying)}
         folder = str(path.absolute()).removesuffix(str(Path(stage.file)))
         paths = [path.absolute(), *(Path(folder, name) for name in stage.data_files)]
         files, handle = _StageFiles(request, {path: _stamp(path) for path in paths}), next(self._numbers)

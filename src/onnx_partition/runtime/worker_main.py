@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_partition.runtime.engine import LocalEngine
+from onnx_partition.runtime.fields import Fields
 from onnx_partition.runtime.manifest import Port, SessionSettings, Stage
 from onnx_partition.runtime.parcels import Held, is_numbers, pack, unpack
-from onnx_partition.runtime.providers import PROVIDERS
+from onnx_partition.runtime.providers import described_provider
 from onnx_partition.runtime.shared_memory import SMALLEST_BLOCK, Block, SharedMemory
 from onnx_partition.runtime.values import Value
 
@@ -26,14 +27,15 @@ class _Layout(NamedTuple):
 class _Worker:
     def __init__(
         self,
-        provider: str,
+        provider: dict[str, Any],
         options: dict[str, str],
         threads: int,
         memory: list[int | str],
         reuse_outputs: bool,
     ) -> None:
-        self._reuse_outputs = reuse_outputs and not PROVIDERS[provider].memory
-        self.engine = LocalEngine(PROVIDERS[provider], options, threads)
+        known = described_provider(Fields(provider, Path()))
+        self._reuse_outputs = reuse_outputs and not known.memory
+        self.engine = LocalEngine(known, options, threads)
         self._incoming, self._outgoing = map(SharedMemory, memory)
         self._held: dict[int, Value] = {}
         self._numbers = itertools.count()
@@ -44,6 +46,7 @@ class _Worker:
         for side in ("inputs", "outputs"):
             fields[side] = tuple(Port(**port) for port in fields[side])
         fields["session_options"] = SessionSettings(**fields["session_options"])
+        fields["provider"] = self.engine.provider
         loaded = self.engine.load(Path(path), Stage(**fields), varying)
         return asdict(loaded)
 

@@ -9,14 +9,14 @@ from onnx_partition.runtime.providers import KnownProvider, find_provider
 @dataclass(frozen=True)
 class Deployment:
     optimization: str = "all"
-    provider: str = "cpu"
+    provider: str | KnownProvider = "cpu"
     provider_options: Mapping[str, str] = field(default_factory=dict)
     config: Mapping[str, str] = field(default_factory=dict)
     """Session configuration entries."""
 
     @property
     def known_provider(self) -> KnownProvider:
-        return find_provider(self.provider)
+        return find_provider(self.provider) if isinstance(self.provider, str) else self.provider
 
     @property
     def on_cpu(self) -> bool:

@@ -49,7 +49,9 @@ def run_trial(deployment: Deployment, runner: Runner) -> Trial:
     except OverLimit:
         return Trial(f"{deployment.title} gives no answer")
     if isinstance(outcome, RunFailed):
-        if "pip install" in str(outcome):  # Our own words for a missing provider.
+        if "is not in the ONNX Runtime of" in str(outcome) or "pip install" in str(
+            outcome
+        ):  # Our own words for a missing provider.
             return Trial(f"{deployment.known_provider.title} is not installed")
         return Trial(f"{deployment.title} does not work here ({one_line(outcome, 120)})")
     error = relative_error(a @ b + a, outcome["y"])

@@ -121,7 +121,7 @@ class Session:
         engine = self._runner.engine(deployment)
         settings = SessionSettings(deployment.optimization, config={**_NO_SPINNING, **deployment.config})
         options = dict(deployment.provider_options)
-        stage = Stage(self._path.name, deployment.known_provider.name, (), (), options, settings)
+        stage = Stage(self._path.name, deployment.known_provider, (), (), options, settings)
         try:
             with self._watched(engine, math.inf):
                 self._loaded = engine, engine.load(self._path.absolute(), stage).handle

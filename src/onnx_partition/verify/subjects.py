@@ -144,7 +144,7 @@ class Stages:
             Deployment(wanted.optimization, stage.provider, stage.provider_options) for stage in self._stages
         ]
         devices = [each for each in used if not each.on_cpu]
-        if any(each.known_provider is wanted.known_provider for each in devices):
+        if any(each.known_provider == wanted.known_provider for each in devices):
             return wanted
         return devices[0] if devices and not wanted.on_cpu else None
 
@@ -196,7 +196,7 @@ def _settings(stage: Stage, deployment: Deployment) -> Deployment:
     """The stage's own settings: on its provider if that is the one being tried, and else on the CPU."""
     session = stage.session_options
     own = Deployment(session.optimization, stage.provider, stage.provider_options, session.config)
-    if own.known_provider is deployment.known_provider:
+    if own.known_provider == deployment.known_provider:
         return own
     config = {key: value for key, value in session.config.items() if key != NODE_SWITCH}
     return replace(own, provider="cpu", provider_options={}, config=config)

@@ -62,7 +62,7 @@ def write_pipeline(folder: Path, provider: str, chance: random.Random) -> onnx.M
         onnx.save(parse(inputs, outputs, nodes), folder / f"{index}.onnx")
         memory = "device" if known.memory else "host"
         sides = (tuple(Port(name, name, memory) for name in side) for side in (inputs, outputs))
-        stages.append(Stage(f"{index}.onnx", known.name, *sides))
+        stages.append(Stage(f"{index}.onnx", known, *sides))
         tensors += outputs
         all_nodes += nodes
     whole = parse(tensors[:3], tensors[3:], all_nodes)

@@ -233,8 +233,8 @@ def _missing(provider: KnownProvider, interpreter: Interpreter) -> Diagnosis:
     message = (
         f"{interpreter.active or 'this ONNX Runtime'} has no {provider.title}, so a session runs on the CPU"
     )
-    if provider.key == "dml" and interpreter.platform != "win32":
-        return Diagnosis("error", "provider-missing", message, "DirectML exists on Windows only")
+    if provider.windows_only and interpreter.platform != "win32":
+        return Diagnosis("error", "provider-missing", message, f"{provider.title} exists on Windows only")
     commands = interpreter.commands_for(provider)
     return Diagnosis("error", "provider-missing", message, f"install {provider.wheel}", commands)
 

@@ -76,7 +76,7 @@ class Interpreter:
 
     def commands_for(self, provider: KnownProvider) -> tuple[str, ...]:
         """What brings this provider."""
-        if not provider.wheel.startswith("onnxruntime-ep-"):
+        if not provider.wheel_is_plugin:
             return self.replace_runtime(self._pinned(provider.wheel))
         if [wheel.name for wheel in self.runtimes] == [CPU.wheel] and self.active:
             return (self.pip("install", "--upgrade", CPU.wheel, provider.wheel),)

@@ -85,9 +85,9 @@ def _by_operator(node: SeenNode, provider: Provider | None, has_model: bool) -> 
         return Why("fused", "ONNX Runtime's own operators, mostly made from nodes that had fallen back", ask)
     if not versions and not provider.claims_name(node.op_type):
         return Why("no-kernel", f"{provider.title} lacks this operator", f"try `partition rewrite`, or {ask}")
-    if node.op_type in _SHAPE_OPERATORS and node.seconds is None and not provider.compiles:
+    if node.op_type in _SHAPE_OPERATORS and node.seconds is None and not provider.claims_subgraphs:
         return Why("shapes", "most likely shape arithmetic, which is harmless unless it is copied", ask)
-    if provider.compiles:
+    if not provider.has_kernels:
         return Why(
             "refused", f"{provider.title} has the operator, but not for this node's types or place", ask
         )

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from onnx_partition.live.diagnosis import Diagnosis
 from onnx_partition.live.failed_nodes import FailedNode
 from onnx_partition.live.pasted import Pasted, loose_pattern
-from onnx_partition.providers.behaviour import Rule
 from onnx_partition.providers.provider import Provider
+from onnx_partition.providers.rules import Rule
 from onnx_partition.runtime.text import one_line
 
 _PLACEHOLDER = re.compile(r"\{\w+\}")

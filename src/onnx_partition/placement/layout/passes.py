@@ -21,7 +21,7 @@ _FOLLOWED = Refusal(
 
 def unsupported_opset(provider: Provider, graph: Graph) -> Refusal | None:
     """Outside the opsets whose layout ONNX Runtime can change, a channels-last provider is never asked."""
-    opsets = provider.behaviour.details.table("nhwc").items("opsets", int)
+    opsets = provider.behaviour.nhwc.opsets
     opset = graph.opsets.get("")
     if not opsets or opset is None or min(opsets) <= opset <= max(opsets):
         return None
@@ -36,7 +36,7 @@ def unsupported_opset(provider: Provider, graph: Graph) -> Refusal | None:
 
 def convert_layout(placement: Placement, provider: Provider, graph: Graph, names: Names) -> None:
     """Puts Transposes around the provider's image nodes, and pushes them. The new nodes are left free."""
-    operators, layout = provider.behaviour.details.table("nhwc").words("operators"), placement.layout
+    operators, layout = provider.behaviour.nhwc.operators, placement.layout
     editor = Editor(graph, layout, names, "nhwc")
     for node in graph.nodes:
         if (

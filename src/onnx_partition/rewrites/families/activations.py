@@ -50,7 +50,7 @@ def _division_in_gelu(graph: SourceGraph, last: NodeProto) -> Iterator[NodeProto
         nodes = [node for node in nodes if node.op_type in ("Mul", "Add", "Erf")]
 
 
-@rewrite("unfuse-gelu", "Gelu", locate=_division_in_gelu, about=None)
+@rewrite("unfuse-gelu", "Gelu", locate=_division_in_gelu, suggested=False)
 def unfuse_gelu(g: Builder, node: NodeProto) -> str:
     """Respells a written-out Gelu so that the optimiser does not make the operator of it."""
     return g.op("Mul", node.input[0], 1 / g.known(node.input[1]).astype(float))

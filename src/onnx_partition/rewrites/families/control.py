@@ -46,13 +46,13 @@ def inlined(g: Builder, graph: GraphProto, inputs: Sequence[str] = ()) -> list[s
     return [value.name for value in copy.output]
 
 
-@rewrite("inline-if", "If", ANY, everywhere=True, about=None)
+@rewrite("inline-if", "If", ANY, everywhere=True, suggested=False)
 def inline_if(g: Builder, node: NodeProto) -> list[str]:
     """Replaces an If whose condition is known by the branch that it takes."""
     return inlined(g, attribute(node, "then_branch" if g.known(node.input[0]).item() else "else_branch"))
 
 
-@rewrite("if-as-select", "If", ANY, about=None)
+@rewrite("if-as-select", "If", ANY, suggested=False)
 def if_as_select(g: Builder, node: NodeProto) -> list[str]:
     """Runs both branches of an If, where they are small and cannot fail, and selects with Where."""
     branches = [attribute(node, name) for name in ("then_branch", "else_branch")]

@@ -51,7 +51,7 @@ def logic(g: Builder, node: NodeProto) -> str:
     return either if node.op_type == "Or" else g.op("And", either, g.op("Not", g.op("And", a, b)))
 
 
-@rewrite("bitwise-logic", "BitwiseAnd BitwiseOr BitwiseXor", about=None)
+@rewrite("bitwise-logic", "BitwiseAnd BitwiseOr BitwiseXor", suggested=False)
 def bitwise_logic(g: Builder, node: NodeProto) -> str:
     """Bitwise operators on integers that were cast from booleans, as logical operators."""
     masks = [g.narrowest(name) for name in node.input]
@@ -59,7 +59,7 @@ def bitwise_logic(g: Builder, node: NodeProto) -> str:
     return g.cast(g.op(node.op_type.removeprefix("Bitwise"), *masks), g.element(node.input[0]))
 
 
-@rewrite("select-booleans", "Where", TYPE_REFUSED, about="bool")
+@rewrite("select-booleans", "Where", TYPE_REFUSED, suggested=False)
 def select_booleans(g: Builder, node: NodeProto) -> str:
     """Where on booleans, from And, Or and Not."""
     condition, a, b = node.input
@@ -84,7 +84,7 @@ def round_to_even(g: Builder, node: NodeProto) -> str:
     return g.op("Where", g.op("Equal", fraction, 0.5), g.op("Add", below, odd), nearest)
 
 
-@rewrite("mod", "Mod", REFUSED + TYPE_REFUSED, about="int")
+@rewrite("mod", "Mod", REFUSED + TYPE_REFUSED, suggested=False)
 def mod(g: Builder, node: NodeProto) -> str:
     """Mod of integers, from division."""
     a, b = node.input

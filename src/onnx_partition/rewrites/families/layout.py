@@ -69,7 +69,7 @@ def _divided(g: Builder, size: int | str, by: int) -> int | str:
     return size // by if isinstance(size, int) else g.op("Div", size, by)
 
 
-@rewrite("slice-as-gather", "Slice", (*TYPE_REFUSED, "fused-prefix"), about=None)
+@rewrite("slice-as-gather", "Slice", (*TYPE_REFUSED, "fused-prefix"), suggested=False)
 def slice_as_gather(g: Builder, node: NodeProto) -> str:
     """Slice with known bounds, as Gather."""
     x, starts, ends = node.input[0], g.setting(node, "starts", 1), g.setting(node, "ends", 2)

@@ -160,14 +160,14 @@ def lp_pool(g: Builder, node: NodeProto) -> str:
     return g.op("Pow", total, g.constant(1 / p, g.element(x)))
 
 
-@rewrite("max-pool", "MaxPool", about="storage_order")
+@rewrite("max-pool", "MaxPool", suggested=False)
 def max_pool(g: Builder, node: NodeProto) -> str:
     """MaxPool without the indices that nothing reads, and so without their storage order."""
     require(attribute(node, "storage_order") or len(node.output) > 1)
     return g.op("MaxPool", node.input[0], **attributes(node, "storage_order"))
 
 
-@rewrite("last-index", "ArgMax ArgMin", about="select_last_index")
+@rewrite("last-index", "ArgMax ArgMin", suggested=False)
 def last_index(g: Builder, node: NodeProto) -> str:
     """ArgMax and ArgMin that select the last index, as the highest place that holds the extreme."""
     require(attribute(node, "select_last_index"))

@@ -83,8 +83,10 @@ def _better_opsets(graph: SourceGraph, analysis: "Analysis") -> list[int]:
                 continue
             # Spelling an operator out needs no other opset, so that an opset lacks it is no gain.
             since = since or own or 0
-            # A provider that compiles goes by names, and so only fails on some versions.
-            has_kernel = provider.compiles or any(a <= since <= b for a, b in provider.versions(op_type))
+            # A provider with no kernels goes by names, and so only fails on some versions.
+            has_kernel = not provider.has_kernels or any(
+                a <= since <= b for a, b in provider.versions(op_type)
+            )
             if not has_kernel or (op_type in failing and since == own):
                 total += count
         return total

@@ -71,7 +71,7 @@ def separate_bias(g: Builder, node: NodeProto) -> str:
     return g.op("Add", product, node.input[5])
 
 
-@rewrite("flatten-matmul", "MatMulInteger", (HAZARD,), about=None)
+@rewrite("flatten-matmul", "MatMulInteger", (HAZARD,), suggested=False)
 def flatten_matmul(g: Builder, node: NodeProto) -> str:
     """Reshapes the input of MatMulInteger to a matrix where its rank is unknown, and the result back."""
     x, weights = node.input[:2]

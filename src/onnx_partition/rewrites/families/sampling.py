@@ -12,7 +12,7 @@ from onnx_partition.rewrites.rule import REFUSED, rewrite
 from onnx_partition.rewrites.tensors import Array
 
 
-@rewrite("resize", "Resize", about="cubic")
+@rewrite("resize", "Resize", suggested=False)
 @in_float32
 def resize(g: Builder, node: NodeProto) -> str:
     """Linear and cubic Resize, antialiased or not, as weighted sums of neighbours."""
@@ -145,7 +145,7 @@ def affine_grid(g: Builder, node: NodeProto) -> str:
     return g.op("Reshape", g.transpose(g.op("MatMul", theta, points.T), (0, 2, 1)), [0, *sizes, len(sizes)])
 
 
-@rewrite("conv-transpose-pads", "ConvTranspose", about="pad")
+@rewrite("conv-transpose-pads", "ConvTranspose", suggested=False)
 def conv_transpose_pads(g: Builder, node: NodeProto) -> str:
     """ConvTranspose with uneven or automatic padding as an unpadded one and a Slice, or with stated pads."""
     if attribute(node, "output_shape"):
@@ -195,7 +195,7 @@ def _with_stated_pads(g: Builder, node: NodeProto) -> str:
     "conv-2d",
     "Conv ConvTranspose ConvInteger QLinearConv",
     (*REFUSED, "high-rank", "conv-groups"),
-    about="one-dimensional",
+    suggested=False,
 )
 def conv_2d(g: Builder, node: NodeProto) -> str:
     """A convolution of one or of three dimensions, as one of two."""
@@ -213,7 +213,7 @@ def conv_2d(g: Builder, node: NodeProto) -> str:
     return g.op("Squeeze", g.op(node.op_type, *tall, bias, **lifted), [2])
 
 
-@rewrite("recurrent-layout", "RNN GRU LSTM", about="layout")
+@rewrite("recurrent-layout", "RNN GRU LSTM", suggested=False)
 def recurrent_layout(g: Builder, node: NodeProto) -> list[str]:
     """A batch-first RNN, GRU or LSTM, as a time-first one between Transposes."""
     require(attribute(node, "layout"))

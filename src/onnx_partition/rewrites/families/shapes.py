@@ -33,7 +33,7 @@ def share_shapes(g: Builder, node: NodeProto) -> str:
     return first
 
 
-@rewrite("fold-comparison", "GreaterOrEqual Less", TYPE_REFUSED, about=None)
+@rewrite("fold-comparison", "GreaterOrEqual Less", TYPE_REFUSED, suggested=False)
 def fold_comparison(g: Builder, node: NodeProto) -> str:
     """Replaces a test of whether positions are negative, which they never are, by its result."""
     positions, bound = node.input[0], g.known(node.input[1])
@@ -46,7 +46,7 @@ def fold_comparison(g: Builder, node: NodeProto) -> str:
     return g.op("Expand", g.constant(node.op_type != "Less", "bool"), g.op("Shape", node.input[0]))
 
 
-@rewrite("remove-no-ops", "Reshape Expand Tile Slice Flatten Identity", ANY, about=None)
+@rewrite("remove-no-ops", "Reshape Expand Tile Slice Flatten Identity", ANY, suggested=False)
 def remove_no_ops(g: Builder, node: NodeProto) -> str:
     """Removes a Reshape, Expand, Tile or Slice that provably leaves its input as it is."""
     require(g.graph.facts.same_shape(node.input[0], node.output[0]) and node.output[0] not in g.graph.outputs)
@@ -54,7 +54,7 @@ def remove_no_ops(g: Builder, node: NodeProto) -> str:
     return node.input[0]
 
 
-@rewrite("explicit-reshape", "Reshape", (HAZARD, "pinned"), about=None)
+@rewrite("explicit-reshape", "Reshape", (HAZARD, "pinned"), suggested=False)
 def explicit_reshape(g: Builder, node: NodeProto) -> str:
     """Gives Reshape a constant shape, with no -1 where the size is known."""
     x, before, after = node.input[0], g.type(node.input[0]).shape or (), g.shape(node.output[0])

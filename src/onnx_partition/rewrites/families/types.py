@@ -63,7 +63,7 @@ def _converted(g: Builder, name: str, element: str) -> str:
     return g.constant(value, element)
 
 
-@rewrite("undo-widening", f"Cast {PICKS} {_ROUNDED_ONCE}", TYPE_REFUSED, about=None)
+@rewrite("undo-widening", f"Cast {PICKS} {_ROUNDED_ONCE}", TYPE_REFUSED, suggested=False)
 def undo_widening(g: Builder, node: NodeProto) -> list[str]:
     """Works in the narrow type where every input was cast up from it and the result cannot differ."""
     if node.op_type == "Cast":
@@ -109,7 +109,7 @@ def _cast_after(graph: SourceGraph, node: NodeProto) -> Iterator[NodeProto | Non
     yield from graph.readers.get(node.output[0], [])
 
 
-@rewrite("cast-early", _RESHAPES, TYPE_REFUSED, locate=_cast_after, about=None)
+@rewrite("cast-early", _RESHAPES, TYPE_REFUSED, locate=_cast_after, suggested=False)
 def cast_early(g: Builder, node: NodeProto) -> str:
     """Moves a Cast ahead of the reshaping before it; the indices of a Gather count as cast to int32."""
     require(node.op_type in ("Cast", "Gather") and not node.domain and saturates(node))
@@ -189,7 +189,7 @@ def widen_to_float(g: Builder, node: NodeProto) -> list[str]:
     return _in_types(g, node, dict.fromkeys(("float16", "bfloat16", *exact), "float"))
 
 
-@rewrite("widen-to-int32", PICKS, TYPE_REFUSED, about=None)
+@rewrite("widen-to-int32", PICKS, TYPE_REFUSED, suggested=False)
 def widen_to_int32(g: Builder, node: NodeProto) -> list[str]:
     """Moves or compares booleans and small integers in int32."""
     return _in_types(g, node, dict.fromkeys(SMALL, "int32"))
