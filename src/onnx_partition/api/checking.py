@@ -9,6 +9,7 @@ from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.checking import DeploymentError, check_rewrites, check_validity
 from onnx_partition.rewrites.improve import Improved, improve
 from onnx_partition.rewrites.rule import Rewrite
+from onnx_partition.rewrites.user_edits import EditFunction
 from onnx_partition.runtime.feeds import Inputs
 from onnx_partition.verify.check import Check
 
@@ -45,7 +46,7 @@ class Checked:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return tuple(
+        return self.improved.notes + tuple(
             f"the rewrite {name} was left out, since its result was wrong or failed as it would be run"
             for name in self.left_out
         )
@@ -58,15 +59,16 @@ def checked_improvement(
     checking: Checking,
     progress: Callable[[str], None],
     everywhere: bool = False,
+    functions: Sequence[EditFunction] = (),
 ) -> Checked:
     """Rewrites a model and checks the result. Raises CheckError where it may not be written.
 
-    A rewrite that trips the optimiser or the provider is left out, and the search looks for another way.
+    A rewrite whose result fails in the optimiser or on the provider is left out, and the search starts again.
     """
     left_out: tuple[str, ...] = ()
     while True:
         admitted = [each for each in rewrites if each.name not in left_out]
-        improved = improve(model, target, admitted, progress, everywhere)
+        improved = improve(model, target, admitted, progress, everywhere, functions)
         check_validity(improved)
         if not checking.on:
             return Checked(improved, UNCHECKED, left_out)

@@ -16,6 +16,7 @@ from onnx_partition.rewrites.catalogue import select
 from onnx_partition.rewrites.cures import name_cures
 from onnx_partition.rewrites.result import RewriteResult
 from onnx_partition.rewrites.tried_cures import with_cures_left_out
+from onnx_partition.rewrites.user_edits import EditFunction, edit_functions
 from onnx_partition.runtime import optimizer
 from onnx_partition.runtime.feeds import Inputs
 from onnx_partition.runtime.text import StrPath
@@ -29,6 +30,7 @@ def rewrite(
     only: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
     allow: str | Iterable[str] = (),
+    edits: Iterable[EditFunction] = (),
     everywhere: bool = False,
     check: bool = True,
     require_check: bool = False,
@@ -42,16 +44,24 @@ def rewrite(
     """Rewrites a model so that the providers can run more of it, and writes it to `output` if one is given.
 
     `only` and `skip` pick among the rewrites by name, and `allow` admits the lossy ones: `dequantize` and
-    `narrow`. `everywhere` applies those in `only` wherever they fit, whether or not that helps. Unless
-    `check` is false, the result is first run against the original, on `inputs` or on generated ones; a
+    `narrow`. `edits` are your own cures, functions that change a GraphSurgeon graph in place. They are tried
+    first, and judged and checked like the rewrites. `everywhere` applies the edits, and the rewrites in
+    `only` wherever they fit, whether or not that helps.
+
+    Unless `check` is false, the result is first run against the original, on `inputs` or on generated ones; a
     mismatch raises `CheckError` and writes nothing, and with `require_check` so does a check that cannot be
     made. Without `check_limit` the check may take any time and memory. The other options are those of
     `analyze`; `dims` and `shapes` are written into the model.
     """
     report = progress or (lambda _: None)
     rewrites, target = select(only, skip, allow), make_target(providers, **target_options)
+    functions = edit_functions(edits)
     if everywhere and not only:
-        raise InputError("--everywhere applies rewrites whether or not they help, so it needs --only NAMES")
+        if not functions:
+            raise InputError(
+                "--everywhere applies rewrites whether or not they help, so it needs --only NAMES"
+            )
+        rewrites = []
     checking = Checking(check, require_check, check_limit, inputs, tolerance)
     if not check and (inputs is not None or tolerance is not None):
         raise InputError("inputs and a tolerance are for the check, which is turned off")
@@ -61,10 +71,10 @@ def rewrite(
     if output is not None:
         check_output_path(original, output, force, read)
 
-    checked = checked_improvement(original, target, rewrites, checking, report, everywhere)
+    checked = checked_improvement(original, target, rewrites, checking, report, everywhere, functions)
     improved = checked.improved
     after = with_cures_left_out(improved.model, improved.after, rewrites, checked.left_out, report)
-    after = replace(after, notes=(*checked.notes, *after.notes))
+    after = replace(after, notes=tuple(dict.fromkeys((*checked.notes, *after.notes))))
     report("Writing")
     files: tuple[Path, ...] = ()
     if output is not None:

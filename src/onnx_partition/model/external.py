@@ -20,11 +20,13 @@ from onnx_partition.model.weights import (
 )
 
 
-def resolve_weights(proto: ModelProto, path: Path | None, own_location: str = "") -> tuple[Path, ...]:
+def resolve_weights(
+    proto: ModelProto, path: Path | None, own_location: str = "", folder: Path | None = None
+) -> tuple[Path, ...]:
     """Makes every external reference absolute, loads the small ones, and returns the data files.
 
-    References to `own_location` lie in the model's own file. A model with no file has its data in the
-    current folder, as in ONNX Runtime.
+    References to `own_location` lie in the model's own file. A model with no file has its data in
+    `folder`, or else in the current one, as in ONNX Runtime.
     """
     found: dict[str, tuple[Path, int]] = {}
     if path and own_location:
@@ -36,7 +38,7 @@ def resolve_weights(proto: ModelProto, path: Path | None, own_location: str = ""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         if location not in found:
-            found[location] = _find(location, path, tensor.name)
+            found[location] = _find(location, path.parent if path else folder or Path(), path, tensor.name)
         extent = _extent(tensor, entries, *found[location])
         if extent.length <= SMALL_BYTES:
             embed(tensor, extent.read())
@@ -46,7 +48,7 @@ def resolve_weights(proto: ModelProto, path: Path | None, own_location: str = ""
     return tuple(dict.fromkeys(file for file, _ in found.values()))
 
 
-def _find(location: str, model: Path | None, weight: str) -> tuple[Path, int]:
+def _find(location: str, folder: Path, model: Path | None, weight: str) -> tuple[Path, int]:
     if not location or "\0" in location:
         raise InputError(f"weight {weight!r} is marked as external but names no data file")
     # Windows' rules know both separators, so a location is judged alike on every system.
@@ -56,7 +58,6 @@ def _find(location: str, model: Path | None, weight: str) -> tuple[Path, int]:
             f"weight {weight!r} points outside the model's folder, at {location!r}; "
             "external data must lie in that folder or below it"
         )
-    folder = model.parent if model else Path()
     file = folder.joinpath(*written.parts)
     try:
         resolved = file.resolve(strict=True)

@@ -6,6 +6,7 @@ import re
 import stat
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
@@ -15,6 +16,7 @@ from onnx_partition.model import formats, wire
 from onnx_partition.model.conformance import check_conformance
 from onnx_partition.model.encoding import parse_model
 from onnx_partition.model.external import resolve_weights
+from onnx_partition.model.interop import ForeignModel, exported
 from onnx_partition.model.limits import TOO_DEEP
 from onnx_partition.model.structure import check_structure
 from onnx_partition.model.text import parse_text
@@ -44,17 +46,20 @@ class Model:
         return f"Model({self.name!r}, {len(self.proto.graph.node)} nodes)"
 
 
-ModelSource = str | os.PathLike[str] | ModelProto | Model
+ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto | Model | ForeignModel"
 
 
 def read_model(source: ModelSource) -> Model:
-    """Reads and checks a user's model. A ModelProto is copied, and is trusted no more than a file."""
+    """Reads and checks a user's model. One in memory is copied, and is trusted no more than a file."""
     if isinstance(source, Model):
         return source
     if isinstance(source, ModelProto):
         return _accept(_copy(source), None)
+    if foreign := exported(source):
+        return _accept(_copy(foreign[0]), None, folder=foreign[1])
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
+        kinds = "a path, an onnx.ModelProto, a GraphSurgeon Graph or an onnx_ir.Model"
+        raise InputError(f"a model is {kinds}, not {type(source).__name__}")
     path = Path(source)
     # No file can guess this name, so none can pass its own references off as ours.
     own_location = os.urandom(16).hex()
@@ -76,12 +81,14 @@ def _copy(source: ModelProto) -> ModelProto:
         raise InputError(f"the model: {TOO_DEEP}") from None
 
 
-def _accept(proto: ModelProto, path: Path | None, own_location: str = "") -> Model:
+def _accept(
+    proto: ModelProto, path: Path | None, own_location: str = "", folder: Path | None = None
+) -> Model:
     try:
         check_structure(proto)
         _respell_standard_domain(proto)
         check_conformance(proto)
-        data_files = resolve_weights(proto, path, own_location)
+        data_files = resolve_weights(proto, path, own_location, folder)
     except InputError as error:
         raise InputError(f"{path or 'the model'}: {error}") from None
     return Model(proto, path, data_files)

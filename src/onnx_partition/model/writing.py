@@ -96,6 +96,15 @@ def check_model(proto: ModelProto) -> None:
         raise CheckError(f"the model fails onnx.checker: {one_line(error)}") from None
 
 
+def checker_fault(proto: ModelProto) -> str | None:
+    """What `check_model` would raise, if anything."""
+    try:
+        check_model(proto)
+    except CheckError as error:
+        return str(error)
+    return None
+
+
 def _copy(proto: ModelProto) -> ModelProto:
     copy = ModelProto()
     copy.CopyFrom(proto)

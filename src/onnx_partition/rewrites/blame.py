@@ -9,7 +9,7 @@ from onnx import NodeProto
 from onnx_partition.model.walk import identity, operator_key
 from onnx_partition.placement.analysis import Analysis, Hazard
 from onnx_partition.rewrites.graph import SourceGraph
-from onnx_partition.rewrites.rule import HAZARD, NodeRewrite
+from onnx_partition.rewrites.rule import HAZARD, NodeRewrite, answerable
 
 
 class Charge(NamedTuple):
@@ -124,10 +124,6 @@ def _sites(graph: SourceGraph, found: list[Charge], rewrite: NodeRewrite) -> set
     blamed = [(charge, graph.nodes[charge.node]) for charge in found if charge.node]
     if rewrite.locate is None:
         return {charge.node for charge, node in blamed if fits(node)}
-    return {
-        identity(site)
-        for charge, node in blamed
-        if rewrite.is_for(charge.operator)
-        for site in rewrite.locate(graph, node)
-        if site is not None
-    }
+    with answerable(rewrite.name):
+        located = (rewrite.locate(graph, node) for charge, node in blamed if rewrite.is_for(charge.operator))
+        return {identity(site) for sites in located for site in sites if site is not None}

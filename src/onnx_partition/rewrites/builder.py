@@ -10,7 +10,7 @@ from onnx_partition.model.types import ELEMENT_NAMES, Dim, ValueType
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.elements import ELEMENT_NUMBERS, HALVES, holds
 from onnx_partition.rewrites.emitter import Emitter, Operand
-from onnx_partition.rewrites.nodes import InapplicableError, require
+from onnx_partition.rewrites.nodes import require
 
 LAST = 2**63 - 1
 _FIRST_ALLOWZERO = 14
@@ -65,12 +65,12 @@ class Builder(Emitter):
 
     def dim(self, name: str, axis: int) -> int | str:
         """A dimension: a number if it is fixed, or else a tensor of one element."""
-        try:
-            return self.size(name, axis)
-        except InapplicableError:
-            size = self.op("Gather", self.op("Shape", name), [axis])
-            self._measured[size] = name, axis
-            return size
+        shape = self.type(name).shape or ()
+        if -len(shape) <= axis < len(shape) and isinstance(fixed := shape[axis], int):
+            return fixed
+        size = self.op("Gather", self.op("Shape", name), [axis])
+        self._measured[size] = name, axis
+        return size
 
     def dims(self, name: str) -> list[int | str]:
         return [self.dim(name, axis) for axis in range(self.rank(name))]

@@ -8,12 +8,13 @@ from itertools import groupby, takewhile
 
 from onnx_partition.errors import CheckError
 from onnx_partition.model.files import Model
-from onnx_partition.model.writing import check_model
+from onnx_partition.model.writing import checker_fault
 from onnx_partition.plan.writing import session_setup
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.catalogue import LOSSY
 from onnx_partition.rewrites.improve import FIX_DIMS, Improved
 from onnx_partition.rewrites.rule import Edit
+from onnx_partition.rewrites.user_edits import UserEdit
 from onnx_partition.runtime.feeds import Inputs
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
@@ -52,7 +53,7 @@ def check_rewrites(
         return Check("matches", "nothing was changed", error=0.0, output_error=0.0)
     start, sized = improved.original, None
     # ONNX Runtime loads no model that needs repair, and these two change only names and declarations.
-    for edit in takewhile(lambda edit: set(edit.rewrites) <= {"repair", FIX_DIMS}, edits):
+    for edit in takewhile(lambda edit: _ours([edit]) in (["repair"], [FIX_DIMS]), edits):
         if "repair" in edit.rewrites:
             start = start.with_proto(edit.proto)
     for edit in edits:
@@ -82,22 +83,18 @@ def check_rewrites(
 
 def check_validity(improved: Improved) -> None:
     """Holds the result to ONNX's own checker, unless the original fails it too."""
-    if improved.steps and (fault := _fault(improved.model)) and not _fault(improved.original):
+    if (
+        improved.steps
+        and (fault := checker_fault(improved.model.proto))
+        and not checker_fault(improved.original.proto)
+    ):
         edits = (edit for step in improved.steps for edit in step.edits)
-        culprit = next(edit for edit in edits if _fault(improved.original.with_proto(edit.proto)))
+        culprit = next(edit for edit in edits if checker_fault(edit.proto))
         raise CheckError(_message([culprit], "made an invalid model", fault))
 
 
-def _fault(model: Model) -> str | None:
-    try:
-        check_model(model.proto)
-    except CheckError as error:
-        return str(error)
-    return None
-
-
 def _is_lossy(edit: Edit) -> bool:
-    return any(name in LOSSY for name in edit.rewrites)
+    return any(name in LOSSY for name in _ours([edit]))
 
 
 def _check_exact(checker: Checker, reference: Model, edits: Sequence[Edit]) -> Check:
@@ -143,7 +140,7 @@ def _blame(check: Check, edits: Sequence[Edit], check_first: Callable[[int], Che
 
 def _error(edits: Sequence[Edit], check: Check) -> CheckError:
     if check.fault in _WHAT_IT_DID:
-        return DeploymentError(_message(edits, _WHAT_IT_DID[check.fault], check.reason), _names(edits))
+        return DeploymentError(_message(edits, _WHAT_IT_DID[check.fault], check.reason), _ours(edits))
     return CheckError(_message(edits, "changed the results", check.reason))
 
 
@@ -151,8 +148,13 @@ def _names(edits: Sequence[Edit]) -> list[str]:
     return list(dict.fromkeys(name for edit in edits for name in edit.rewrites))
 
 
+def _ours(edits: Sequence[Edit]) -> list[str]:
+    return _names([edit for edit in edits if not isinstance(edit, UserEdit)])
+
+
 def _message(edits: Sequence[Edit], what: str, reason: str) -> str:
-    names = _names(edits)
+    if not (names := _ours(edits)):
+        return f"the edit {_names(edits)[0]} {what}, so nothing was written: {reason}"
     optional = [name for name in names if name != FIX_DIMS]
     cure = f"--skip {','.join(optional)} leaves it out" if optional else "leave out --dim and --shape"
     return f"the rewrite {' or '.join(names)} {what}, so nothing was written: {reason}; {cure}"

@@ -13,7 +13,7 @@ from onnx_partition.rewrites.dimension_names import DimensionNames
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, require
 from onnx_partition.rewrites.opsets.adapters import adapt
-from onnx_partition.rewrites.rule import Edit, NodeRewrite, Site
+from onnx_partition.rewrites.rule import Edit, NodeRewrite, Site, answerable
 
 Choose = Callable[[NodeProto], Sequence[NodeRewrite]]
 """The rewrites to try on a node. The first that applies wins."""
@@ -62,17 +62,9 @@ class Editor:
     def _replace(self, node: NodeProto) -> list[NodeProto] | None:
         rewrites = self._choose(node)
         for rewrite in rewrites:
-            self._builder.start(node)
             try:
-                results = rewrite.replace(self._builder, node)
-                results = [results] if isinstance(results, str) else list(results)
-                results += [""] * (len(node.output) - len(results))
-                needed = {
-                    old: new
-                    for old, new in zip(node.output, results, strict=False)
-                    if self._graph.is_used(old)
-                }
-                require(all(new and self._fits(old, new) for old, new in needed.items()))
+                with answerable(rewrite.name):
+                    needed = self._results(rewrite, node)
             except InapplicableError as error:
                 self.wants_newer_opset |= isinstance(error, OpsetTooOldError)
                 continue
@@ -88,12 +80,20 @@ class Editor:
             self.refused.append(node.op_type)
         return None
 
-    def _fits(self, old: str, new: str) -> bool:
-        """Whether nothing that is known of the two tensors tells them apart."""
-        before, after = self._builder.type(old), self._builder.type(new)
-        if before.name and after.name and before.name != after.name:
-            return False
-        return None in (before.rank, after.rank) or before.rank == after.rank
+    def _results(self, rewrite: NodeRewrite, node: NodeProto) -> dict[str, str]:
+        """Builds the replacement, and returns the new tensor for each of the node's outputs that is used."""
+        g = self._builder
+        g.start(node)
+        results = rewrite.replace(g, node)
+        given = dict(zip(node.output, [results] if isinstance(results, str) else results, strict=False))
+        needed = {old: given.get(old, "") for old in node.output if self._graph.is_used(old)}
+        require(all(needed.values()))
+        for old, new in needed.items():
+            before, after = g.type(old), g.type(new)
+            other_element = before.name and after.name and before.name != after.name
+            if other_element or len({before.rank, after.rank} - {None}) > 1:
+                raise TypeError(f"{old} is {before}, and its replacement {after}")
+        return needed
 
     def _bind(self, results: dict[str, str]) -> list[NodeProto]:
         """Gives new results the old names. Readers of one that was there already are pointed at it."""

@@ -7,6 +7,7 @@ results are typed by ONNX's inference.
 import re
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +16,9 @@ from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnx_partition.model.editing import Names
 from onnx_partition.model.schemas import find_schema
-from onnx_partition.model.shapes import type_proto
+from onnx_partition.model.shapes import refuses_inputs, type_proto
 from onnx_partition.model.types import ValueType
-from onnx_partition.model.walk import identity
+from onnx_partition.model.walk import identity, subgraphs
 from onnx_partition.model.weights import SMALL_BYTES
 from onnx_partition.rewrites.elements import numpy_type
 from onnx_partition.rewrites.graph import SourceGraph
@@ -46,6 +47,8 @@ class Emitter(Tensors):
         """For rewrites that share work between nodes: tensors in scope, by a key of their choosing."""
         self._stem, self._replaced = "", NodeProto()
         self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
+        self._inferred: dict[tuple[object, ...], list[ValueType | None]] = {}
+        self._values: dict[str, bytes | None] = {}
         self._names = Names.of(graph.proto.graph, first=1)
 
     def start(self, node: NodeProto) -> None:
@@ -100,9 +103,12 @@ class Emitter(Tensors):
         """Adds a node that is written in `opset`, and returns the tensors that hold its results."""
         if not node.domain and (results := self._adapt(self, node, opset)):
             return results
-        self._infer(node)
-        if not self._runs_on_cpu(node, self.opset) and self._runs_on_cpu(self._replaced, self.graph.opset):
-            raise OpsetTooOldError
+        if not node.domain:
+            self._infer(node)
+            if not self._runs_on_cpu(node, self.opset) and self._runs_on_cpu(
+                self._replaced, self.graph.opset
+            ):
+                raise OpsetTooOldError
         self.keep(node)
         self.emitted.update(node.output)
         return list(node.output)
@@ -136,8 +142,7 @@ class Emitter(Tensors):
         return [axis % rank for axis in axes] if rank else axes
 
     def _operands(self, op_type: str, inputs: Sequence[Operand]) -> list[str]:
-        formals = [formal.type_str for formal in onnx.defs.get_schema(op_type, DIALECT).inputs]
-        kinds = [formals[min(slot, len(formals) - 1)] for slot in range(len(inputs))]
+        kinds = _constraints(op_type, len(inputs))
         tensors = {
             kind: given for kind, given in zip(kinds, inputs, strict=True) if isinstance(given, str) and given
         }
@@ -153,26 +158,51 @@ class Emitter(Tensors):
 
     def _runs_on_cpu(self, node: NodeProto, opset: int) -> bool:
         schema = None if node.domain else find_schema("", node.op_type, opset)
-        elements = [self.type(name).name if self.type(name).is_tensor else "" for name in node.input]
+        elements = tuple(found.name if found.is_tensor else "" for found in map(self.type, node.input[:]))
         return schema is None or runs_on_cpu(schema, opset, elements, self.graph.release)
 
     def _infer(self, node: NodeProto) -> None:
+        """Types a node's results. Rewrites repeat themselves, so ONNX is asked once for each kind of node."""
+        if any(subgraphs(node)):
+            return
+        outputs, settings = node.output[:], [entry.SerializeToString() for entry in node.attribute[:]]
+        key = (node.op_type, *map(self._operand_key, node.input[:]), *settings, *map(bool, outputs))
+        if key not in self._inferred:
+            self._inferred[key] = self._result_types(node)
+        for name, found in zip(outputs, self._inferred[key], strict=False):
+            if found and name not in self.graph.producers:  # Of the model's own tensors, the facts know more.
+                self.declare(name, found)
+
+    def _operand_key(self, name: str) -> tuple[ValueType, bytes | None] | None:
+        """All that inference sees of an operand: its type, and its value if that is small and known."""
+        if name not in self._values:
+            value = self.value(name) if (self.type(name).bytes or 0) <= SMALL_BYTES else None
+            self._values[name] = None if value is None else numpy_helper.from_array(value).SerializeToString()
+        return (self.type(name), self._values[name]) if name else None
+
+    def _result_types(self, node: NodeProto) -> list[ValueType | None]:
         types = {name: self.type(name) for name in node.input if name}
-        if node.domain or not all(found.name and found.is_tensor for found in types.values()):
-            return
-        if any(entry.type == AttributeProto.GRAPH for entry in node.attribute):
-            return
-        data = {
-            name: numpy_helper.from_array(value)
-            for name in types
-            if (types[name].bytes or 0) <= SMALL_BYTES and (value := self.value(name)) is not None
-        }
+        if not all(found.name and found.is_tensor for found in types.values()):
+            return []
         schema = onnx.defs.get_schema(node.op_type, self.opset)
+        for slot, name in enumerate(node.input):
+            if name and f"tensor({types[name].name})" not in schema.inputs[: slot + 1][-1].types:
+                raise OpsetTooOldError
+        protos = {name: type_proto(found) for name, found in types.items()}
+        data = {name: TensorProto.FromString(value) for name in types if (value := self._values[name])}
         try:
-            protos = {name: type_proto(found) for name, found in types.items()}
             inferred = onnx.shape_inference.infer_node_outputs(schema, node, protos, data)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            raise OpsetTooOldError from None
-        for name, proto in inferred.items():
-            if name not in self.graph.producers:  # Of the model's own tensors, the facts know more.
-                self._types[name] = ValueType.from_proto(proto)
+            # A branch that no run takes may hold nodes that are invalid at the model's sizes.
+            given = {name: self.type(name) for name in self._replaced.input if name}
+            values = {name: value for name in given if (value := self.value(name)) is not None}
+            require(not refuses_inputs(self._replaced, self.graph.opset, given, values))
+            raise
+        return [ValueType.from_proto(inferred[name]) if name in inferred else None for name in node.output]
+
+
+@cache
+def _constraints(op_type: str, count: int) -> list[str]:
+    """The type constraint, such as `T`, of each of so many inputs."""
+    formals = onnx.defs.get_schema(op_type, DIALECT).inputs
+    return [formals[min(slot, len(formals) - 1)].type_str for slot in range(count)]

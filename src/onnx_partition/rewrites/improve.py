@@ -21,12 +21,15 @@ from onnx_partition.rewrites.families.branches import without_decided_ifs, witho
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.result import Change, Footprint
-from onnx_partition.rewrites.rule import Edit, Rewrite
+from onnx_partition.rewrites.rule import Edit, Rewrite, RewriteBugError
 from onnx_partition.rewrites.search import RewriteSearch, is_invalid
 from onnx_partition.rewrites.state import Checkpoint
+from onnx_partition.rewrites.user_edits import EditFunction, UserEdit
 from onnx_partition.runtime.messages import plain_message
+from onnx_partition.runtime.text import one_line
 
 FIX_DIMS = "fix-dims"
+OUR_BUG = "because of a bug in partition"
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Improved:
     before: Analysis
     steps: tuple[Checkpoint, ...]
     target: Target
+    notes: tuple[str, ...] = ()
+    """What was left out, and why."""
 
     @property
     def model(self) -> Model:
@@ -67,20 +72,34 @@ def improve(
     rewrites: Sequence[Rewrite] | None = None,
     progress: Callable[[str], None] = lambda _: None,
     everywhere: bool = False,
+    functions: Sequence[EditFunction] = (),
 ) -> Improved:
-    """Does not check the results; `checking.check_rewrites` does. By default, uses all that lose nothing.
-
-    `everywhere` applies the rewrites wherever they fit, in place of searching for those that help.
-    """
+    """Rewrites with no check of the results. By default it uses every rewrite that is not lossy."""
     rewrites = select() if rewrites is None else rewrites
     fixing = _fixed(model.proto, target)
     target = replace(target, dims={}, shapes={})
     before = simulate(model, target)
     steps = [_sized_step(model, before, fixing, inline_if in rewrites)] if fixing else []
-    search = RewriteSearch(target, rewrites, progress)
-    run = search.run_everywhere if everywhere else search.run
-    steps += run(steps[0].model, steps[0].analysis) if steps else run(model, before)
-    return Improved(model, before, tuple(steps), target)
+    start = (steps[0].model, steps[0].analysis) if steps else (model, before)
+    notes = []
+    while True:
+        search = RewriteSearch(target, rewrites, progress)
+        try:
+            steps += search.run(*start, functions, everywhere)
+        except RewriteBugError as bug:
+            if not any(each.name in bug.rewrites for each in rewrites):
+                raise
+            rewrites = [each for each in rewrites if each.name not in bug.rewrites]
+            notes.append(bug_note(bug))
+        else:
+            notes += [f"the edit {name} was left out, since {reason}" for name, reason in search.left_out]
+            return Improved(model, before, tuple(steps), target, tuple(notes))
+
+
+def bug_note(bug: RewriteBugError) -> str:
+    return (
+        f"the rewrite {' or '.join(bug.rewrites)} was left out {OUR_BUG}; please report it: {one_line(bug)}"
+    )
 
 
 def has_ruled_out_branches(model: Model, target: Target) -> bool:
@@ -129,13 +148,18 @@ def _fixed(proto: ModelProto, target: Target) -> Edit | None:
 
 
 def _change(name: str, edit: Edit, step: Checkpoint) -> Change:
-    rewrite = REWRITES.get(name)
+    if isinstance(edit, UserEdit):
+        description, lossy = edit.description, False
+    elif name == FIX_DIMS:
+        description, lossy = "Writes the sizes given into the model's inputs", False
+    else:
+        description, lossy = REWRITES[name].description, REWRITES[name].lossy
     replaced = Counter(site.op_type for site in edit.sites.values() if site.rewrite == name)
     return Change(
         rewrite=name,
-        description=rewrite.description if rewrite else "Writes the sizes given into the model's inputs",
+        description=description,
         detail=edit.notes.get(name, ""),
         operators={} if name in edit.notes else dict(replaced.most_common()),
-        lossy=bool(rewrite and rewrite.lossy),
+        lossy=lossy,
         crossings=len(step.analysis.crossings),
     )

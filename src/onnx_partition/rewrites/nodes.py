@@ -1,4 +1,4 @@
-"""Small readers and writers of one node."""
+"""Small readers and writers of one node, and how a rewrite declines one."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from onnx import NodeProto, helper
 
 
 class InapplicableError(Exception):
-    """A rewrite does not fit this node. The node stays as it is."""
+    """The one way in which a rewrite declines a node, which then stays as it is."""
 
 
 class OpsetTooOldError(InapplicableError):

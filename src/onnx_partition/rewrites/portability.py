@@ -1,6 +1,6 @@
 """What the CPU provider does with a node. Its results are the ones that a rewrite must keep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 
 from onnx import NodeProto
@@ -14,7 +14,8 @@ from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.graph import SourceGraph
 
 
-def runs_on_cpu(schema: OpSchema, opset: int, elements: Sequence[str], release: str) -> bool:
+@cache
+def runs_on_cpu(schema: OpSchema, opset: int, elements: tuple[str, ...], release: str) -> bool:
     """`elements` are the types of the node's inputs, empty where one is absent or unknown."""
     if opset > _cpu(release).max_opsets[""]:
         return False

@@ -67,6 +67,12 @@ class RewriteResult:
                 embed(tensor, extent_of(tensor).read())
         return proto
 
+    def to_graphsurgeon(self) -> Any:
+        """The same as an `onnx_graphsurgeon.Graph`, which holds no metadata and no defaults of inputs."""
+        import onnx_graphsurgeon
+
+        return onnx_graphsurgeon.import_onnx(self.to_proto())
+
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. `left` holds the fallbacks and hazards of the rewritten model's report."""
         report = self.after.to_dict()

@@ -1,16 +1,17 @@
 """What a rewrite is. A family registers its rewrites with the two decorators here."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 from onnx import ModelProto, NodeProto
 
-if TYPE_CHECKING:
-    from onnx_partition.placement.analysis import Analysis
-    from onnx_partition.rewrites.builder import Builder
-    from onnx_partition.rewrites.graph import SourceGraph
+from onnx_partition.errors import InputError, MachineError
+from onnx_partition.placement.analysis import Analysis
+from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.graph import SourceGraph
+from onnx_partition.rewrites.nodes import InapplicableError
 
 HAZARD = "hazard"
 """Stands for the code of every hazard that any equal spelling of its node may cure."""
@@ -18,6 +19,25 @@ TYPE_REFUSED = ("type", "adapter")
 REFUSED = ("no-kernel", "version", "attribute", "unknown-operator", "cluster-dropped", "dimension", HAZARD)
 ON_HOST = ("cpu-preferred", "pinned", "control-flow")
 ANY = REFUSED + TYPE_REFUSED + ON_HOST
+
+
+class RewriteBugError(Exception):
+    """One of these rewrites raised something other than InapplicableError, or made an invalid graph."""
+
+    def __init__(self, rewrites: Sequence[str], cause: Exception) -> None:
+        super().__init__(str(cause) if isinstance(cause, RewriteBugError) else repr(cause))
+        self.rewrites = rewrites
+
+
+@contextmanager
+def answerable(rewrite: str) -> Iterator[None]:
+    """Blames a rewrite for any exception but its declining, an unreadable file or a failing machine."""
+    try:
+        yield
+    except (InapplicableError, InputError, MachineError, MemoryError):
+        raise
+    except Exception as error:
+        raise RewriteBugError([rewrite], error) from error
 
 
 @dataclass(frozen=True)
@@ -48,9 +68,9 @@ class Edit:
         return bool(self.sites or self.notes)
 
 
-Replace = Callable[["Builder", NodeProto], str | Sequence[str]]
-Locate = Callable[["SourceGraph", NodeProto], Iterable[NodeProto | None]]
-Propose = Callable[["SourceGraph", "Analysis"], Iterable[Edit]]
+Replace = Callable[[Builder, NodeProto], str | Sequence[str]]
+Locate = Callable[[SourceGraph, NodeProto], Iterable[NodeProto | None]]
+Propose = Callable[[SourceGraph, Analysis], Iterable[Edit]]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ _PRICE_NOISE, _SMALL_PRICE = 0.02, 20_000
 """A share of the price, and nanoseconds, that the estimate cannot resolve."""
 _PRICE_OF_A_BYTE = 0.05
 """Nanoseconds a run: a file that loads at 1 GB/s must repay its growth within 20 runs."""
+NO_GAIN = "the placement is no better with it"
 
 
 @dataclass(frozen=True)
@@ -54,19 +55,26 @@ class Score:
             optimized=analysis.optimizer is not None,
         )
 
-    def beats(self, other: "Score") -> bool:
-        """Something is better and nothing is worse. Against a model that fails, only failures count."""
-        if self.errors - other.errors or self.optimized < other.optimized:
-            return False
+    def objection(self, other: "Score") -> str:
+        """Why it is not better, if it is not. Against a model that fails, only failures count."""
+        if self.optimized < other.optimized:
+            return "ONNX Runtime cannot optimise its result"
+        if added := self.errors - other.errors:
+            return f"it adds the error {min(added)}"
         if self.errors != other.errors:
-            return True
+            return ""
+        if added := self.warnings - other.warnings:
+            return f"it adds the warning {min(added)}"
+        if self.crossings > other.crossings:
+            return f"it raises the copies from {other.crossings:,} to {self.crossings:,}"
+        if self.crossing_bytes > 2 * other.crossing_bytes + _SMALL_BYTES:
+            return "it more than doubles the bytes copied"
         more_on_cpu = self.cpu_flops - other.cpu_flops
         if abs(more_on_cpu) <= _FLOPS_NOISE * other.flops:
             more_on_cpu = 0
-        more_bytes = self.crossing_bytes > 2 * other.crossing_bytes + _SMALL_BYTES
-        if self.warnings - other.warnings or more_on_cpu > 0 or more_bytes:
-            return False
-        return self._ranking(more_on_cpu) < other._ranking(0)
+        if more_on_cpu > 0:
+            return "it adds arithmetic on the CPU"
+        return "" if self._ranking(more_on_cpu) < other._ranking(0) else NO_GAIN
 
     def is_safer_than(self, other: "Score") -> bool:
         return self.errors.total() < other.errors.total() or self.risks < other.risks

@@ -1,14 +1,14 @@
 """Picks the rewrites that help a target: propose, simulate, and keep only what is better.
 
-Each rewrite is tried on all the nodes that it is offered for, at the cost of one simulation. If that does not
-help, the rewrites that its result calls for are added. When no rewrite helps alone, all are tried together,
-and last their sites are tried apart. The search ends only after all that has kept nothing, which is why a
-second run changes nothing.
+The user's own edits come first. Then each rewrite is tried on all the nodes that it is offered for, at the
+cost of one simulation. If that does not help, the rewrites that its result calls for are added. When no
+rewrite helps alone, all are tried together, and last their sites are tried apart. The search ends when none
+of this helps, which is why a second run changes nothing.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import cycle
+from itertools import count, islice
 
 from onnx import NodeProto
 
@@ -16,18 +16,32 @@ from onnx_partition.errors import InputError
 from onnx_partition.model.files import Model
 from onnx_partition.model.walk import identity
 from onnx_partition.placement.analysis import Analysis
+from onnx_partition.placement.optimize import optimize
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.plan.machine import Machine
 from onnx_partition.providers.target import Target
-from onnx_partition.rewrites.blame import Charge, hazard_codes, offers, offers_everywhere
+from onnx_partition.rewrites.blame import hazard_codes, offers, offers_everywhere
 from onnx_partition.rewrites.editing import Editor, prepared
 from onnx_partition.rewrites.families.branches import without_decided_ifs
 from onnx_partition.rewrites.families.control import inline_if
+from onnx_partition.rewrites.families.hazards import repair
 from onnx_partition.rewrites.families.opset import moved_to, opset
 from onnx_partition.rewrites.graph import SourceGraph
-from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, Edit, ModelRewrite, NodeRewrite, Rewrite
+from onnx_partition.rewrites.rule import (
+    REFUSED,
+    TYPE_REFUSED,
+    Edit,
+    ModelRewrite,
+    NodeRewrite,
+    Rewrite,
+    RewriteBugError,
+    answerable,
+)
+from onnx_partition.rewrites.score import NO_GAIN
 from onnx_partition.rewrites.state import Checkpoint, State
 from onnx_partition.rewrites.subsets import Sites, likely_subsets, other_subsets
+from onnx_partition.rewrites.user_edits import EditFunction, UserEdit, apply_edit, broken_by, name_of
+from onnx_partition.runtime.messages import plain_message
 
 _MOST_FOLLOW_UPS = 3
 _MOST_STEPS = 64
@@ -41,49 +55,91 @@ class RewriteSearch:
         self._target, self._rewrites, self._progress = target, rewrites, progress
         self._by_node = [rewrite for rewrite in rewrites if isinstance(rewrite, NodeRewrite)]
         self._machine = Machine.of(target)
+        self._position = ""
         self._untried: list[Offers] = []
         """Parts of the edits that did not help the current state as a whole."""
+        self.left_out: list[tuple[str, str]] = []
+        """The user's edits that were not kept, each with the reason."""
 
-    def run(self, model: Model, analysis: Analysis) -> list[Checkpoint]:
-        """The steps that help; none if together they gain nothing that a user would notice."""
+    def run(
+        self, model: Model, analysis: Analysis, functions: Sequence[EditFunction], everywhere: bool
+    ) -> list[Checkpoint]:
+        """The steps that help; none if together they gain nothing that a user would notice.
+
+        `everywhere` applies each rewrite once, wherever it fits, whether or not that helps.
+        """
+        if is_invalid(analysis):
+            self.left_out += [(name_of(each), "ONNX Runtime rejects the model") for each in functions]
+            return []
         codes = {fallback.code for fallback in analysis.fallbacks if not fallback.harmless}
         codes.update(code for hazard in analysis.hazards for code in hazard_codes(hazard))
-        if is_invalid(analysis) or all(codes.isdisjoint(rewrite.codes) for rewrite in self._rewrites):
+        if not (everywhere or functions or any(codes.intersection(each.codes) for each in self._rewrites)):
             return []
         first = state = self._first_state(model, analysis)
-        steps: list[Checkpoint] = []
-        moves: list[Callable[[State], State | None]] = [
-            *(partial(self._alone, rewrite) for rewrite in self._rewrites),
-            self._together,
-        ]
-        order = cycle(moves)
-        while state.charges and len(steps) < _MOST_STEPS:
-            self._untried = []
-            trials = (next(order)(state) for _ in moves)
-            better = next(filter(None, trials), None) or self._apart(state)
-            if better is None:
-                break
-            steps.append(better.step)
-            state = better
-        return steps if state.score.gains_on(first.score) else []
+        steps = []
+        edits_of_user = partial(self._edited_by_user, functions, everywhere)
+        for phase in (edits_of_user, self._forced if everywhere else self._improved):
+            for better in phase(state):
+                steps.append(better.step)
+                state = better
+        if everywhere or state.score.gains_on(first.score):
+            return steps
+        dropped = (edit for step in steps for edit in step.edits if isinstance(edit, UserEdit))
+        self.left_out += [(edit.rewrites[0], NO_GAIN) for edit in dropped]
+        return []
 
-    def run_everywhere(self, model: Model, analysis: Analysis) -> list[Checkpoint]:
-        """Applies each rewrite once, wherever it fits, whether or not that helps."""
-        if is_invalid(analysis):
-            return []
-        state, steps = self._first_state(model, analysis), []
-        for rewrite in self._rewrites:
-            if isinstance(rewrite, ModelRewrite):
-                edit = next(iter(rewrite.propose(state.graph, state.analysis)), None)
-                edits = [edit] if edit else []
+    def _edited_by_user(
+        self, functions: Sequence[EditFunction], forced: bool, state: State
+    ) -> Iterator[State]:
+        # An edit is checked against the model before it, which ONNX Runtime must be able to load.
+        if functions and repair in self._rewrites and (repaired := self._alone(repair, state)):
+            state = repaired
+            yield state
+        for number, function in enumerate(functions, 1):
+            self._position = f", step {number} of {len(functions)}"
+            if (edit := apply_edit(function, state.graph)) is None:
+                self.left_out.append((name_of(function), "it did not change the graph that it was given"))
+                continue
+            trial = self._simulated(state, [edit])
+            if trial.score.optimized < state.score.optimized:
+                failure = optimize(edit.proto, self._target, mend=True).failure
+                raise broken_by(function, plain_message(failure or ""))
+            if better := trial if forced else self._followed_up(state, trial):
+                state = better
+                yield state
             else:
-                assert isinstance(rewrite, NodeRewrite)
+                self.left_out.append((name_of(function), trial.objection(state)))
+
+    def _improved(self, state: State) -> Iterator[State]:
+        """Ever better states. Each round of attempts goes on from the one that last helped."""
+        attempts = [*(partial(self._alone, rewrite) for rewrite in self._rewrites), self._together]
+        turns = count()
+        for _ in range(_MOST_STEPS):
+            if not state.charges:
+                return
+            self._untried = []
+            for _ in attempts:
+                rounds, index = divmod(next(turns), len(attempts))
+                self._position = f", step {index + 1} of {len(attempts)} in round {rounds + 1}"
+                if better := attempts[index](state):
+                    break
+            better = better or self._apart(state)
+            if better is None:
+                return
+            state = better
+            yield state
+
+    def _forced(self, state: State) -> Iterator[State]:
+        for number, rewrite in enumerate(self._rewrites, 1):
+            self._position = f", step {number} of {len(self._rewrites)}"
+            if isinstance(rewrite, NodeRewrite):
                 edits = self._edited(state.graph, offers_everywhere(state.graph, rewrite))
-            trial = self._simulated(state, edits)
+            else:
+                edits = list(islice(_proposals(rewrite, state, rewrite.codes), 1))
+            trial = self._simulated(state, edits) if edits else None
             if trial and trial.score.optimized >= state.score.optimized and not is_invalid(trial.analysis):
-                steps.append(trial.step)
                 state = trial
-        return steps
+                yield state
 
     def _first_state(self, model: Model, analysis: Analysis) -> State:
         ready = model.with_proto(prepared(model.proto))
@@ -93,21 +149,21 @@ class RewriteSearch:
     def _alone(self, rewrite: Rewrite, state: State) -> State | None:
         if isinstance(rewrite, NodeRewrite):
             return self._on_nodes(state, offers(state.graph, state.charges, [rewrite]))
-        for edit in self._proposals(rewrite, state, state.charges):
+        for edit in _proposals(rewrite, state, (charge.code for charge in state.charges)):
             if better := self._followed_up(state, self._simulated(state, [edit])):
                 return better
         return None
 
     def _together(self, state: State) -> State | None:
-        """For nodes that share their copies, so that moving one of them gains nothing."""
+        """For nodes that share their copies, so that curing one of them gains nothing."""
         refused = {charge for charge in state.charges if charge.code in REFUSED + TYPE_REFUSED}
         local = [rewrite for rewrite in self._by_node if not (rewrite.everywhere or rewrite.locate)]
         return self._on_nodes(state, offers(state.graph, refused, local), least_rewrites=2)
 
     def _apart(self, state: State) -> State | None:
-        for offered in self._untried:
-            trial = self._simulated(state, self._edited(state.graph, offered))
-            if better := self._followed_up(state, trial):
+        for number, offered in enumerate(self._untried, 1):
+            self._position = f" on fewer nodes, step {number} of {len(self._untried)}"
+            if better := self._followed_up(state, self._tried(state, offered)):
                 return better
         return None
 
@@ -123,12 +179,12 @@ class RewriteSearch:
         def among(sites: Sites) -> Offers:
             return {name: offered[name] for name in sites}
 
-        # The move to a newer opset may have replaced the nodes, which the state's graph then lacks.
+        # The change to a newer opset may have replaced the nodes, which the state's graph then lacks.
         if not edit.sites.keys() <= state.graph.nodes.keys():
             return best
-        likely = likely_subsets(state, best or trial, edit) if trial else []
+        likely = likely_subsets(state, best or trial, edit)
         for sites in likely[:1]:
-            fewer = self._simulated(state, self._edited(state.graph, among(sites)))
+            fewer = self._tried(state, among(sites))
             if fewer and fewer.beats(state) and not (best and best.beats(fewer)):
                 return fewer
         if best is None:
@@ -151,19 +207,24 @@ class RewriteSearch:
         fresh = {charge for charge in trial.charges if charge.node in made or charge not in start.charges}
         used = {name for edit in trial.edits for name in edit.rewrites}
         local = [each for each in self._by_node if each.name not in used and not each.everywhere]
-        edits = self._edited(trial.graph, offers(trial.graph, fresh, local))
-        if not edits:
-            whole = (each for each in self._rewrites if each.name not in used)
-            edit = next((edit for each in whole for edit in self._proposals(each, trial, fresh)), None)
-            edits = [edit] if edit else []
-        return self._simulated(trial, edits, trial.edits)
+        if edits := self._edited(trial.graph, offers(trial.graph, fresh, local)):
+            return self._simulated(trial, edits, trial.edits)
+        codes = {charge.code for charge in fresh}
+        proposed = (
+            edit
+            for each in self._rewrites
+            if each.name not in used
+            for edit in _proposals(each, trial, codes)
+        )
+        edit = next(proposed, None)
+        return self._simulated(trial, [edit], trial.edits) if edit else None
 
-    def _proposals(self, rewrite: Rewrite, state: State, found: set[Charge]) -> Iterator[Edit]:
-        if isinstance(rewrite, ModelRewrite) and any(charge.code in rewrite.codes for charge in found):
-            yield from rewrite.propose(state.graph, state.analysis)
+    def _tried(self, state: State, offered: Offers) -> State | None:
+        edits = self._edited(state.graph, offered)
+        return self._simulated(state, edits) if edits else None
 
     def _edited(self, graph: SourceGraph, offered: Offers) -> list[Edit]:
-        """The edit, after a move to a newer opset if the replacements cannot be written without one."""
+        """The edit, after a change to a newer opset if the replacements cannot be written without one."""
         if not offered:
             return []
 
@@ -174,22 +235,29 @@ class RewriteSearch:
         if edit := editor.run():
             return [edit]
         for version in _NEWER_OPSETS if editor.wants_newer_opset and opset in self._rewrites else ():
-            moved = moved_to(graph, version) if version > graph.opset else None
+            with answerable(opset.name):
+                moved = moved_to(graph, version) if version > graph.opset else None
             if moved and (edit := Editor(graph.with_proto(moved.proto), choose).run()):
                 return [moved, edit]
         return []
 
-    def _simulated(self, state: State, edits: Sequence[Edit], earlier: Sequence[Edit] = ()) -> State | None:
-        if not edits:
-            return None
-        self._progress(f"Trying {', '.join(dict.fromkeys(name for edit in edits for name in edit.rewrites))}")
+    def _simulated(self, state: State, edits: Sequence[Edit], earlier: Sequence[Edit] = ()) -> State:
+        names = list(dict.fromkeys(name for edit in edits for name in edit.rewrites))
+        self._progress(f"Trying {', '.join(names)}{self._position}")
         if inline_if in self._rewrites:
             edits = [*edits, *without_decided_ifs(state.graph.with_proto(edits[-1].proto))]
         model = state.model.with_proto(edits[-1].proto)
         try:
             return State(model, simulate(model, self._target), self._machine, [*earlier, *edits])
-        except InputError:
-            return None
+        except InputError as error:
+            raise RewriteBugError(names, error) from error
+
+
+def _proposals(rewrite: Rewrite, state: State, codes: Iterable[str]) -> Iterator[Edit]:
+    """What a rewrite of the whole model proposes, if it answers one of these codes."""
+    if isinstance(rewrite, ModelRewrite) and any(code in rewrite.codes for code in codes):
+        with answerable(rewrite.name):
+            yield from rewrite.propose(state.graph, state.analysis)
 
 
 def is_invalid(analysis: Analysis) -> bool:

@@ -45,8 +45,11 @@ class State:
     def step(self) -> Checkpoint:
         return Checkpoint(self.model, self.analysis, self.edits)
 
+    def objection(self, other: "State") -> str:
+        """Empty if it is placed better and pays for its growth. Safety is worth any price."""
+        if (objection := self.score.objection(other.score)) or self.score.is_safer_than(other.score):
+            return objection
+        return "it is estimated to cost more time than it saves" if is_dearer(self.price, other.price) else ""
+
     def beats(self, other: "State") -> bool:
-        """It is placed better, and has not grown by more than that saves. Safety is worth any price."""
-        if not self.score.beats(other.score):
-            return False
-        return self.score.is_safer_than(other.score) or not is_dearer(self.price, other.price)
+        return not self.objection(other)

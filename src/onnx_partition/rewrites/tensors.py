@@ -33,7 +33,9 @@ class Tensors:
         return tensor.name
 
     def type(self, name: str) -> ValueType:
-        return self._types.get(name) or self.graph.facts.type(name)
+        if name not in self._types:
+            self._types[name] = self.graph.facts.type(name)
+        return self._types[name]
 
     def element(self, name: str) -> str:
         found = self.type(name)

@@ -1,7 +1,8 @@
-"""Keeps a proposed cure only if the search, let loose on that model, really lessens the finding."""
+"""Keeps a proposed cure only if the search, run on that model, lessens the finding."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from onnx_partition.model.files import Model
 from onnx_partition.placement.analysis import Analysis, Fallback, Hazard
 from onnx_partition.rewrites.catalogue import REWRITES, select
 from onnx_partition.rewrites.cures import name_cures
-from onnx_partition.rewrites.improve import FIX_DIMS, improve
+from onnx_partition.rewrites.improve import FIX_DIMS, Improved, improve
 from onnx_partition.rewrites.rule import Rewrite
 
 _MOST_NODES = 100
@@ -44,16 +45,24 @@ def _confirmed(
     model: Model, proposed: Analysis, base: Sequence[Rewrite], progress: Callable[[str], None]
 ) -> Analysis:
     """Each proposal is tried as its user would: added to the rewrites in `base`."""
+    names = dict.fromkeys(each.rewrite for each in (*proposed.fallbacks, *proposed.hazards) if each.rewrite)
+    trials = {name: frozenset([name, *(each.name for each in base)]) for name in names}
+    distinct = list(dict.fromkeys(trials.values()))
     cures: dict[frozenset[str], dict[_Cause, list[str]]] = {}
+    notes = list(proposed.notes)
+    for number, trial in enumerate(distinct, 1):
+        progress(f"Trying further cures, step {number} of {len(distinct)}")
+        with suppress(CheckError):  # The model does not load at the sizes given.
+            improved = improve(
+                model, proposed.target, [each for each in REWRITES.values() if each.name in trial]
+            )
+            cures[trial] = _cures_by_cause(proposed, improved)
+            notes += [note for note in improved.notes if note not in notes]
 
     def confirmed(finding: _Finding) -> _Finding:
         if finding.rewrite is None:
             return finding
-        names = frozenset([finding.rewrite, *(each.name for each in base)])
-        if names not in cures:
-            rewrites = [each for name, each in REWRITES.items() if name in names]
-            cures[names] = _cures_by_cause(model, proposed, rewrites, progress)
-        working = cures[names].get(_cause(finding), [])
+        working = cures.get(trials[finding.rewrite], {}).get(_cause(finding), [])
         return replace(
             finding, rewrite=finding.rewrite if finding.rewrite in working else next(iter(working), None)
         )
@@ -62,24 +71,19 @@ def _confirmed(
         proposed,
         fallbacks=tuple(confirmed(each) for each in proposed.fallbacks),
         hazards=tuple(confirmed(each) for each in proposed.hazards),
+        notes=tuple(notes),
     )
 
 
-def _cures_by_cause(
-    model: Model, analysis: Analysis, rewrites: Sequence[Rewrite], progress: Callable[[str], None]
-) -> dict[_Cause, list[str]]:
-    """For each cause that the search lessens, the rewrites of the steps that did it."""
-    try:
-        improved = improve(model, analysis.target, rewrites, progress)
-    except CheckError:  # The model does not load at the sizes given.
-        return {}
+def _cures_by_cause(analysis: Analysis, improved: Improved) -> dict[_Cause, list[str]]:
+    """For each cause that the search lessened, the rewrites of the steps that did it."""
     cures: dict[_Cause, list[str]] = {}
-    weights = _weights(analysis)
-    lessened = weights - _weights(improved.after)
+    amounts = _amounts(analysis)
+    lessened = amounts - _amounts(improved.after)
     for step in improved.steps:
         names = [name for edit in step.edits for name in edit.rewrites if name != FIX_DIMS]
-        earlier, weights = weights, _weights(step.analysis)
-        for cause in (earlier - weights) & lessened:
+        earlier, amounts = amounts, _amounts(step.analysis)
+        for cause in (earlier - amounts) & lessened:
             cures.setdefault(cause, []).extend(names)
     return cures
 
@@ -88,10 +92,10 @@ def _cause(finding: Fallback | Hazard) -> _Cause:
     return finding.code, finding.op_type or ""
 
 
-def _weights(analysis: Analysis) -> Counter[_Cause]:
+def _amounts(analysis: Analysis) -> Counter[_Cause]:
     """How much there is of each cause: its nodes and its copies."""
-    weights = Counter(map(_cause, analysis.hazards))
+    amounts = Counter(map(_cause, analysis.hazards))
     for fallback in analysis.fallbacks:
         if not fallback.harmless:
-            weights[_cause(fallback)] += len(fallback.nodes) + len(fallback.copies)
-    return weights
+            amounts[_cause(fallback)] += len(fallback.nodes) + len(fallback.copies)
+    return amounts

@@ -27,4 +27,6 @@ REFUSALS = [
         { t = Transpose(x) y = QuantizeLinear(t, s, z) }""", opset=23, to=21),
     Refusal("quantize-arithmetic", "float16, which the CPU truncates",
         "(float16[2] x) => (y) <float16 s = {11878}> { y = QuantizeLinear(x, s) }", opset=21),
+    Refusal("variadic", "the node is invalid at sizes that ONNX's inference does not know",
+        "(float[3] x, float[4] z) => (y) { s = Shape(x) t = Abs(s) a = Reshape(x, t) y = Sum(a, z) }"),
 ]  # fmt: skip

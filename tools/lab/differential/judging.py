@@ -6,6 +6,7 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from onnx_partition import rewrite
+from onnx_partition.rewrites.improve import OUR_BUG
 from tools.lab.compute import Result, run_model
 from tools.lab.differential.graphs import NEWEST_OPSETS, Sample, evaluated, runtime_of
 from tools.lab.interpreters import optimizer_python
@@ -46,6 +47,8 @@ def judge(sample: Sample, target: str) -> Verdict:
         )
     except Exception as error:
         return Verdict(fault=Fault("rewrite raises", f"{type(error).__name__}: {error}"))
+    if bugs := [note for note in outcome.after.notes if OUR_BUG in note]:
+        return Verdict(fault=Fault("rewrite raises", bugs[0]))
     fired = tuple(dict.fromkeys(change.rewrite for change in outcome.changes))
     if not fired:
         return Verdict()

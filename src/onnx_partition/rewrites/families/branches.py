@@ -6,19 +6,16 @@ sizes. Its own folding of a constant If can also lose the weights of the branch 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from onnx import GraphProto, NodeProto
 
 from onnx_partition.model.shapes import refuses_inputs
 from onnx_partition.model.walk import all_graphs, attribute, identity, subgraphs
+from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families.control import inline_if, inlined
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import Edit, model_rewrite
-
-if TYPE_CHECKING:
-    from onnx_partition.placement.analysis import Analysis
 
 _STRICT = ("Conv", "ConvTranspose", "GRU", "LSTM", "RNN", "AveragePool", "MaxPool", "MatMul", "Transpose")
 """Their kernels refuse what ONNX's inference does. Others, such as Gemm and Range, take more ranks."""
@@ -50,7 +47,7 @@ def without_failing_branches(graph: SourceGraph) -> Iterator[Edit]:
 
 
 @model_rewrite("viable-branch", ("dynamic-rank",))
-def viable_branch(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
+def viable_branch(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Inlines an If whose other branch gives a rank that the nodes after it cannot take."""
     count = 0
     while survivor := next(_lone_survivors(graph), None):

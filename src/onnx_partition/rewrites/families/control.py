@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from typing import TYPE_CHECKING
 
 import onnx.inliner
 from onnx import GraphProto, NodeProto
@@ -11,15 +10,13 @@ from onnx_partition.model.arithmetic import node_flops
 from onnx_partition.model.editing import rename
 from onnx_partition.model.schemas import RANDOM
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, defined_names
+from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import prepared
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import padded_inputs, require
 from onnx_partition.rewrites.rule import ANY, Edit, model_rewrite, rewrite
-
-if TYPE_CHECKING:
-    from onnx_partition.placement.analysis import Analysis
 
 _MOST_UNROLLED_NODES = 2000
 _MOST_SPARE_FLOPS = 10**7
@@ -129,7 +126,7 @@ def unroll_scan(g: Builder, node: NodeProto) -> list[str]:
 
 
 @model_rewrite("inline-functions", ANY)
-def inline_functions(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
+def inline_functions(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Inlines the model's own functions, so that other rewrites reach the nodes in them."""
     if graph.proto.functions:
         note = f"{len(graph.proto.functions)} inlined"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import TYPE_CHECKING
 
 from onnx import NodeProto
 
@@ -11,18 +10,16 @@ from onnx_partition.model.repair import repair as repair_defects
 from onnx_partition.model.shapes import infer_types, type_proto
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, subgraphs
+from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import require
 from onnx_partition.rewrites.opsets.lowering import has_no_zero, may_hold_zero
 from onnx_partition.rewrites.rule import ANY, HAZARD, Edit, model_rewrite, rewrite
 
-if TYPE_CHECKING:
-    from onnx_partition.placement.analysis import Analysis
-
 
 @model_rewrite("repair", ("duplicate-node-name", "wrong-value-type"))
-def repair(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
+def repair(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Renames nodes that share a name, and removes declared types that are wrong."""
     proto = deepcopy(graph.proto)
     if repairs := repair_defects(proto):
@@ -30,7 +27,7 @@ def repair(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
 
 
 @model_rewrite("remove-unused", (*ANY, "dead-nodes"))
-def remove_unused(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
+def remove_unused(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Removes the nodes that no output needs."""
     if all(
         any(map(graph.is_used, node.output)) or node.op_type == "Constant" for node in graph.nodes.values()
@@ -43,7 +40,7 @@ def remove_unused(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
 
 
 @model_rewrite("state-ranks", (HAZARD, "unknown-rank"))
-def state_ranks(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
+def state_ranks(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Declares the ranks that follow from the graph but that ONNX's own inference loses."""
     proto, inferred, count = deepcopy(graph.proto), infer_types(graph.proto), 0
     for inner in all_graphs(proto.graph):

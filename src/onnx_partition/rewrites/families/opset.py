@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import TYPE_CHECKING
 
 from onnx import ModelProto, NodeProto, helper
 
 from onnx_partition.model.schemas import find_schema, since_version
 from onnx_partition.model.walk import all_nodes, operator_key
+from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families import (
@@ -25,9 +25,6 @@ from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.opsets import adapters
 from onnx_partition.rewrites.rule import HAZARD, Edit, NodeRewrite, model_rewrite, rewrite, rewrites_in
 
-if TYPE_CHECKING:
-    from onnx_partition.placement.analysis import Analysis
-
 _MOST_TRIED = 2
 _SUCCESSORS = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 _FUSED_AGAIN = ("Gelu",)
@@ -36,7 +33,7 @@ _EQUIVALENTS = rewrites_in(activations, attention, elementwise, layout, normaliz
 
 
 @model_rewrite("opset", ("version", "no-kernel", "opset-too-new", "ir-too-new", HAZARD))
-def opset(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
+def opset(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Moves the model to the opset that the provider covers best, with a fitting IR version."""
     tried = 0
     for version in _better_opsets(graph, analysis):
@@ -63,7 +60,7 @@ def _pools_agree(graph: SourceGraph, release: str, version: int) -> bool:
     return moved(without_functions(graph)) == moved(without_functions(SourceGraph(graph.proto, release)))
 
 
-def _better_opsets(graph: SourceGraph, analysis: "Analysis") -> list[int]:
+def _better_opsets(graph: SourceGraph, analysis: Analysis) -> list[int]:
     """Opsets that leave fewer nodes without a kernel: the best first, and of equals the nearest.
 
     Of those that give every operator the same version, only one is listed.
