@@ -3,6 +3,7 @@
 Nothing heavy is imported until a subcommand is named, so that `--help` answers at once.
 """
 
+import atexit
 import gc
 import os
 import signal
@@ -37,6 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a busy thread for each core.
     gc.set_threshold(_YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # The collections at exit would add a third to the time of an analysis.
     # A request to end cleans up as Ctrl-C does.
     earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
