@@ -26,12 +26,7 @@ from onnx_partition.runtime.log_text import log_text
 from onnx_partition.runtime.providers import CPU, PROVIDERS
 from onnx_partition.runtime.text import one_line
 
-_SIGNS = {
-    "dml": r"Dml|DML|DirectML|\bdml\b|MLOperatorAuthorImpl",
-    "openvino": "OpenVINO|openvino",
-    "cuda": "CUDA|cuda|cudnn|CUDNN",
-    "webgpu": "WebGpu|WebGPU|webgpu",
-}
+_SIGNS = {key: known.log_signs for key, known in PROVIDERS.items() if known.log_signs}
 _SHORTEST_MESSAGE = 4
 """In words. Anything shorter was meant for a node's name."""
 
@@ -108,7 +103,9 @@ def _providers_in(text: str, records: Sequence[Record]) -> list[str]:
     if not keys and any(mentions.values()):
         keys = [max(mentions, key=mentions.__getitem__)]
     device = re.search(r"Choosing Device: (GPU|NPU)", text)
-    return [f"{key}:{device[1].lower()}" if key == "openvino" and device else key for key in keys[:1]]
+    if keys and device and (label := f"{keys[0]}:{device[1].lower()}") in PROVIDERS[keys[0]].preference:
+        return [label]
+    return keys[:1]
 
 
 def _mismatch(records: Sequence[Record], analysis: Analysis) -> list[str]:

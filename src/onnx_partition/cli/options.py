@@ -13,9 +13,10 @@ from typing import Annotated, Any, TypedDict
 import typer
 
 from onnx_partition.errors import InputError
+from onnx_partition.runtime.providers import DEFAULT_PROVIDER, PROVIDERS, KnownProvider
 
 Command = Callable[..., None]
-EVERY_PROVIDER = ("dml", "openvino:gpu", "cuda", "webgpu")
+EVERY_PROVIDER = tuple(known.compared for known in PROVIDERS.values() if known.compared)
 """Those that are set side by side when none is named. The first is the default."""
 
 
@@ -88,6 +89,11 @@ class TargetOptions(TypedDict, total=False):
     python: str
 
 
+def _with_devices(known: KnownProvider) -> str:
+    devices = sorted(label.partition(":")[2] for label in known.preference if ":" in label)
+    return f"{known.key}[:{'|'.join(devices)}]" if devices else known.key
+
+
 def _option(name: str, kind: Any, metavar: str, text: str, *short: str) -> inspect.Parameter:
     annotation = Annotated[kind | None, typer.Option(f"--{name}", *short, metavar=metavar, help=text)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -98,7 +104,8 @@ _TARGET = (
         "providers",
         str,
         "LIST",
-        "In priority order: dml, openvino[:cpu|gpu|npu], cuda, webgpu, cpu. Default: dml. "
+        f"In priority order: {', '.join(map(_with_devices, PROVIDERS.values()))}. "
+        f"Default: {DEFAULT_PROVIDER}. "
         "dml:gpu.1 names an adapter.",
         "-p",
     ),

@@ -15,7 +15,6 @@ from onnx_partition.model.files import read_model
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.plan.advice import advise
 from onnx_partition.plan.profiles import Processor, Profile, Transfer, save_profile
-from onnx_partition.plan.writing import session_setup
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.manifest import Port, SessionSettings, Stage
 from onnx_partition.runtime.manifest_file import write_manifest
@@ -134,7 +133,7 @@ class _Calibration:
         """A pipeline of like stages, all on the device."""
         provider, sample = self._device.preferred, models.chain(nodes)
         file = self._file(sample, self._device).path
-        options, config = session_setup(provider)
+        options, config = provider.options, provider.config
         tensors = ["x", *(f"between{number}" for number in range(1, count)), "y"]
         stages = []
         for number in range(count):

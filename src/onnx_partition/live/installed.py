@@ -1,19 +1,16 @@
 """The target that this machine really has: its working provider, at its own release."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from onnx_partition.errors import MachineError
 from onnx_partition.live.known_errors import recognise
 from onnx_partition.live.trials import Answer, ask_runtime, try_provider
-from onnx_partition.plan.writing import session_setup
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import make_target
 from onnx_partition.runtime.messages import plain_message
 from onnx_partition.runtime.providers import PROVIDERS, find_provider
 from onnx_partition.runtime.text import StrPath
-
-_BY_PROMISE = ("dml", "cuda", "openvino:gpu", "webgpu", "openvino:npu", "openvino:cpu")
 
 
 def installed_options(
@@ -46,16 +43,15 @@ def installed_options(
     return {"ort": runtime.facts["version"], **options, "providers": providers}, runtime.facts["version"]
 
 
-def _listed(runtime: Answer) -> Iterator[str]:
+def _listed(runtime: Answer) -> list[str]:
     present = {*runtime.facts["providers"], *runtime.facts["plugins"]}
-    for spelling in _BY_PROMISE:
-        known = PROVIDERS[spelling.partition(":")[0]]
-        if present & {known.name, known.plugin}:
-            yield spelling
+    installed = [known for known in PROVIDERS.values() if present & {known.name, known.plugin}]
+    ranks = {spelling: rank for known in installed for spelling, rank in known.preference.items()}
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def _start(provider: Provider, python: StrPath | None) -> Answer:
-    return try_provider(provider.key, session_setup(provider)[0], python, run=False)
+    return try_provider(provider.key, dict(provider.options), python, run=False)
 
 
 def _cause(title: str, answer: Answer) -> str:

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 
-from onnx_partition.plan.writing import session_setup
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.child import Message
 from onnx_partition.runtime.manifest import SessionSettings
@@ -12,6 +11,6 @@ def describe_session(target: Target) -> Message:
     """Its providers in order, each with its options, and its settings. Free dimensions stay free."""
     providers, config = {}, {}
     for provider in target.providers:
-        providers[provider.key], entries = session_setup(provider)
-        config.update(entries)
+        providers[provider.key] = dict(provider.options)
+        config.update(provider.config)
     return {"providers": providers, "settings": asdict(SessionSettings(target.optimization, config=config))}

@@ -5,7 +5,6 @@ from pathlib import Path
 from onnx_partition.model.writing import save_model
 from onnx_partition.plan.plan import Plan
 from onnx_partition.plan.stage import PlannedStage
-from onnx_partition.providers.provider import Provider
 from onnx_partition.runtime.manifest import SessionSettings, Stage
 from onnx_partition.runtime.manifest_file import write_manifest
 from onnx_partition.runtime.signature import manifest_for
@@ -27,18 +26,10 @@ def write_plan(plan: Plan, folder: Path) -> None:
 
 
 def _entry(plan: Plan, stage: PlannedStage, file: str, data: list[Path]) -> Stage:
-    options, config = session_setup(stage.provider)
+    options, config = dict(stage.provider.options), stage.provider.config
     if len(plan.stages) > 1:  # Otherwise its threads spin on, and take the cores from the next stage.
         config["session.force_spinning_stop"] = "1"
     threads = 0 if stage.works_on_cpu or stage.provider.is_cpu else 1
     settings = SessionSettings(plan.analysis.target.optimization, threads, {**stage.config, **config})
     data_files = tuple(path.name for path in data)
     return Stage(file, stage.provider.known, stage.inputs, stage.outputs, options, settings, data_files)
-
-
-def session_setup(provider: Provider) -> tuple[dict[str, str], dict[str, str]]:
-    """The provider options and the configuration entries that make a session the one that was simulated."""
-    options = dict(provider.options)
-    if provider.layout != provider.behaviour.layouts[0]:
-        return options, {f"ep.{provider.name.lower()}.preferredLayout": provider.layout.upper()}
-    return options, {}

@@ -87,6 +87,13 @@ class Provider:
         return self.behaviour.profiles[self.device]
 
     @property
+    def config(self) -> dict[str, str]:
+        """The session configuration entries that, with `options`, make a session the one simulated."""
+        if self.layout == self.behaviour.layouts[0]:
+            return {}
+        return {f"ep.{self.name.lower()}.preferredLayout": self.layout.upper()}
+
+    @property
     def max_opsets(self) -> Mapping[str, int]:
         return self.table.max_opsets
 

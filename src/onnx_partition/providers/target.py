@@ -12,10 +12,9 @@ from onnx_partition.providers.folders import RuleFolders, release_number
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.tables import Signatures, load_table
 from onnx_partition.runtime.manifest import OPTIMIZATION_LEVELS
-from onnx_partition.runtime.providers import CPU, KnownProvider
+from onnx_partition.runtime.providers import CPU, DEFAULT_PROVIDER, KnownProvider
 from onnx_partition.runtime.text import StrPath
 
-DEFAULT_PROVIDER = "dml"
 _DEVICE = re.compile(r"([a-z][a-z0-9]*)(?:_(?P<precision>fp16|fp32)|\.(?P<number>\d{1,4}))*")
 
 

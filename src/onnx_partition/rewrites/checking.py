@@ -9,7 +9,6 @@ from itertools import groupby, takewhile
 from onnx_partition.errors import CheckError
 from onnx_partition.model.files import Model
 from onnx_partition.model.writing import checker_fault
-from onnx_partition.plan.writing import session_setup
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.catalogue import LOSSY
 from onnx_partition.rewrites.improve import FIX_DIMS, Improved
@@ -37,7 +36,8 @@ class DeploymentError(CheckError):
 
 def deployment_of(target: Target) -> Deployment:
     """The level and the provider at which a check runs a result for this target."""
-    return Deployment(target.optimization, target.preferred.known, *session_setup(target.preferred))
+    provider = target.preferred
+    return Deployment(target.optimization, provider.known, provider.options, provider.config)
 
 
 def check_rewrites(

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx_partition.runtime.manifest import Stage
-from onnx_partition.runtime.providers import PROVIDERS, KnownProvider
+from onnx_partition.runtime.providers import CUDA, DIRECTML, KnownProvider
 
-_DIRECTML = PROVIDERS["dml"]
 _NAME_BYTES = 256
 
 
@@ -35,16 +34,16 @@ def stage_adapters(stages: Sequence[Stage], overrides: Mapping[str, Mapping[str,
 
 def numbered_adapters(provider: KnownProvider) -> dict[str, str]:
     """For each `device_id`, a name such as `GPU.1 (Intel Arc A770)`. Empty where they cannot be listed."""
-    if provider is _DIRECTML:
+    if provider.name == DIRECTML:
         names = {each["DxgiAdapterNumber"]: each.get("Description", "") for each in _directml_adapters()}
     else:
-        names = _cuda_adapters() if provider.key == "cuda" else {}
+        names = _cuda_adapters() if provider.name == CUDA else {}
     return {number: f"GPU.{number} ({names[number]})" for number in sorted(names, key=int)}
 
 
 def _default_number(provider: KnownProvider, options: Mapping[str, str]) -> str:
     """CUDA takes device 0. DirectML in Python takes the adapter that Windows ranks as the fastest."""
-    if provider is not _DIRECTML:
+    if provider.name != DIRECTML:
         return "0"
     if options.keys() & {"performance_preference", "device_filter"}:
         return ""
@@ -57,7 +56,7 @@ def _directml_adapters() -> list[Mapping[str, str]]:
     """What ONNX Runtime knows of each, from release 1.22 on."""
     ort: Any = sys.modules.get("onnxruntime")
     devices: list[Any] = getattr(ort, "get_ep_devices", list)()
-    described = [each.device.metadata for each in devices if each.ep_name == _DIRECTML.name]
+    described = [each.device.metadata for each in devices if each.ep_name == DIRECTML]
     return [metadata for metadata in described if "DxgiAdapterNumber" in metadata]
 
 

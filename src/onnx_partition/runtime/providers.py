@@ -52,6 +52,21 @@ class KnownProvider:
     """Session configuration entries that stop that. With none, such a run goes to the CPU."""
     spoiled_by: str = ""
     """After an error that holds this text, its session gives garbage and must be opened again."""
+    compared: str = ""
+    """How it is spelled among the providers that are set side by side by default; empty if it is not one."""
+    preference: Mapping[str, int] = field(default_factory=dict, hash=False)
+    """A rank for each of its devices, spelled as in `openvino:gpu`. The lowest that works is the default."""
+    vendor: str = ""
+    """The maker of the GPUs that `doctor` advises it for, or `any`."""
+    log_signs: str = ""
+    """A regular expression for the words that show that a log is about it."""
+    nuget: str = ""
+    entry_point: str = ""
+    """The end of the name of its function in the C API."""
+    library: str = ""
+    """A part of its own library's file name."""
+    needed_libraries: tuple[str, ...] = ()
+    """The beginnings of the names of the vendor's libraries that it loads."""
 
     @property
     def spellings(self) -> list[str]:
@@ -64,26 +79,36 @@ class KnownProvider:
     def description(self) -> dict[str, Any]:
         """As JSON that `described_provider` reads: its key, and what differs from the shipped rules."""
         shipped = PROVIDERS.get(self.key) or KnownProvider(self.key, "", "")
-        mine, theirs = (dataclasses.asdict(each) | {"aliases": [*each.aliases]} for each in (self, shipped))
-        return {name: value for name, value in mine.items() if name == "key" or value != theirs[name]}
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in dataclasses.asdict(self).items()
+            if name == "key" or value != getattr(shipped, name)
+        }
 
 
 def read_provider(key: str, table: Fields, base: KnownProvider | None = None) -> KnownProvider:
     """The provider that a `[provider]` table describes. What it leaves out is as in `base`."""
     base = base or KnownProvider(key, table.get("name", str), key)
-    stated: dict[str, Any] = {
-        "aliases": table.items("aliases", str) or base.aliases,
-        "unbaking_config": table.mapping("unbaking_config", str) or base.unbaking_config,
-    }
-    for name, default in dataclasses.asdict(base).items():
-        if name != "key" and name not in stated:
-            stated[name] = table.get(name, type(default), default)
+    stated = dataclasses.asdict(base)
+    del stated["key"]
+    table.allow(stated)
+    for name in [name for name in stated if name in table.values]:
+        if isinstance(stated[name], tuple):
+            stated[name] = table.items(name, str)
+        elif isinstance(stated[name], dict):
+            stated[name] = table.mapping(name, int if name == "preference" else str)
+        else:
+            stated[name] = table.get(name, type(stated[name]))
     table.refuse_unknown()
     if not re.fullmatch(r"\w+", stated["name"]):
         table.refuse("name", "must be ONNX Runtime's name for it, such as AcmeExecutionProvider")
     # The module is imported, and a pipeline.json must not be able to import just any.
     if not re.fullmatch(r"(onnxruntime_\w+)?", stated["plugin"]):
         table.refuse("plugin", "must be a module's name that begins with onnxruntime_")
+    try:
+        re.compile(stated["log_signs"])
+    except re.error as error:
+        table.refuse("log_signs", f"is not a regular expression: {error}")
     return KnownProvider(key, **stated)
 
 
@@ -119,5 +144,6 @@ def _shipped() -> dict[str, KnownProvider]:
 
 PROVIDERS = _shipped()
 CPU = PROVIDERS["cpu"]
+DEFAULT_PROVIDER = next(iter(PROVIDERS))
 # The names of those for which the code has an algorithm of their own.
 DIRECTML, OPENVINO, CUDA = (PROVIDERS[key].name for key in ("dml", "openvino", "cuda"))

@@ -9,9 +9,8 @@ from onnx_partition.live.doctor.wheels import Interpreter
 from onnx_partition.live.known_errors import cure_of
 from onnx_partition.providers.target import adapter_options
 from onnx_partition.runtime.child import Message
-from onnx_partition.runtime.providers import CPU, PROVIDERS, find_provider
+from onnx_partition.runtime.providers import CPU, PROVIDERS, KnownProvider, find_provider
 
-_PROVIDER_FOR = {"NVIDIA": "cuda", "Intel": "openvino"}
 DIRECTML_OPTIONS = Diagnosis(
     "note", "directml-options", "DirectML needs memory patterns off and sequential execution",
     cure_of("directml-options"),
@@ -56,9 +55,7 @@ def advice(
     if not set(devices) - {"openvino:cpu"} and (
         gpu := next((each for each in adapters if each.vendor), None)
     ):
-        wanted = PROVIDERS[
-            "dml" if interpreter.platform == "win32" else _PROVIDER_FOR.get(gpu.vendor, "webgpu")
-        ]
+        wanted = _provider_for(gpu, interpreter)
         message = f"no installed provider can use {gpu.name}"
         yield Diagnosis(
             "warning", "wrong-wheel", message, f"install {wanted.wheel}", interpreter.commands_for(wanted)
@@ -78,6 +75,15 @@ def advice(
         yield DIRECTML_OPTIONS
     if devices:
         yield _how_to_ask(devices[0], runtime)
+
+
+def _provider_for(gpu: Adapter, interpreter: Interpreter) -> KnownProvider:
+    """The first in the rules' order that runs on this system, and on this vendor's GPUs."""
+    return next(
+        known
+        for known in PROVIDERS.values()
+        if known.vendor in (gpu.vendor, "any") and (interpreter.platform == "win32" or not known.windows_only)
+    )
 
 
 def _how_to_ask(label: str, runtime: Message) -> Diagnosis:

@@ -19,14 +19,8 @@ from onnx_partition.live.doctor.folders import (
 from onnx_partition.live.known_errors import cure_of
 from onnx_partition.runtime.providers import CPU, PROVIDERS, find_provider
 
-_PACKAGES = {
-    "dml": "Microsoft.ML.OnnxRuntime.DirectML",
-    "openvino": "Intel.ML.OnnxRuntime.OpenVino",
-    "cuda": "Microsoft.ML.OnnxRuntime.Gpu",
-}
 _OLDEST_DIRECTML = {(1, 19): (1, 15), (1, 18): (1, 14), (1, 17): (1, 13), (1, 15): (1, 12)}
 """From a release of ONNX Runtime on, the DirectML that it ships with."""
-_SHIPPED_BY = {"openvino": ("openvino", "tbb"), "cuda": ("cudnn", "cudart", "cublas", "cufft", "curand")}
 _SHADER_COMPILER = ("dxcompiler.dll", "dxil.dll")
 _BY_USER = "--providers"
 _REGISTERED = "CreateEpFactories"
@@ -86,7 +80,7 @@ def examine_application(folder: Path, providers: Sequence[str] = ()) -> Applicat
 
 def _shipped(contents: Contents) -> dict[str, str]:
     """Where no program says what it wants, the libraries that were shipped do."""
-    signs = {"dml": "directml"} | {key: f"providers_{key}" for key in ("openvino", "cuda", "webgpu")}
+    signs = {key: known.library for key, known in PROVIDERS.items() if known.library}
     return {
         key: each.path.name for key, sign in signs.items() for each in contents.libraries if sign in each.name
     }
@@ -189,7 +183,9 @@ class _Home:
             f"{asker} asks for {PROVIDERS[key].title}, but {self._runtime.path.name} is a build without it: "
             f"it lacks the entry point {ENTRY_POINT}{ENTRY_NAMES[key]}"
         )
-        cure = f"reference {_PACKAGES[key]} alone: every ONNX Runtime package has a library of this name"
+        cure = (
+            f"reference {PROVIDERS[key].nuget} alone: every ONNX Runtime package has a library of this name"
+        )
         return Diagnosis(severity, "entry-point", message, cure)
 
     def _plugin(self, key: str) -> Binary | None:
@@ -207,7 +203,7 @@ class _Home:
             unmet = self._no_entry_point("error", key, self._callers[key])
             cure = f"that call cannot reach {plugin.path.name}: register the library, and choose its device"
             yield replace(unmet, severity="warning", help=cure) if _is_plugin(plugin) else unmet
-        if key in _SHIPPED_BY:
+        if PROVIDERS[key].needed_libraries:
             yield from self._device_libraries(key, plugin.name)
         elif runtime.system == "windows" and (missing := [n for n in _SHADER_COMPILER if not self._has(n)]):
             message = f"{plugin.path.name} comes with {' and '.join(missing)}, which the folder lacks"
@@ -265,7 +261,7 @@ class _Home:
         yield from self._device_libraries(key, own[1])
 
     def _device_libraries(self, key: str, provider_name: str) -> Iterator[Diagnosis]:
-        needed = self._needs(provider_name, _SHIPPED_BY[key])
+        needed = self._needs(provider_name, PROVIDERS[key].needed_libraries)
         provider = self._near.get(provider_name)
         if key == "cuda" and provider and not any("cudnn" in name for name in needed):
             yield from self._cudnn_at_first_use()

@@ -10,21 +10,20 @@ from pathlib import Path
 
 from onnx_partition.errors import InputError
 from onnx_partition.live.doctor.binaries import Binary, Unreadable, read_binary
+from onnx_partition.runtime.providers import PROVIDERS
 
 ENTRY_POINT = "OrtSessionOptionsAppendExecutionProvider_"
-ENTRY_NAMES = {"dml": "DML", "openvino": "OpenVINO", "cuda": "CUDA"}
+ENTRY_NAMES = {key: each.entry_point for key, each in PROVIDERS.items() if each.entry_point}
 MANAGED = "microsoft.ml.onnxruntime.dll"
 RUNTIME = re.compile(r"onnxruntime\.dll|libonnxruntime\.so[.\d]*")
 
+_VENDORS = "|".join(name for each in PROVIDERS.values() for name in each.needed_libraries)
 _LIBRARY = re.compile(
-    r"(?:(?:lib)?(?:onnxruntime|openvino|tbb|cudnn|cudart|cublas|cufft|curand)\w*|directml|dxcompiler|dxil|msvcp140)\.(?:dll|so[.\d]*)"
+    rf"(?:(?:lib)?(?:onnxruntime|{_VENDORS})\w*|directml|dxcompiler|dxil|msvcp140)\.(?:dll|so[.\d]*)"
     rf"|{re.escape(MANAGED)}"
 )
-_PACKAGES = {
-    "dml": b"OnnxRuntime.DirectML/",
-    "openvino": b"OnnxRuntime.OpenVino/",
-    "cuda": b"OnnxRuntime.Gpu",
-}
+_PACKAGES = {key: each.nuget.partition(".ML.")[2].encode() for key, each in PROVIDERS.items() if each.nuget}
+"""With no publisher, since a build of one's own may have another."""
 _DEEPEST, _MOST_FILES = 4, 50_000
 
 

@@ -23,7 +23,6 @@ Status = Literal[
     "wrong result",
 ]  # fmt: skip
 
-_OPENVINO_DEVICES = ("gpu", "npu", "cpu")
 _FIRST_WITH_CUDA_EXTRAS = (1, 21)
 _NOT_LOCAL = "AzureExecutionProvider"
 
@@ -135,10 +134,11 @@ def _matching(wish: Subject, listed: list[Subject]) -> list[Subject]:
 
 
 def _listed(runtime: Answer) -> Iterator[Subject]:
-    keys = {name: known.key for known in PROVIDERS.values() for name in (known.name, known.plugin)}
+    keys = {name: known.key for known in reversed(PROVIDERS.values()) for name in (known.name, known.plugin)}
     names = [*runtime.facts["plugins"], *runtime.facts["providers"]]
     for key in dict.fromkeys(keys.get(name, name) for name in names if name != _NOT_LOCAL):
-        yield from (Subject(key, device) for device in (_OPENVINO_DEVICES if key == "openvino" else ("",)))
+        labels = PROVIDERS[key].preference if key in PROVIDERS else ()
+        yield from (Subject(key, label.partition(":")[2]) for label in labels or [key])
 
 
 def _status(answer: Answer) -> Status:
