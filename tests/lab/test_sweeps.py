@@ -12,7 +12,6 @@ SEED = 7
 KNOWN_MISSES = {
     ("dml", "operators"): {"pack_uint32_axis_expanded-21"},  # Its output is made on the CPU.
     ("openvino", "operators"): {
-        "sce_small_loss_float16_sum-13",  # A false alarm on the expanded loss.
         "rotary_embedding_no_position_ids_interleaved_expanded-23",  # One tensor stays on the CPU.
     },
     ("openvino", "random"): {

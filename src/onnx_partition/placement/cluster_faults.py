@@ -8,7 +8,11 @@ from collections.abc import Iterable, Iterator
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.fused_graph import FusedGraph
 from onnx_partition.placement.state import Cluster, Culprit, Placement
+from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.provider import Provider
+
+_FIRST_TO_PROPAGATE = release_number("1.24")
+"""From this release ONNX Runtime's inference knows the value of a Shape whose input has fixed sizes."""
 
 
 def cluster_faults(placement: Placement, provider: Provider) -> Iterator[Culprit]:
@@ -46,6 +50,7 @@ def entering(cluster: Cluster) -> list[str]:
 def _culprits(placement: Placement, clusters: list[Cluster]) -> Iterator[Culprit]:
     graph, provider = clusters[0].nodes[0].graph, clusters[0].provider
     origins: dict[Node, Node] = {}
+    propagates = release_number(placement.target.release) >= _FIRST_TO_PROPAGATE
     for cluster in clusters:
         for node in cluster.nodes:
             for nested in _graphs_inside(node):
@@ -59,7 +64,9 @@ def _culprits(placement: Placement, clusters: list[Cluster]) -> Iterator[Culprit
             yield from _hidden_weights(graph)
         for name in entering(cluster):
             if _lacks_rank(graph, name):
-                yield "unknown-rank", _rank_lost_at(graph, name, origins), name
+                origin = _rank_lost_at(graph, name, origins)
+                if not (propagates and origin and _reshapes_to_fixed_shape(origin)):
+                    yield "unknown-rank", origin, name
     if any(cluster.joined for cluster in clusters):
         yield from _cycles(graph, placement.clusters_in(graph))
 
@@ -109,6 +116,14 @@ def _hidden_weights(graph: Graph) -> Iterator[Culprit]:
 def _lacks_rank(graph: Graph, name: str) -> bool:
     kind = graph.type(name)
     return kind.is_tensor and kind.shape is None
+
+
+def _reshapes_to_fixed_shape(node: Node) -> bool:
+    """The optimiser folds such a Shape, so it is left only in a function that is expanded later."""
+    shape = node.graph.producers.get(node.inputs[-1]) if node.key == "Reshape" else None
+    return (
+        shape is not None and shape.key == "Shape" and node.graph.type(shape.inputs[0]).elements is not None
+    )
 
 
 def _rank_lost_at(graph: Graph, name: str, origins: dict[Node, Node]) -> Node | None:
