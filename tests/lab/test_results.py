@@ -17,7 +17,7 @@ KNOWN_MISSES = {"dml": set(), "openvino": set(), "webgpu": set()}
 def test_a_reported_fault_is_real_and_its_twin_is_sound(provider, case):
     for sound, expected in ((False, case.fault), (True, "right")):
         trial = case.trial(sound)
-        (found,) = ask(trial, lab_target(provider), trial.model)
+        found = ask(trial, lab_target(provider), trial.model)[-1]
         assert found.kind == expected, found.detail
 
 

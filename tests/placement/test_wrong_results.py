@@ -40,6 +40,7 @@ ADVISED = {
         "Reshape": "a shape of free length",
         "Resize": "keep_aspect_ratio_policy",
         "ScatterElements": "a reduction that ONNX lacks",
+        "Softmax": "several axes at once",
         "Squeeze": "no axes, on a free dimension",
     },
     "webgpu": {

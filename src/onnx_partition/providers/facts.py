@@ -88,6 +88,11 @@ class Facts:
         return self._type_names(self._node.implicit_inputs)
 
     @property
+    def nested_sizes(self) -> list[int | None]:
+        """The number of elements in each result of its nested graphs."""
+        return [graph.type(name).elements for graph in self._node.subgraphs for name in graph.outputs]
+
+    @property
     def computed_shapes(self) -> list[tuple[Dim, ...]]:
         """The known shapes of all that it reads and makes, but the constants."""
         node = self._node

@@ -1,6 +1,6 @@
 """Faults that users reported, and others that the drawn models do not meet, each beside a sound twin."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,8 @@ class Reported:
     dims: Mapping[str, int] = field(default_factory=dict)
     feeds: Mapping[str, Any] = field(default_factory=dict)
     opset: int = 19
+    earlier: Mapping[str, Any] | None = None
+    """Feeds that differ in a run before the faulty one."""
 
     def trial(self, sound: bool = False) -> Trial:
         text = self.text.replace(*self.twin) if sound else self.text
@@ -34,7 +36,8 @@ class Reported:
         model = onnx.parser.parse_model(f"{head} case {text}".replace("ms.", "com.microsoft."))
         names = {value.name for value in model.graph.input}
         feeds = plain_feeds(model, self.dims) | {k: v for k, v in self.feeds.items() if k in names}
-        return Trial(self.name, self.code, model, [Run(feeds)])
+        earlier = [Run(feeds | dict(self.earlier))] if self.earlier else []
+        return Trial(self.name, self.code, model, [*earlier, Run(feeds)])
 
 
 REPORTED = [
@@ -116,9 +119,44 @@ REPORTED = [
         "(float[2] x, float[2] w) => (y) <float[2] w = {1, 1}> { a = Add(x, w) y = Neg(a) }",
         ("<float[2] w = {1, 1}>", ""), feeds={"w": np.array([5, 6], np.float32)},
     ),
+    Reported(
+        "nothing found to take the largest of", "openvino", "empty-result", "warning", "wrong",
+        "(float[4] x) => (y) <float limit = {99}> {"
+        "keep = Greater(x, limit) found = Compress <axis = 0> (x, keep) y = ReduceMax(found) }",
+        ("ReduceMax", "ReduceSum"),
+    ),
+    Reported(
+        "the other branch", "openvino", "stale-branch", "warning", "wrong",
+        "(bool c, float[N] x) => (y) { y = If(c) <then_branch = yes () => (float[?] a) { a = Neg(x) },"
+        "else_branch = no () => (float[?] b) { b = Exp(x) }> }",
+        ("float[N]", "float[2]"), earlier={"c": np.array(False)},
+    ),
+    Reported(
+        "low byte", "dml", "saturating-cast", "warning", "wrong",
+        "(int32[1] x) => (y) { y = Cast <to = 2> (x) }", ("to = 2", "to = 7"),
+        feeds={"x": np.array([300], np.int32)},
+    ),
+    Reported(
+        "long product", "dml", "long-reduce", "warning", "run",
+        "(int64[N] x) => (y) { y = ReduceProd(x) }", ("int64", "int32"), dims={"N": 8},
+    ),
+    Reported(
+        "narrow values", "dml", "attention-present", "error", "run",
+        "(float[1,N,32] q, float[1,N,8] v) => (y, keys, values) {"
+        "y, keys, values = ms.MultiHeadAttention <num_heads = 2> (q, q, v) }",
+        ("N,8]", "N,32]"),
+    ),
+    Reported(
+        "empty last part", "dml", "empty-part", "error", "wrong",
+        "(float[2,3] x) => (a) { a, b = Split <split = [2, 0]> (x) }", ("2, 0", "1, 1"), opset=11,
+    ),
+    Reported(
+        "old softmax", "openvino", "softmax-axis", "error", "wrong",
+        "(float[2,3,4] x) => (y) { y = Softmax <axis = 1> (x) }", ("axis = 1", "axis = 2"), opset=12,
+    ),
 ]  # fmt: skip
 
 
-def reported_cases() -> Iterator[tuple[str, Reported]]:
+def reported_cases() -> list[tuple[str, Reported]]:
     """Each with each of its providers."""
-    return ((provider, case) for case in REPORTED for provider in case.providers.split())
+    return [(provider, case) for case in REPORTED for provider in case.providers.split()]
