@@ -15,6 +15,7 @@ from onnx_partition.placement.copies import Move
 from onnx_partition.placement.fused_groups import fuses, has_static_shapes, is_fixed
 from onnx_partition.placement.range_fusion import unloadable_slices
 from onnx_partition.placement.state import Placement
+from onnx_partition.providers.facts import Facts
 from onnx_partition.providers.lineage import ALWAYS_EMPTY, NOTHING_SELECTED, Lineage
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.rules import Rule
@@ -87,7 +88,7 @@ def _by_rule(placement: Placement, names: Mapping[str, str], lineage: Lineage) -
     for node in placement.graph.all_nodes():
         provider = placement.providers[node]
         facts = provider.facts(node, groups.get(node, ()), insight.get(node), fusable[provider], lineage)
-        matches = provider.behaviour.hazards.matches(provider.rule_key(node), facts)
+        matches = _matches(provider, node, facts, lineage)
         found = ((_weighed(rule, reason), reason) for rule, reason in matches if _can_strike(rule, node))
         for rule, reason in _worth_telling(found, told):
             told.add(rule)
@@ -99,6 +100,17 @@ def _by_rule(placement: Placement, names: Mapping[str, str], lineage: Lineage) -
                 wrong_result=rule.at == "result", needs=rule.needs, unconfirmed=rule.unconfirmed,
                 cures=rule.cures, **place_of(node, names),
             )  # fmt: skip
+
+
+def _matches(provider: Provider, node: Node, facts: Facts, lineage: Lineage) -> Iterable[tuple[Rule, str]]:
+    """A kernel meets the real sizes, also those that ONNX Runtime cannot infer at load."""
+    rules, key = provider.behaviour.hazards, provider.rule_key(node)
+    types = {name: node.graph.type(name) for name in (*node.inputs, *node.outputs) if name}
+    if all(lineage.completed(name, seen) == seen for name, seen in types.items()):
+        return rules.matches(key, facts)
+    at_load = [match for match in rules.matches(key, facts) if match[0].at == "load"]
+    later = rules.matches(key, replace(facts, in_a_run=True))
+    return at_load + [match for match in later if match[0].at != "load"]
 
 
 def _can_strike(rule: Rule, node: Node) -> bool:

@@ -31,6 +31,8 @@ class Facts:
     _lineage: Lineage | None = None
     numbered: bool = False
     """Whether the device was named with a number, as in `gpu.1`."""
+    in_a_run: bool = False
+    """Whether shapes are the best known, and not those that ONNX Runtime infers at load."""
 
     @property
     def op(self) -> str:
@@ -160,8 +162,7 @@ class Facts:
 
     def sole_reader(self, *slots: int) -> bool:
         """Whether nothing else wants the tensor at the end of that way back."""
-        graph, name = self._node.graph, self._tensor(slots)
-        return len(graph.consumers.get(name, ())) == 1 and name not in graph.outputs
+        return self._node.graph.only_reader(self._tensor(slots)) is not None
 
     def producer_attr(self, name: str, *slots: int) -> Any:
         node = self._producer(slots)
@@ -330,7 +331,10 @@ class Facts:
         return node.inputs[slots[-1]] if node and slots[-1] < len(node.inputs) else ""
 
     def _typed(self, names: list[str], slot: int) -> ValueType:
-        return self._node.graph.type(names[slot]) if slot < len(names) and names[slot] else UNKNOWN
+        if slot >= len(names) or not names[slot]:
+            return UNKNOWN
+        seen = self._node.graph.type(names[slot])
+        return self._lineage.completed(names[slot], seen) if self.in_a_run and self._lineage else seen
 
     def _type_names(self, names: list[str]) -> list[str]:
         return [kind for name in names if name and (kind := self._node.graph.type(name).name)]

@@ -25,6 +25,7 @@ _FIRST_ONLY = frozenset({
 _NARROW = frozenset({"bool", "int4", "uint4", "int8", "uint8", "int16", "uint16"})
 _CLAMPED = re.compile(r"\b(min|max)\(|#")
 """A size such as `min(1, seq)`, or one too long to be written out, may be the same in every real run."""
+_FACTOR = re.compile(r"^\d+\*")
 _COMPOUND = re.compile(r" [-+] |[(#]")
 
 
@@ -43,6 +44,19 @@ class Lineage:
     def shape(self, name: str) -> tuple[Dim, ...] | None:
         """A size that follows from named input dimensions is a text, and any other free one is None."""
         return self._types.get(self._origins.get(name, name), UNKNOWN).shape
+
+    def completed(self, name: str, seen: ValueType) -> ValueType:
+        """The runtime's type of a tensor, with the rank and the fixed sizes that only we can infer."""
+        real = self._types.get(name, UNKNOWN).shape
+        if real is None or seen.elements is not None or name in self._origins:
+            return seen
+        if seen.shape is None:
+            return ValueType(seen.name, real)
+        pairs = zip(seen.shape, real, strict=False)
+        shape = tuple(
+            ours if isinstance(ours, int) and not isinstance(size, int) else size for size, ours in pairs
+        )
+        return ValueType(seen.name, shape) if len(real) == len(seen.shape) else seen
 
     def stale_size(self, name: str, declared: tuple[Dim, ...]) -> str:
         """`seq is 8`, if a tensor is declared with a fixed size where its real one is free."""
@@ -70,7 +84,8 @@ class Lineage:
         # A sum, such as `past + seq`, is not 0 when one term is.
         kept = {factor for size in other if isinstance(size, str) for factor in size.split("*")}
         free = [size for size in shape if isinstance(size, str) and not _COMPOUND.search(size)]
-        return next((f"if {size} is 0" for size in free if kept.isdisjoint(size.split("*"))), "")
+        size = next((size for size in free if kept.isdisjoint(size.split("*"))), "")
+        return size and f"if {_FACTOR.sub('', size)} is 0"
 
     @cached_property
     def outputs_vary(self) -> bool:

@@ -154,6 +154,12 @@ REPORTED = [
         "old softmax", "openvino", "softmax-axis", "error", "wrong",
         "(float[2,3,4] x) => (y) { y = Softmax <axis = 1> (x) }", ("axis = 1", "axis = 2"), opset=12,
     ),
+    Reported(
+        "indices of a computed shape", "dml", "partial-indices", "error", "run",
+        "(float[N,3,4] x, float[N,1,1] u) => (y) <int64[1,1,1] zero = {0}> {"
+        "s = Shape(u) i = Expand(zero, s) y = ScatterElements <axis = 1> (x, i, u) }",
+        ("N,1,1", "N,1,4"), opset=17,
+    ),
 ]  # fmt: skip
 
 
