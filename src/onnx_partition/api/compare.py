@@ -9,8 +9,7 @@ from onnx_partition.model.dims import fed_inputs, fix_dims
 from onnx_partition.model.files import Model
 from onnx_partition.model.schemas import since_version
 from onnx_partition.model.sizes import measure
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.document import summary_document
+from onnx_partition.placement.analysis import Analysis, summary_document
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.target import Target, make_target

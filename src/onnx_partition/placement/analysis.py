@@ -1,132 +1,35 @@
-"""What the simulator finds: plain frozen data, which every other part reads."""
+"""The result of a prediction, which every other part reads."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
 
+from onnx_partition.errors import InputError
 from onnx_partition.model.types import ValueType
+from onnx_partition.placement import document
+from onnx_partition.placement.document import FORMAT, Document
+from onnx_partition.placement.records import (
+    CPU,
+    Copy,
+    Edge,
+    Fallback,
+    GraphPath,
+    Group,
+    Hazard,
+    PlacedNode,
+    crossings_among,
+    total_bytes,
+)
 from onnx_partition.providers.target import Target
 
-CPU = "CPUExecutionProvider"
-GraphPath = tuple[str, ...]
-"""Where a graph is: () for the main one, then `node name:attribute` for each level of nesting."""
+if TYPE_CHECKING:
+    import networkx
 
-
-@dataclass(frozen=True, slots=True)
-class PlacedNode:
-    """A node of the graph that the providers see. The optimiser may have made it from several."""
-
-    name: str
-    op_type: str
-    domain: str
-    version: int
-    graph: GraphPath
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    implicit_inputs: tuple[str, ...]
-    provider: str
-    pinned_inputs: tuple[int, ...] = ()
-    """Slots that the preferred provider's kernel keeps on the host, whether or not it got the node."""
-    pinned_outputs: tuple[int, ...] = ()
-    fallback: int | None = None
-    """Index into `Analysis.fallbacks`: why the preferred provider does not run it."""
-    group: int | None = None
-    partition: int = 0
-    added: bool = False
-    """ONNX Runtime made it, so the file has no node of this name."""
-    flops: float = 0.0
-    """Estimated, at nominal sizes where a dimension is free."""
-    former_outputs: tuple[str, ...] = ()
-    """Its outputs in the file that the optimiser did away with, as when a Conv absorbs the node after it."""
-
-
-@dataclass(frozen=True, slots=True)
-class Copy:
-    """One tensor moved between memories in a run."""
-
-    tensor: str
-    direction: Literal["to_device", "to_host"]
-    kind: Literal["memcpy", "feed", "fetch", "implicit", "cluster"]
-    graph: GraphPath
-    type: ValueType
-    bytes: int | None
-    """None when a dimension is free; `Analysis.free_dims` would settle it, unless data decides."""
-    nominal_bytes: int
-    """An estimate for ranking, at nominal sizes where a dimension is free."""
-    per_iteration: bool
-    producer: int | None
-    """Index into `Analysis.nodes`; None for a graph input or an outer value."""
-    readers: tuple[int, ...]
-    """The nodes on the far side that read it."""
-    fallback: int | None = None
-    """Index into `Analysis.fallbacks`: the one cause that this copy is charged to."""
-
-
-def crossings_among(copies: Iterable[Copy]) -> tuple[Copy, ...]:
-    """The copies that budgets and before-and-after counts use: all but feeds and fetches."""
-    return tuple(copy for copy in copies if copy.kind not in ("feed", "fetch"))
-
-
-@dataclass(frozen=True, slots=True)
-class Fallback:
-    """One cause of CPU nodes or copies, with its cure.
-
-    Codes: `no-kernel`, `version`, `type`, `adapter`, `attribute`, `unknown-operator`, `cpu-preferred`,
-    `pinned` (a device node reads or writes on the host), `control-flow`, `priority` (the CPU is listed
-    first), and on OpenVINO `dimension` and `cluster-dropped`.
-    """
-
-    code: str
-    provider: str
-    op_type: str
-    """Empty when the nodes are of several operators."""
-    reason: str
-    help: str
-    nodes: tuple[int, ...]
-    copies: tuple[int, ...] = ()
-    harmless: bool = False
-    """Shape arithmetic that costs no copy."""
-    safe_opset: int | None = None
-    """For `version`: the highest opset at which the provider has this operator."""
-    rewrite: str | None = None
-    cures: frozenset[str] = frozenset()
-    """The rewrites that the provider's rule names."""
-
-
-@dataclass(frozen=True, slots=True)
-class Hazard:
-    """A predicted failure or wrong result (an error), a risk of one (a warning), or a loss of speed."""
-
-    code: str
-    severity: Literal["error", "warning", "note"]
-    when: Literal["load", "run", "speed"]
-    provider: str
-    reason: str
-    help: str
-    node: str | None = None
-    op_type: str | None = None
-    tensor: str | None = None
-    """The node's first output, which identifies it even when it has no name."""
-    message: str = ""
-    """What ONNX Runtime would say."""
-    rewrite: str | None = None
-    wrong_result: bool = False
-    """The run ends with no error, and gives wrong numbers or a wrong shape."""
-    needs: str = ""
-    """What a run must meet for it to strike: such as `large-integer` or `empty-tensor`."""
-    unconfirmed: bool = False
-    """Only a software device showed it, and the provider's source does not explain it."""
-    cures: frozenset[str] = frozenset()
-    """The rewrites that the provider's rule names."""
-
-
-@dataclass(frozen=True, slots=True)
-class Group:
-    """Nodes that one provider runs together: a DirectML fused graph, an OpenVINO cluster, a partition."""
-
-    provider: str
-    graph: GraphPath
-    nodes: tuple[int, ...]
+__all__ = [
+    "CPU", "Analysis", "Copy", "Fallback", "GraphPath", "Group", "Hazard", "PlacedNode", "crossings_among",
+    "fallback_nodes", "placed_indices", "summary_document", "total_bytes",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -156,6 +59,13 @@ class Analysis:
     nominal_bytes: Mapping[str, int] = field(default_factory=dict, repr=False)
     constants: frozenset[str] = field(default=frozenset(), repr=False)
     """Tensors that are initializers after optimisation, and so are never copied in a run."""
+    edges: tuple[Edge, ...] = field(default=(), repr=False)
+    """In the order of their readers."""
+
+    @cached_property
+    def producers(self) -> Mapping[str, int]:
+        """For each tensor that a node makes, that node's index."""
+        return {name: index for index, node in enumerate(self.nodes) for name in node.outputs if name}
 
     @property
     def crossings(self) -> tuple[Copy, ...]:
@@ -171,6 +81,82 @@ class Analysis:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
-        from onnx_partition.placement.document import analysis_document
+        return {
+            "format": FORMAT,
+            "model": self.model,
+            "target": document.of_target(self.target),
+            "optimizer": self.optimizer,
+            "summary": summary_document(self),
+            "notes": list(self.notes),
+            "free_dims": list(self.free_dims),
+            "open_inputs": list(self.open_inputs),
+            "hazards": [document.of_hazard(hazard) for hazard in self.hazards],
+            "fallbacks": [document.of_fallback(fallback) for fallback in self.fallbacks],
+            "copies": [document.of_copy(copy) for copy in self.copies],
+            "partitions": [document.of_group(group) for group in self.partitions],
+            "groups": [document.of_group(group) for group in self.groups],
+            "nodes": [document.of_node(node) for node in self.nodes],
+        }
 
-        return analysis_document(self)
+    def to_networkx(self, level: Literal["nodes", "partitions"] = "nodes") -> "networkx.DiGraph[Any]":
+        """The acyclic graph of the nodes by name, or of the partitions by index.
+
+        A node has `provider`, `op_type`, `partition` and `index`; a partition has `provider`, `graph` and
+        `nodes`. An edge has `tensors`, their names as one text in `tensor`, their `bytes` (None if a size is
+        unknown), and `copied` if any of them is.
+        """
+        from onnx_partition.placement.digraph import DigraphBuilder  # networkx is slow to import.
+
+        builder = DigraphBuilder(self.nodes, self.edges, self.copies, self.types)
+        if level == "nodes":
+            return builder.of_nodes()
+        if level == "partitions":
+            return builder.of_partitions(self.partitions)
+        raise InputError(f"to_networkx gives the graph of 'nodes' or of 'partitions', not of {level!r}")
+
+
+def summary_document(analysis: Analysis) -> Document:
+    """The totals that budgets and comparisons read."""
+    crossings = analysis.crossings
+    return {
+        "nodes": len(analysis.nodes),
+        "fallback_nodes": len(fallback_nodes(analysis)),
+        "partitions": len(analysis.partitions),
+        "crossings": len(crossings),
+        "crossing_bytes": total_bytes(crossings),
+        "errors": len(analysis.errors),
+        "providers": [
+            {
+                "provider": provider.name,
+                "nodes": sum(node.provider == provider.name for node in analysis.nodes),
+                "flops": round(analysis.flops(provider.name)),
+                "partitions": sum(part.provider == provider.name for part in analysis.partitions),
+                "groups": sum(group.provider == provider.name for group in analysis.groups),
+            }
+            for provider in analysis.target.providers
+        ],
+    }
+
+
+def fallback_nodes(analysis: Analysis) -> list[PlacedNode]:
+    """The nodes that fell back to the CPU, harmless shape arithmetic apart."""
+    return [
+        node
+        for node in analysis.nodes
+        if node.provider == CPU
+        and node.fallback is not None
+        and not analysis.fallbacks[node.fallback].harmless
+    ]
+
+
+def placed_indices(analysis: Analysis) -> dict[int, int]:
+    """For each node of the file that is left, by its position: the index of the node that runs it.
+
+    That is the node itself, or else the one that absorbed it, or else the last that was made in its place.
+    """
+    ranked = [
+        (origin is node.origins[0] and not node.added, not node.added, index, origin.position)
+        for index, node in enumerate(analysis.nodes)
+        for origin in node.origins
+    ]
+    return {position: index for _, _, index, position in sorted(ranked)}

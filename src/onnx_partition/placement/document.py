@@ -1,75 +1,15 @@
-"""The JSON report. docs/report.schema.json describes it; keys may be added, but never change meaning."""
+"""The entries of the JSON report. docs/report.schema.json describes them; keys never change their meaning."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from onnx_partition.placement.analysis import CPU, Analysis, Copy, Fallback, Group, Hazard, PlacedNode
+from onnx_partition.placement.records import Copy, Fallback, Group, Hazard, PlacedNode
 from onnx_partition.providers.target import Target
 
 FORMAT = 1
 Document = dict[str, Any]
 
 
-def analysis_document(analysis: Analysis) -> Document:
-    return {
-        "format": FORMAT,
-        "model": analysis.model,
-        "target": _target(analysis.target),
-        "optimizer": analysis.optimizer,
-        "summary": summary_document(analysis),
-        "notes": list(analysis.notes),
-        "free_dims": list(analysis.free_dims),
-        "open_inputs": list(analysis.open_inputs),
-        "hazards": [_hazard(hazard) for hazard in analysis.hazards],
-        "fallbacks": [_fallback(fallback) for fallback in analysis.fallbacks],
-        "copies": [_copy(copy) for copy in analysis.copies],
-        "partitions": [_group(group) for group in analysis.partitions],
-        "groups": [_group(group) for group in analysis.groups],
-        "nodes": [_node(node) for node in analysis.nodes],
-    }
-
-
-def summary_document(analysis: Analysis) -> Document:
-    """The totals that budgets and comparisons read."""
-    crossings = analysis.crossings
-    return {
-        "nodes": len(analysis.nodes),
-        "fallback_nodes": len(fallback_nodes(analysis)),
-        "partitions": len(analysis.partitions),
-        "crossings": len(crossings),
-        "crossing_bytes": total_bytes(crossings),
-        "errors": len(analysis.errors),
-        "providers": [
-            {
-                "provider": provider.name,
-                "nodes": sum(node.provider == provider.name for node in analysis.nodes),
-                "flops": round(analysis.flops(provider.name)),
-                "partitions": sum(part.provider == provider.name for part in analysis.partitions),
-                "groups": sum(group.provider == provider.name for group in analysis.groups),
-            }
-            for provider in analysis.target.providers
-        ],
-    }
-
-
-def fallback_nodes(analysis: Analysis) -> list[PlacedNode]:
-    """The nodes that fell back to the CPU, harmless shape arithmetic apart."""
-    return [
-        node
-        for node in analysis.nodes
-        if node.provider == CPU
-        and node.fallback is not None
-        and not analysis.fallbacks[node.fallback].harmless
-    ]
-
-
-def total_bytes(copies: Sequence[Copy]) -> int | None:
-    """None as soon as one size is unknown."""
-    sizes = [copy.bytes for copy in copies if copy.bytes is not None]
-    return sum(sizes) if len(sizes) == len(copies) else None
-
-
-def _target(target: Target) -> Document:
+def of_target(target: Target) -> Document:
     return {
         "providers": [
             {
@@ -87,7 +27,7 @@ def _target(target: Target) -> Document:
     }
 
 
-def _node(node: PlacedNode) -> Document:
+def of_node(node: PlacedNode) -> Document:
     return {
         "name": node.name,
         "added": node.added,
@@ -108,7 +48,7 @@ def _node(node: PlacedNode) -> Document:
     }
 
 
-def _copy(copy: Copy) -> Document:
+def of_copy(copy: Copy) -> Document:
     return {
         "tensor": copy.tensor,
         "direction": copy.direction,
@@ -125,7 +65,7 @@ def _copy(copy: Copy) -> Document:
     }
 
 
-def _fallback(fallback: Fallback) -> Document:
+def of_fallback(fallback: Fallback) -> Document:
     return {
         "code": fallback.code,
         "provider": fallback.provider,
@@ -140,7 +80,7 @@ def _fallback(fallback: Fallback) -> Document:
     }
 
 
-def _hazard(hazard: Hazard) -> Document:
+def of_hazard(hazard: Hazard) -> Document:
     return {
         "code": hazard.code,
         "severity": hazard.severity,
@@ -159,5 +99,5 @@ def _hazard(hazard: Hazard) -> Document:
     }
 
 
-def _group(group: Group) -> Document:
+def of_group(group: Group) -> Document:
     return {"provider": group.provider, "graph": list(group.graph), "nodes": list(group.nodes)}

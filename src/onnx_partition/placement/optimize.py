@@ -40,8 +40,8 @@ class Optimized:
     proto: ModelProto
     graph: Graph
     names_in_file: dict[str, str]
-    outputs_in_file: dict[str, tuple[str, ...]]
-    """By node name."""
+    unique_names: list[str]
+    """The name by which each node of the file is followed, in the file's order."""
     version: str | None
     """The ONNX Runtime at hand, if any."""
     failure: str | None = None
@@ -55,7 +55,7 @@ def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
     proto = ModelProto()
     proto.CopyFrom(fix_dims(source, target.dims, target.shapes))
     names_in_file = name_nodes(proto.graph)
-    outputs = {node.name: tuple(node.output) for node in all_nodes(proto.graph)}
+    unique_names = [node.name for node in all_nodes(proto.graph)]
     if mend:
         repair(proto)
     _modernize(proto)
@@ -74,11 +74,11 @@ def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
             written = {(n.name, *n.input) for n in all_nodes(proto.graph) if n.op_type != "Constant"}
             left = {(node.name, *node.inputs) for node in graph.all_nodes()}
             graph.untouched = not source.functions and written == left
-            return Optimized(result, graph, names_in_file, outputs, version, bodies=remover.bodies)
+            return Optimized(result, graph, names_in_file, unique_names, version, bodies=remover.bodies)
     sort_nodes(proto.graph)
     graph = typed_graph(proto, target.signatures)
     _restore_ages(graph, age, reorder=True)
-    return Optimized(proto, graph, names_in_file, outputs, version, failure)
+    return Optimized(proto, graph, names_in_file, unique_names, version, failure)
 
 
 class _Refused(Exception):

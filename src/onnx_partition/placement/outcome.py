@@ -6,19 +6,22 @@ from onnx_partition.model.arithmetic import node_flops
 from onnx_partition.model.sizes import Sizes
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.model.types import UNKNOWN, ValueType
-from onnx_partition.placement.analysis import Copy, Fallback, Group, PlacedNode
 from onnx_partition.placement.causes import find_causes
 from onnx_partition.placement.copies import Move
 from onnx_partition.placement.optimize import Optimized
+from onnx_partition.placement.origins import FileNodes
 from onnx_partition.placement.partitions import find_partitions
+from onnx_partition.placement.records import Copy, Edge, Fallback, Group, PlacedNode
 from onnx_partition.placement.state import Cluster, Placement
 
 
 class Outcome:
-    def __init__(self, placement: Placement, moves: list[Move], result: Optimized, sizes: Sizes) -> None:
+    def __init__(
+        self, placement: Placement, moves: list[Move], result: Optimized, sizes: Sizes, file: FileNodes
+    ) -> None:
         self._placement, self._moves, self._names = placement, moves, result.names_in_file
         self._index = {node: index for index, node in enumerate(placement.graph.all_nodes())}
-        self._outputs_in_file = result.outputs_in_file
+        self._file = file
         self.types: dict[str, ValueType] = dict(sizes.exact)
         nominal = dict(sizes.nominal)
         for node in self._index:
@@ -47,10 +50,12 @@ class Outcome:
         group = _numbered(cluster.nodes for cluster in self._groups)
         partition = _numbered(cluster.nodes for cluster in self._partitions)
         preferred = placement.target.preferred
-        made = {"", *(name for node in self._index for name in node.outputs)}
+        made = {name for node in self._index for name in node.outputs}
+        origins = self._file.origins(list(self._index))
         nodes = []
         for node in self._index:
             kernel = preferred.kernel(node) if preferred.has_memory else None
+            named = self._file.by_name.get(node.name)
             nodes.append(
                 PlacedNode(
                     name=self._names.get(node.name, node.name),
@@ -67,14 +72,24 @@ class Outcome:
                     fallback=cause.get(node),
                     group=group.get(node),
                     partition=partition[node],
-                    added=node.name not in self._outputs_in_file,
+                    added=named is None,
                     flops=self._flops[node],
-                    former_outputs=tuple(
-                        n for n in self._outputs_in_file.get(node.name, ()) if n not in made
-                    ),
+                    former_outputs=tuple(n for n in named.outputs if n not in made) if named else (),
+                    origins=origins[node],
                 )
             )
         return tuple(nodes)
+
+    def edges(self) -> tuple[Edge, ...]:
+        edges = []
+        for node, reader in self._index.items():
+            for name in dict.fromkeys(node.reads):
+                producer = node.graph.scope_of(name).producers.get(name)
+                edges.append(Edge(self._index[producer] if producer else None, reader, name))
+            for nested in node.subgraphs:
+                results = (name for name in dict.fromkeys(nested.outputs) if name in nested.producers)
+                edges += [Edge(self._index[nested.producers[name]], reader, name) for name in results]
+        return tuple(edges)
 
     def copies(self) -> tuple[Copy, ...]:
         cause = {move: index for index, found in enumerate(self._causes) for move in found.moves}

@@ -1,23 +1,17 @@
-"""The one judge: goes through ONNX Runtime's steps for a model and a target, and tells the outcome."""
+"""Predicts what ONNX Runtime does with a model on a target: optimises it, places it, and explains that."""
 
 from onnx_partition.model.dims import free_dims, open_inputs
-from onnx_partition.model.editing import Names
 from onnx_partition.model.files import Model
 from onnx_partition.model.repair import find_defects
 from onnx_partition.model.sizes import measure
 from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.casts import cancel_casts, place_leftovers
-from onnx_partition.placement.claim import assign
 from onnx_partition.placement.copies import find_moves
-from onnx_partition.placement.fused_groups import fused_groups
 from onnx_partition.placement.hazards import placement_hazards
-from onnx_partition.placement.late_fusions import fuse_across_borders
-from onnx_partition.placement.layout.passes import push_on_cpu
 from onnx_partition.placement.loading import load_hazards, notes
 from onnx_partition.placement.optimize import optimize
+from onnx_partition.placement.origins import FileNodes
 from onnx_partition.placement.outcome import Outcome
-from onnx_partition.placement.quantized_units import fuse_quantized_units
-from onnx_partition.placement.range_fusion import slice_ranges
+from onnx_partition.placement.place import place
 from onnx_partition.providers.lineage import Lineage, inputs_with_defaults
 from onnx_partition.providers.target import Target
 
@@ -29,18 +23,7 @@ def simulate(model: Model, target: Target) -> Analysis:
     result = optimize(model.proto, target, mend=bool(defects))
     hazards = load_hazards(model.proto, target, defects, result)
 
-    names = Names.of(result.proto.graph)
-    placement = assign(result.graph, target, names, result.bodies)
-    place_leftovers(placement)
-    if (
-        placement.device or not target.preferred.claims_subgraphs
-    ):  # Beside clusters alone, these move no copy.
-        fuse_across_borders(placement)
-        push_on_cpu(placement, names)
-        fuse_quantized_units(placement)
-        slice_ranges(placement, names)
-        cancel_casts(placement)
-    placement.fused = fused_groups(placement)
+    placement = place(result, target)
     moves = find_moves(placement)
     sizes = measure(result.proto)
     lineage = Lineage(
@@ -52,7 +35,7 @@ def simulate(model: Model, target: Target) -> Analysis:
     )
     hazards += placement_hazards(placement, moves, result.names_in_file, lineage)
 
-    outcome = Outcome(placement, moves, result, sizes)
+    outcome = Outcome(placement, moves, result, sizes, FileNodes(model.proto.graph, result.unique_names))
     return Analysis(
         model=model.name,
         target=target,
@@ -66,6 +49,7 @@ def simulate(model: Model, target: Target) -> Analysis:
         notes=tuple(notes(target, result)),
         free_dims=free_dims(result.proto),
         open_inputs=open_inputs(result.proto),
+        edges=outcome.edges(),
         types=outcome.types,
         nominal_bytes=outcome.nominal_bytes,
         constants=frozenset(name for graph in result.graph.all_graphs() for name in graph.initializers),

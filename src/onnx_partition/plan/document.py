@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from onnx_partition.placement.analysis import Copy, crossings_among
-from onnx_partition.placement.document import total_bytes
+from onnx_partition.placement.analysis import Copy, crossings_among, total_bytes
 from onnx_partition.plan.machine import Estimate
 from onnx_partition.plan.plan import Plan
 from onnx_partition.plan.stage import PlannedStage

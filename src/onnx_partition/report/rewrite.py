@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from onnx_partition.placement.analysis import CPU, Analysis
-from onnx_partition.placement.document import fallback_nodes
+from onnx_partition.placement.analysis import CPU, Analysis, fallback_nodes
 from onnx_partition.report.check import check_lines, device_warning
 from onnx_partition.report.console import Line, diagnostic, styled, table, wrap
 from onnx_partition.report.findings import Finding, findings

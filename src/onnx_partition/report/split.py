@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from onnx_partition.api.measure import Trial
 from onnx_partition.api.split import SplitResult
-from onnx_partition.placement.analysis import Copy, crossings_among
-from onnx_partition.placement.document import total_bytes
+from onnx_partition.placement.analysis import Copy, crossings_among, total_bytes
 from onnx_partition.placement.size_advice import size_advice
 from onnx_partition.plan.machine import Estimate
 from onnx_partition.plan.plan import Plan

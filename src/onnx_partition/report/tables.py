@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnx_partition.placement.analysis import CPU, Analysis, Copy
-from onnx_partition.placement.document import summary_document
+from onnx_partition.placement.analysis import CPU, Analysis, Copy, summary_document
 from onnx_partition.report.console import styled
 from onnx_partition.report.phrases import (
     KINDS,

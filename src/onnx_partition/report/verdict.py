@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from onnx_partition.placement.analysis import CPU, Analysis
-from onnx_partition.placement.document import fallback_nodes
+from onnx_partition.placement.analysis import CPU, Analysis, fallback_nodes
 from onnx_partition.plan.advice import Advice
 from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title

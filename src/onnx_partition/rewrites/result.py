@@ -10,8 +10,7 @@ from onnx import ModelProto
 
 from onnx_partition.model.files import Model
 from onnx_partition.model.weights import all_tensors, embed, extent_of, is_deferred, stored_bytes
-from onnx_partition.placement.analysis import CPU, Analysis
-from onnx_partition.placement.document import summary_document
+from onnx_partition.placement.analysis import CPU, Analysis, summary_document
 from onnx_partition.verify.check import Check
 
 FORMAT = 1

@@ -3,8 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from onnx_partition.placement.analysis import CPU, Analysis
-from onnx_partition.placement.document import fallback_nodes
+from onnx_partition.placement.analysis import CPU, Analysis, fallback_nodes
 from onnx_partition.plan.machine import Machine
 from onnx_partition.plan.session_cost import SessionCost
 

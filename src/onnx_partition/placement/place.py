@@ -1,0 +1,28 @@
+"""The steps by which ONNX Runtime places an optimised graph, in its order."""
+
+from onnx_partition.model.editing import Names
+from onnx_partition.placement.casts import cancel_casts, place_leftovers
+from onnx_partition.placement.claim import assign
+from onnx_partition.placement.fused_groups import fused_groups
+from onnx_partition.placement.late_fusions import fuse_across_borders
+from onnx_partition.placement.layout.passes import push_on_cpu
+from onnx_partition.placement.optimize import Optimized
+from onnx_partition.placement.quantized_units import fuse_quantized_units
+from onnx_partition.placement.range_fusion import slice_ranges
+from onnx_partition.placement.state import Placement
+from onnx_partition.providers.target import Target
+
+
+def place(result: Optimized, target: Target) -> Placement:
+    names = Names.of(result.proto.graph)
+    placement = assign(result.graph, target, names, result.bodies)
+    place_leftovers(placement)
+    # With clusters and no copy nodes, these passes would change no copy.
+    if placement.device or not target.preferred.claims_subgraphs:
+        fuse_across_borders(placement)
+        push_on_cpu(placement, names)
+        fuse_quantized_units(placement)
+        slice_ranges(placement, names)
+        cancel_casts(placement)
+    placement.fused = fused_groups(placement)
+    return placement
