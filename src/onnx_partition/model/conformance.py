@@ -1,6 +1,6 @@
 """Refuses a standard node that lacks what its operator requires, as every runtime does.
 
-Everything that comes later may then read a node's inputs and attributes without doubting them.
+Everything that comes later may then read a node's inputs and attributes without checking them.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from onnx.defs import OpSchema
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.schemas import find_schema
-from onnx_partition.model.walk import all_nodes, opsets, top_bodies
+from onnx_partition.model.walk import all_nodes, identity, opsets, top_bodies
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,9 +62,7 @@ def check_conformance(proto: ModelProto) -> None:
         for node in all_nodes(body):
             form = None if node.domain else _form(node.op_type, opset)
             if form and (fault := form.fault(node)):
-                label = (
-                    f"node {node.name!r}" if node.name else f"node that makes {''.join(node.output[:1])!r}"
-                )
+                label = f"node {node.name!r}" if node.name else f"node that makes {identity(node)!r}"
                 raise InputError(f"the {node.op_type} {label} {fault} (opset {opset}); export it again")
 
 

@@ -1,6 +1,7 @@
 """The free dimensions of a model's inputs, and fixing them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from numbers import Integral
 
 from onnx import ModelProto, ValueInfoProto
@@ -50,8 +51,7 @@ def fix_dims(
             raise InputError(f"the model has no dimension {name!r}; {_describe_free_dims(proto)}")
         _check_sizes(f"dimension {name!r}", [size])
     sizes = _sizes_from_shapes(proto, dims, shapes) | dict(dims)
-    fixed = ModelProto()
-    fixed.CopyFrom(proto)
+    fixed = deepcopy(proto)
     for value in fixed.graph.input:
         if value.name in shapes:
             shape = value.type.tensor_type.shape

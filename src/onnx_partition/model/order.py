@@ -7,7 +7,7 @@ from typing import TypeVar
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from onnx_partition.errors import InputError
-from onnx_partition.model.walk import implicit_inputs
+from onnx_partition.model.walk import identity, implicit_inputs
 
 _Vertex = TypeVar("_Vertex", bound=Hashable)
 _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
@@ -41,6 +41,7 @@ def running_order(graph: GraphProto | FunctionProto) -> Sequence[NodeProto]:
 
 
 def running_indices(nodes: Sequence[NodeProto]) -> Sequence[int]:
+    """As `running_order`, by index. A `range` if the nodes are in order already."""
     read: set[str] = set()
     for node in nodes:
         read.update(node_reads(node))
@@ -51,12 +52,13 @@ def running_indices(nodes: Sequence[NodeProto]) -> Sequence[int]:
 
 
 def _sort(nodes: Sequence[NodeProto]) -> list[int]:
-    makers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs = [{makers[name] for name in node_reads(node) if name in makers} for node in nodes]
+    """Kahn's algorithm. `analyze` needs it for any model with a function, and cannot afford networkx."""
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    needs = [{producers[name] for name in node_reads(node) if name in producers} for node in nodes]
     readers: list[list[int]] = [[] for _ in nodes]
     for index, needed in enumerate(needs):
-        for maker in needed:
-            readers[maker].append(index)
+        for producer in needed:
+            readers[producer].append(index)
     waiting = [len(needed) for needed in needs]
     ready, order = [index for index, count in enumerate(waiting) if not count], []
     while ready:
@@ -66,11 +68,10 @@ def _sort(nodes: Sequence[NodeProto]) -> list[int]:
             if not waiting[reader]:
                 heapq.heappush(ready, reader)
     if len(order) < len(nodes):
-        # Walking back through waiting nodes must come round, and then stands on the cycle itself.
-        index, seen = next(index for index, count in enumerate(waiting) if count), set()
-        while index not in seen:
-            seen.add(index)
-            index = min(maker for maker in needs[index] if waiting[maker])
-        output = next(name for name in nodes[index].output if name)
-        raise InputError(f"the graph has a cycle: {output!r} is computed from itself")
+        import networkx
+
+        stuck = {index for index, count in enumerate(waiting) if count}
+        graph = networkx.DiGraph((index, min(needs[index] & stuck)) for index in stuck)
+        on_cycle = networkx.find_cycle(graph, min(stuck))[0][0]
+        raise InputError(f"the graph has a cycle: {identity(nodes[on_cycle])!r} is computed from itself")
     return order

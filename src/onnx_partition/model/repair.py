@@ -1,4 +1,4 @@
-"""Finds and mends the slips that keep ONNX Runtime from loading a model. No result changes."""
+"""Finds and repairs the defects that keep ONNX Runtime from loading a model. No result changes."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def repair(proto: ModelProto) -> list[str]:
     if renamed:
         mended.append(f"renamed {_counted(renamed, 'node')} with a duplicate name")
     wrong_types = wrong_shapes = 0
-    # An output's declared shape is the model's public face, and a wrong one only draws a warning.
+    # An output's declared shape is part of the model's interface, and a wrong one only draws a warning.
     public = {value.name for value in proto.graph.output}
     for value, declared, actual in _declarations(proto):
         if _types_differ(declared, actual):
@@ -106,6 +106,7 @@ def _declarations(proto: ModelProto) -> Iterator[tuple[ValueInfoProto, ValueType
 
 
 def _types_differ(declared: ValueType, actual: ValueType) -> bool:
+    """A type whose element is unknown, such as `seq()`, differs from none."""
     names = (declared.name, actual.name)
     return declared.name != actual.name and all(name.rstrip(")")[-1:].isalnum() for name in names)
 

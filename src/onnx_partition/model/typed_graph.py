@@ -44,12 +44,16 @@ class Node:
     def reads(self) -> list[str]:
         return [name for name in (*self.inputs, *self.implicit_inputs) if name]
 
+    def input(self, slot: int) -> str:
+        """An optional input's name; empty when it is absent."""
+        return self.inputs[slot] if slot < len(self.inputs) else ""
+
     def __repr__(self) -> str:
         return f"Node({self.op_type} {self.name!r})"
 
 
 class Graph:
-    """After changing `nodes` or a node's tensors, call `reindex`, or `reorder` if the order may change."""
+    """Its methods keep the index true. After any other change, call `reindex` or `reorder`."""
 
     def __init__(
         self,
@@ -140,13 +144,31 @@ class Graph:
         self.nodes = [node for node in self.nodes if node not in nodes]
         self.reindex()
 
+    def connect(self, node: Node) -> None:
+        """Enters a new node in `producers` and `consumers`."""
+        self.producers.update((name, node) for name in node.outputs if name)
+        for name in dict.fromkeys(node.reads):
+            self.consumers.setdefault(name, []).append(node)
+
+    def set_input(self, node: Node, slot: int, name: str) -> None:
+        old = node.inputs[slot]
+        if name and name not in node.inputs and name not in node.implicit_inputs:
+            self.consumers.setdefault(name, []).append(node)
+        node.inputs[slot] = name
+        if old and old not in node.inputs and old not in node.implicit_inputs:
+            self.consumers[old].remove(node)
+
+    def set_output(self, node: Node, slot: int, name: str) -> None:
+        if self.producers.get(node.outputs[slot]) is node:
+            del self.producers[node.outputs[slot]]
+        node.outputs[slot], self.producers[name] = name, node
+
     def redirect(self, readers: Iterable[Node], old: str, new: str) -> None:
         """These readers of one tensor read another in its place."""
         for reader in list(readers):
-            if new not in reader.reads:
-                self.consumers.setdefault(new, []).append(reader)
-            reader.inputs = [new if name == old else name for name in reader.inputs]
-            self.consumers[old].remove(reader)
+            for slot, name in enumerate(reader.inputs):
+                if name == old:
+                    self.set_input(reader, slot, new)
 
     def reindex(self) -> None:
         self.producers = {name: node for node in self.nodes for name in node.outputs if name}
@@ -177,7 +199,7 @@ class Graph:
     def only_reader(self, name: str) -> Node | None:
         """The one node that reads a tensor, if nothing else needs it."""
         readers = self.consumers.get(name, ())
-        return next(iter(readers)) if len(readers) == 1 and name not in self.outputs else None
+        return readers[0] if len(readers) == 1 and name not in self.outputs else None
 
     def predecessors(self, node: Node) -> list[Node]:
         return [self.producers[name] for name in node.reads if name in self.producers]

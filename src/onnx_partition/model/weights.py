@@ -5,6 +5,7 @@ resolved path, so it can be copied into any graph and still be found.
 """
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,8 +78,7 @@ def loaded(tensor: TensorProto) -> TensorProto:
     """The tensor with its data in memory: itself, or a copy if it was deferred."""
     if not is_deferred(tensor):
         return tensor
-    copy = TensorProto()
-    copy.CopyFrom(tensor)
+    copy = deepcopy(tensor)
     embed(copy, extent_of(tensor).read())
     return copy
 

@@ -6,6 +6,7 @@ import io
 import mmap
 import os
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from pathlib import Path
 
 import onnx
@@ -85,7 +86,7 @@ def save_model(model: Model, path: StrPath) -> tuple[Path, ...]:
 
 def check_model(proto: ModelProto) -> None:
     """Raises CheckError unless the model passes `onnx.checker`. Deferred weights are not read."""
-    skeleton = _copy(proto)
+    skeleton = deepcopy(proto)
     for tensor in all_tensors(skeleton):
         if is_deferred(tensor):
             embed(tensor, b"")
@@ -105,12 +106,6 @@ def checker_fault(proto: ModelProto) -> str | None:
     return None
 
 
-def _copy(proto: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(proto)
-    return copy
-
-
 def _needs_data_file(model: Model) -> bool:
     deferred = sum(extent_of(tensor).length for tensor in all_tensors(model.proto) if is_deferred(tensor))
     if deferred and model.data_files:
@@ -122,7 +117,7 @@ def _needs_data_file(model: Model) -> bool:
 
 
 def _inline_pieces(proto: ModelProto) -> list[bytes | Extent]:
-    proto, placeholders = _copy(proto), wire.Placeholders()
+    proto, placeholders = deepcopy(proto), wire.Placeholders()
     for tensor in all_tensors(proto):
         if is_deferred(tensor):
             embed(tensor, placeholders.add(extent_of(tensor)))
@@ -156,7 +151,7 @@ def _lay_out(proto: ModelProto) -> tuple[list[bytes | Extent], list[tuple[Tensor
 
 
 def _save_with_data(proto: ModelProto, path: Path) -> None:
-    proto, data = _copy(proto), data_path(path)
+    proto, data = deepcopy(proto), data_path(path)
     pieces, places = _lay_out(proto)
 
     def write_graph(draft: Path, data_name: str) -> None:

@@ -17,7 +17,7 @@ class FusedGraph:
         return self._cluster_of.get(node, node)
 
     def running_order(self) -> list[Node]:
-        """A fused node is newer than the nodes of its time, so fusing changes the order of the others."""
+        """ONNX Runtime breaks ties by age, and a fused node is new. So fusing reorders the others too."""
         if not self._clusters:
             return self._graph.nodes
         before, after = self._edges()

@@ -1,4 +1,4 @@
-"""Names: one for each node, by which it is followed through the optimiser, and for what that makes up."""
+"""Names nodes so that they can be followed through the optimiser, and names what the optimiser makes."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _FROM_BRANCH = re.compile(r"^(_if_(then|else)_branch_)+|_token_\d+$")
 
 
 def name_nodes(graph: GraphProto) -> dict[str, str]:
-    """In place. Returns the name in the file of each node that had to give it up."""
+    """Gives each node a unique name, in place. Returns the file's name for each node that lost one."""
     names: Names | None = None
     seen, given_up = set(), {}
     for index, node in enumerate(all_nodes(graph)):
@@ -27,27 +27,29 @@ def name_nodes(graph: GraphProto) -> dict[str, str]:
 
 
 def name_after_source(graph: GraphProto, source: GraphProto, bodies: Mapping[str, list[NodeProto]]) -> None:
-    """In place. What the optimiser made up is named after the user's node and tensor that it leads to."""
-    maker = {name: node for node in all_nodes(source) for name in node.output if name}
+    """Names each node and tensor that the optimiser made after the file's one that it leads to, in place."""
+    producers = {name: node for node in all_nodes(source) for name in node.output if name}
     own_nodes = {node.name for node in all_nodes(source)} | bodies.keys()
-    if all(node.name in own_nodes and maker.keys() >= set(node.output) - {""} for node in all_nodes(graph)):
+    if all(
+        node.name in own_nodes and producers.keys() >= set(node.output) - {""} for node in all_nodes(graph)
+    ):
         return
     names, renamed = Names.of(graph), {}
     leads_to: dict[str, str] = {}
     for node in reversed(list(all_nodes(graph))):
-        goals = [name for name in map(_in_branch, node.output) if name in maker]
+        goals = [name for name in map(_in_branch, node.output) if name in producers]
         goal = next(iter(goals or [leads_to[name] for name in node.output if name in leads_to]), None)
         if goal is None:
             continue
         leads_to |= dict.fromkeys(node.input, goal)
         if node.name not in own_nodes:
-            own = maker[goal]
+            own = producers[goal]
             stands_in = bool(goals) and own.op_type == node.op_type
             node.name = names.fresh(own.name if stands_in else f"{own.name}/{node.op_type}")
         for name in node.output:
-            if name and name not in maker:
+            if name and name not in producers:
                 was = _in_branch(name)
-                renamed[name] = names.fresh(was if was in maker else f"{goal}/{node.op_type}")
+                renamed[name] = names.fresh(was if was in producers else f"{goal}/{node.op_type}")
     for node in (*all_nodes(graph), *(piece for body in bodies.values() for piece in body)):
         rewire(node, renamed)
     for part in all_graphs(graph):

@@ -1,4 +1,4 @@
-"""The fewest runs of one provider that a graph falls into, taken in order."""
+"""Divides each graph into partitions: as few runs of one provider as can follow each other."""
 
 from collections.abc import Collection
 
@@ -17,9 +17,8 @@ def find_partitions(placement: Placement, harmless: Collection[Node]) -> list[Cl
             for node in graph.nodes
         }
         present = list(dict.fromkeys(owners.values()))
-        turns = [_runs(graph, owners, present[first:] + present[:first]) for first in range(len(present))]
-        if turns:
-            partitions.extend(sorted(turns, key=len)[0])
+        rotations = [present[first:] + present[:first] for first in range(len(present))]
+        partitions += min((_runs(graph, owners, turns) for turns in rotations), key=len, default=[])
     return partitions
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
+from onnx_partition.model.walk import all_nodes, subgraphs
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.plan.work import running_nodes
 
@@ -32,32 +33,35 @@ Pieces = dict[int, list[int]]
 
 
 def pieces_of(nodes: Sequence[tuple[int, NodeProto]], analysis: Analysis) -> Pieces:
-    """Maps an optimised graph back to the numbered nodes that it was made from.
+    """Shares out an analysis's nodes among the numbered nodes of the main graph that was analyzed.
 
-    A node belongs to the maker of its output. One with a new output belongs to the node whose name it
-    kept, or else to its reader, as the parts of an expanded function do.
+    A node goes to the origin whose result it gives, and one with no origin there to its first reader.
     """
-    makers = {name: index for index, node in nodes for name in node.output if name}
-    named = {(node.name, node.op_type): index for index, node in nodes}
-    inherited: dict[str, int] = {}
+    numbers, position = {}, 0
+    for number, node in nodes:
+        numbers[position] = number
+        position += 1 + sum(1 for _, nested in subgraphs(node) for _ in all_nodes(nested))
+    first_readers = {
+        edge.producer: edge.reader
+        for edge in reversed(analysis.edges)
+        if not analysis.nodes[edge.reader].graph
+    }
+    owners: dict[int | None, int] = {}
+    for index, placed in reversed(list(enumerate(analysis.nodes))):
+        origins = [origin for origin in placed.origins if origin.position in numbers]
+        if origins:
+            giving = (origin for name in placed.outputs for origin in origins if name in origin.outputs)
+            owners[index] = numbers[next(giving, origins[-1]).position]
+        elif (reader := first_readers.get(index)) in owners:
+            owners[index] = owners[reader]
     pieces: Pieces = {}
-    members: list[int] = []
-    for position in reversed(range(len(analysis.nodes))):
-        placed = analysis.nodes[position]
-        members.append(position)
-        if placed.graph:
-            continue
-        claims = (
-            *(makers.get(name) for name in placed.outputs),
-            named.get((placed.name, placed.op_type)),
-            *(inherited.get(name) for name in placed.outputs),
-        )
-        owner = next((claim for claim in claims if claim is not None), None)
+    owner = None
+    for index, placed in enumerate(analysis.nodes):
+        if not placed.graph:  # A nested graph's nodes follow the node that holds it.
+            owner = owners.get(index)
         if owner is not None:
-            pieces.setdefault(owner, []).extend(members)
-            inherited.update((name, owner) for name in (*placed.inputs, *placed.implicit_inputs) if name)
-        members = []
-    return {owner: positions[::-1] for owner, positions in pieces.items()}
+            pieces.setdefault(owner, []).append(index)
+    return pieces
 
 
 def optimised_steps(analysis: Analysis) -> tuple[list[Step], Pieces, list[str]]:

@@ -1,37 +1,26 @@
 """A copy of the user's model with each node's placement in its metadata, which Netron shows."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from copy import deepcopy
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import ModelProto, NodeProto
 
-from onnx_partition.model.walk import subgraphs
-from onnx_partition.placement.analysis import Analysis, PlacedNode
+from onnx_partition.model.walk import all_nodes
+from onnx_partition.placement.analysis import Analysis, PlacedNode, placed_indices
 from onnx_partition.report.phrases import KINDS, direction, target_title
 from onnx_partition.report.verdict import verdict
 from onnx_partition.runtime.wording import format_bytes
 
 _PREFIX = "partition."
-Branches = tuple[str, ...]
-"""The attribute at each level of nesting. Sibling graphs may use the same names; this tells them apart."""
 
 
 def annotated(proto: ModelProto, analysis: Analysis) -> ModelProto:
     """Only metadata changes, and only keys that start with `partition.`."""
-    result = ModelProto()
-    result.CopyFrom(proto)
-    by_name = {(_branches(node), node.name, node.op_type): i for i, node in enumerate(analysis.nodes)}
-    by_output = {
-        (_branches(node), tensor): i
-        for i, node in enumerate(analysis.nodes)
-        for tensor in node.outputs
-        if tensor
-    }
+    result = deepcopy(proto)
+    indices = placed_indices(analysis)
     extras = _copies_and_hazards(analysis)
-    for branches, node in _nodes(result.graph, ()):
-        makers = [by_output[branches, tensor] for tensor in node.output if (branches, tensor) in by_output]
-        # A fusion hands a node its successor's output, so the name is tried too.
-        index = makers[0] if makers else by_name.get((branches, node.name, node.op_type))
+    for position, node in enumerate(all_nodes(result.graph)):
+        index = indices.get(position)
         if index is None:
             _set_metadata(node, {"provider": "none: optimised away, or merged into another node"})
         else:
@@ -65,10 +54,9 @@ def _copies_and_hazards(analysis: Analysis) -> dict[int, dict[str, str]]:
         )
         for index in copy.readers[:1] if copy.producer is None else [copy.producer]:
             add(index, "copies", text)
-    makers = {tensor: index for index, node in enumerate(analysis.nodes) for tensor in node.outputs}
     for hazard in analysis.hazards:
-        if hazard.tensor and hazard.tensor in makers:
-            add(makers[hazard.tensor], "hazards", f"{hazard.severity}[{hazard.code}] {hazard.reason}")
+        if (producer := analysis.producers.get(hazard.tensor or "")) is not None:
+            add(producer, "hazards", f"{hazard.severity}[{hazard.code}] {hazard.reason}")
     return entries
 
 
@@ -77,14 +65,3 @@ def _set_metadata(owner: NodeProto | ModelProto, entries: dict[str, str]) -> Non
     del owner.metadata_props[:]
     for key, value in [*kept, *((_PREFIX + key, value) for key, value in entries.items() if value)]:
         owner.metadata_props.add(key=key, value=value)
-
-
-def _nodes(graph: GraphProto, branches: Branches) -> Iterator[tuple[Branches, NodeProto]]:
-    for node in graph.node:
-        yield branches, node
-        for attribute, nested in subgraphs(node):
-            yield from _nodes(nested, (*branches, attribute))
-
-
-def _branches(node: PlacedNode) -> Branches:
-    return tuple(level.rpartition(":")[2] for level in node.graph)

@@ -58,7 +58,7 @@ def _figures(analysis: Analysis, part: str) -> list[tuple[str, str]]:
     return [
         (f"{len(crossings):,}", "copy" if len(crossings) == 1 else "copies"),
         (size_cell(crossings) if crossings else "0 B", "bytes copied"),
-        (f"{len(analysis.partitions):,}", part + "s" * (len(analysis.partitions) != 1)),
+        (f"{len(analysis.partitions):,}", part if len(analysis.partitions) == 1 else f"{part}s"),
         (
             format_share(analysis.flops(preferred.name), analysis.flops()),
             f"of the arithmetic on {preferred.title}",
@@ -118,10 +118,12 @@ def _copy_arrow(analysis: Analysis, link: Link, indices: list[int]) -> Picture:
     label, size = plural(len(copies), *nouns), size_cell(copies)
     if size != "unknown":
         label = size if label == "1 copy" else f"{label}, {size}"
+    if any(copy.per_iteration for copy in copies):
+        label += " per iteration"
     return {
         "link": link,
         "kind": "edge" if kinds <= {"feed", "fetch"} else "copy",
-        "label": label + " per iteration" * any(copy.per_iteration for copy in copies),
+        "label": label,
         "weight": sum(copy.nominal_bytes for copy in copies),
         "copies": indices,
     }
@@ -129,16 +131,18 @@ def _copy_arrow(analysis: Analysis, link: Link, indices: list[int]) -> Picture:
 
 def _flows(analysis: Analysis) -> set[Link]:
     """Which partitions read from which, whether or not that takes a copy."""
-    makers = {(node.graph, tensor): node.partition + 1 for node in analysis.nodes for tensor in node.outputs}
+    nodes = analysis.nodes
     flows: set[Link] = set()
-    holders: dict[int, int] = {}
-    for node in analysis.nodes:
-        box = node.partition + 1
-        holders[len(node.graph) + 1] = box  # A nested graph's nodes follow the node that holds it.
-        tensors = [(node.graph, tensor) for tensor in (*node.inputs, *node.implicit_inputs) if tensor]
-        flows.update((makers[tensor], box) for tensor in tensors if tensor in makers)
-        if node.graph and not any(tensor in makers for tensor in tensors):
-            flows.add((holders.get(len(node.graph), 0), box))
+    has_source = set()
+    for producer, reader, _ in analysis.edges:
+        if producer is not None and nodes[producer].graph == nodes[reader].graph:
+            flows.add((nodes[producer].partition + 1, nodes[reader].partition + 1))
+            has_source.add(reader)
+    holders: dict[int, int] = {}  # By depth. A nested graph's nodes follow the node that holds it.
+    for index, node in enumerate(nodes):
+        holders[len(node.graph) + 1] = node.partition + 1
+        if node.graph and index not in has_source:
+            flows.add((holders[len(node.graph)], node.partition + 1))
     flows = {(start, end) for start, end in flows if start != end}
     last = len(analysis.partitions) + 1
     outer = {number + 1 for number, group in enumerate(analysis.partitions) if not group.graph}
@@ -175,7 +179,7 @@ def _finding(finding: Finding) -> Picture:
 
 
 def _copy(analysis: Analysis, copy: Copy, link: Link) -> Picture:
-    size = format_bytes(copy.bytes) + " per iteration" * copy.per_iteration
+    size = format_bytes(copy.bytes) + (" per iteration" if copy.per_iteration else "")
     return {
         "tensor": printable(copy.tensor),
         "about": printable(f"{type_text(copy.type)}, {KINDS[copy.kind][0]} {direction(analysis, copy)}"),

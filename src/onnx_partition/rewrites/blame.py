@@ -1,4 +1,4 @@
-"""Traces what the simulator finds in the optimised graph back to the nodes in the file."""
+"""Charges fallbacks and hazards to the nodes of the file, and offers them the rewrites that may help."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ def hazard_codes(hazard: Hazard) -> tuple[str, ...]:
 
 def charges(graph: SourceGraph, analysis: Analysis) -> set[Charge]:
     """Every fallback that costs something, and every hazard."""
-    origins = _origins(graph, analysis)
+    origins = [node.origins[0].outputs[0] if node.origins else "" for node in analysis.nodes]
     found = {
         Charge(
             fallback.code,
@@ -42,7 +42,7 @@ def charges(graph: SourceGraph, analysis: Analysis) -> set[Charge]:
         if not fallback.harmless
         for index in fallback.nodes
     }
-    by_tensor = {name: origins[index] for index, node in enumerate(analysis.nodes) for name in node.outputs}
+    by_tensor = {name: origins[index] for name, index in analysis.producers.items()}
     found.update(
         Charge(code, hazard.op_type or "", by_tensor.get(hazard.tensor or "", ""))
         for hazard in analysis.hazards
@@ -50,25 +50,6 @@ def charges(graph: SourceGraph, analysis: Analysis) -> set[Charge]:
         for code in hazard_codes(hazard)
     )
     return found | _twins(graph, found, set(origins))
-
-
-def _origins(graph: SourceGraph, analysis: Analysis) -> list[str]:
-    """For each placed node, the node of the file that it comes from."""
-    by_name = {node.name: node for node in graph.nodes.values() if node.name}
-    origins = [""] * len(analysis.nodes)
-    expanded: dict[str, NodeProto] = {}
-    for index in reversed(range(len(analysis.nodes))):
-        placed = analysis.nodes[index]
-        # A node keeps its name when the optimiser moves a Transpose past it, but may swap outputs with it.
-        source = by_name.get(placed.name)
-        if source is None or source.op_type != placed.op_type:
-            sources = (known.get(name) for known in (graph.producers, expanded) for name in placed.outputs)
-            source = next(filter(None, sources), None)
-        if source is not None:
-            origins[index] = identity(source)
-            if source.op_type != placed.op_type:
-                expanded.update(dict.fromkeys(placed.inputs, source))
-    return origins
 
 
 def _twins(graph: SourceGraph, found: set[Charge], placed: set[str]) -> set[Charge]:

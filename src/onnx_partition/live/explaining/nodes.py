@@ -1,12 +1,13 @@
 """Finds what became of a node of the file."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from onnx import ModelProto, NodeProto
 
-from onnx_partition.model.walk import all_nodes
-from onnx_partition.placement.analysis import Analysis
+from onnx_partition.model.walk import all_nodes, identity
+from onnx_partition.placement.analysis import Analysis, placed_indices
 
 
 @dataclass(frozen=True)
@@ -21,17 +22,26 @@ class Fate:
 
 def find_nodes(words: str, proto: ModelProto, analysis: Analysis) -> list[Fate]:
     """Those with this name; or else with this output; or else of this operator."""
-    written, placed = list(all_nodes(proto.graph)), analysis.nodes
-    fates = _Fates(analysis)
-    if found := [fates.of(node) for node in written if node.name == words]:
-        return found
-    if found := [
-        Fate(node.name, node.op_type, index) for index, node in enumerate(placed) if node.name == words
-    ]:
-        return found
-    if found := [fates.of(node) for node in written if words in node.output]:
-        return found
-    return [fates.of(node) for node in written if node.op_type.lower() == words.lower()]
+    indices = placed_indices(analysis)
+
+    def fates(matches: Callable[[NodeProto], bool]) -> list[Fate]:
+        written = enumerate(all_nodes(proto.graph))
+        return [_fate(node, indices.get(position), analysis) for position, node in written if matches(node)]
+
+    placed = enumerate(analysis.nodes)
+    return (
+        fates(lambda node: node.name == words)
+        or [Fate(node.name, node.op_type, index) for index, node in placed if node.name == words]
+        or fates(lambda node: words in node.output)
+        or fates(lambda node: node.op_type.lower() == words.lower())
+    )
+
+
+def _fate(node: NodeProto, index: int | None, analysis: Analysis) -> Fate:
+    if index is not None:
+        return Fate(node.name or analysis.nodes[index].name, node.op_type, index)
+    is_folded = not analysis.constants.isdisjoint(node.output)
+    return Fate(node.name or identity(node), node.op_type, None, is_folded)
 
 
 def close_names(words: str, analysis: Analysis) -> list[str]:
@@ -39,22 +49,3 @@ def close_names(words: str, analysis: Analysis) -> list[str]:
     return [name for name in names if words.lower() in name.lower()][:3] or get_close_matches(
         words[:200], names
     )
-
-
-class _Fates:
-    def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
-        self._makers = {
-            name: index
-            for index, node in enumerate(analysis.nodes)
-            for name in node.outputs + node.former_outputs
-        }
-        self._by_name = {(node.name, node.op_type): index for index, node in enumerate(analysis.nodes)}
-
-    def of(self, node: NodeProto) -> Fate:
-        outputs = [name for name in node.output if name]
-        index = self._by_name.get((node.name, node.op_type))
-        index = next((self._makers[name] for name in outputs if name in self._makers), index)
-        is_folded = index is None and not self._analysis.constants.isdisjoint(outputs)
-        name = node.name or ("".join(outputs[:1]) if index is None else self._analysis.nodes[index].name)
-        return Fate(name, node.op_type, index, is_folded)

@@ -20,7 +20,7 @@ from onnx_partition.model.inference.facts import (
     followed_length,
     stored_fact,
 )
-from onnx_partition.model.inference.fallback import Fallback
+from onnx_partition.model.inference.fallback import OnnxInference
 from onnx_partition.model.inference.nominal import nominal_shapes
 from onnx_partition.model.limits import MAX_RANK
 from onnx_partition.model.order import running_order
@@ -112,7 +112,7 @@ class _NestedGraphs:
 class _Engine:
     def __init__(self, proto: ModelProto, as_declared: bool, unknowns: Unknowns) -> None:
         self.unknowns = unknowns
-        self._proto, self._as_declared, self._fallback = proto, as_declared, Fallback()
+        self._proto, self._as_declared, self._fallback = proto, as_declared, OnnxInference()
         self._functions = {(plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
         self._dimensions: dict[str | None, Size] = {}
 

@@ -12,8 +12,8 @@ from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.types import UNKNOWN, ValueType
 
 
-class Fallback:
-    """Remembers its answers: a model repeats the same layer, and each question costs several protos."""
+class OnnxInference:
+    """Infers one node at a time. It caches, since models repeat layers and each call builds protos."""
 
     def __init__(self) -> None:
         self._answers: dict[object, list[ValueType]] = {}

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable
-
-from onnx import NodeProto
+from copy import deepcopy
 
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.model.walk import attribute
-from onnx_partition.placement.layout.editor import Editor, perm_of
+from onnx_partition.placement.layout.editor import LayoutEditor, perm_of
 from onnx_partition.placement.layout.perms import Perm, inverse, is_identity, permuted
 from onnx_partition.placement.layout.transposing import transpose_input, transpose_output
 
 
-def _shape(editor: Editor, node: Node, transpose: Node, perm: Perm) -> bool:
+def _shape(editor: LayoutEditor, node: Node, transpose: Node, perm: Perm) -> bool:
     result = node.outputs[0]
     transpose_input(editor, node, 0, inverse(perm))
     order = perm[attribute(node.proto, "start", 0) : attribute(node.proto, "end")]
@@ -20,7 +19,7 @@ def _shape(editor: Editor, node: Node, transpose: Node, perm: Perm) -> bool:
     return True
 
 
-def _transpose(editor: Editor, node: Node, transpose: Node, perm: Perm) -> bool:
+def _transpose(editor: LayoutEditor, node: Node, transpose: Node, perm: Perm) -> bool:
     second = perm_of(node)
     if second is None or len(second) != len(perm):
         return False
@@ -28,7 +27,7 @@ def _transpose(editor: Editor, node: Node, transpose: Node, perm: Perm) -> bool:
     return True
 
 
-def _reshape(editor: Editor, node: Node, transpose: Node, perm: Perm) -> bool:
+def _reshape(editor: LayoutEditor, node: Node, transpose: Node, perm: Perm) -> bool:
     before, after = (_static_shape(editor, name) for name in (node.inputs[0], node.outputs[0]))
     if not before or not after or len(node.inputs) < 2 or editor.graph.constant(node.inputs[1]) is None:
         return False
@@ -45,15 +44,14 @@ def _reshape(editor: Editor, node: Node, transpose: Node, perm: Perm) -> bool:
     return True
 
 
-def _merge(editor: Editor, node: Node, transpose: Node, both: Perm) -> None:
+def _merge(editor: LayoutEditor, node: Node, transpose: Node, both: Perm) -> None:
     source, result = transpose.inputs[0], node.outputs[0]
     if is_identity(both):
         editor.remove(node)
         _equate(editor, source, result)
     elif node.op_type == "Transpose":
         editor.set_input(node, 0, source)
-        written, node.proto = node.proto, NodeProto()
-        node.proto.CopyFrom(written)
+        node.proto = deepcopy(node.proto)
         next(found for found in node.proto.attribute if found.name == "perm").ints[:] = both
     else:
         editor.remove(node)
@@ -61,18 +59,18 @@ def _merge(editor: Editor, node: Node, transpose: Node, both: Perm) -> None:
     editor.remove_if_unused(transpose)
 
 
-def _equate(editor: Editor, source: str, result: str) -> None:
-    maker = editor.producers.get(source)
-    if not editor.is_held(result):
-        editor.redirect(editor.readers(result), result, source)
-    elif maker and not editor.is_held(source):
-        editor.redirect(editor.readers(source), source, result)
-        editor.set_output(maker, maker.outputs.index(source), result)
+def _equate(editor: LayoutEditor, source: str, result: str) -> None:
+    producer = editor.graph.producers.get(source)
+    if not editor.keeps_name(result):
+        editor.redirect(result, source)
+    elif producer and not editor.keeps_name(source):
+        editor.redirect(source, result)
+        editor.set_output(producer, producer.outputs.index(source), result)
     else:
         editor.add("Identity", [source], result)
 
 
-def _static_shape(editor: Editor, name: str) -> list[int] | None:
+def _static_shape(editor: LayoutEditor, name: str) -> list[int] | None:
     shape = editor.shape(name) or ()
     sizes = [size for size in shape if isinstance(size, int) and size > 0]
     return sizes if len(sizes) == len(shape) else None
@@ -98,7 +96,7 @@ def _pieces(before: list[int], after: list[int]) -> list[range] | None:
     return pieces if start == len(after) > len(before) else None
 
 
-ABSORBERS: dict[str, Callable[[Editor, Node, Node, Perm], bool]] = {
+ABSORBERS: dict[str, Callable[[LayoutEditor, Node, Node, Perm], bool]] = {
     "Reshape": _reshape,
     "Shape": _shape,
     "Transpose": _transpose,

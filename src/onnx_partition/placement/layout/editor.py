@@ -1,7 +1,7 @@
-"""Edits one graph in constant time a step, and names what it makes after the user's tensors."""
+"""Edits one graph for a change of layout, and names what it makes after the user's tensors."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from onnx import AttributeProto, TensorProto, helper
@@ -17,45 +17,45 @@ from onnx_partition.placement.layout.state import Layout, Shape
 _AXES_AS_INPUT = 13
 
 
-class Editor:
+class LayoutEditor:
     """`suffix` marks a made-up tensor, as in `features/nhwc`. Call `finish` to hand the graph back."""
 
     def __init__(self, graph: Graph, layout: Layout, names: Names, suffix: str) -> None:
         self.graph, self.layout, self._names, self._suffix = graph, layout, names, suffix
         self.opset = graph.opsets.get("", 1)
-        self.nodes: dict[Node, None] = {}
+        self.nodes = dict.fromkeys(graph.nodes)
         self.added: list[Node] = []
-        self.producers: dict[str, Node] = {}
-        self._readers: dict[str, dict[Node, int]] = defaultdict(dict)
-        self._transposers: dict[str, dict[Node, None]] = defaultdict(dict)
-        self._held = {*graph.outputs, *(name for node in graph.nodes for name in node.implicit_inputs)}
+        self._transposes: dict[str, list[Node]] = defaultdict(list)
+        """For a tensor, the Transposes that read it or once did. It may have thousands of other readers."""
+        self._kept_names = {*graph.outputs, *(name for node in graph.nodes for name in node.implicit_inputs)}
         self._displaced: list[str] = []
         self._changed = False
         for node in graph.nodes:
-            self._enter(node)
+            self._note_transpose(node)
 
-    def readers(self, name: str) -> dict[Node, int]:
-        """The nodes that list it as an input, and how often."""
-        return self._readers[name]
+    def readers(self, name: str) -> list[Node]:
+        """The nodes that list it as an input."""
+        readers = self.graph.consumers.get(name, [])
+        return [node for node in readers if name in node.inputs] if name in self._kept_names else readers
 
-    def is_held(self, name: str) -> bool:
+    def keeps_name(self, name: str) -> bool:
         """Whether its name must stay: it is an output, or a nested graph reads it."""
-        return name in self._held
+        return name in self._kept_names
 
     def is_used(self, name: str) -> bool:
-        return name in self._held or bool(self._readers[name])
+        return name in self._kept_names or bool(self.readers(name))
 
     def only_reader(self, name: str) -> Node | None:
-        readers = self._readers[name]
-        return next(iter(readers)) if len(readers) == 1 and name not in self._held else None
+        return None if name in self._kept_names else self.graph.only_reader(name)
 
     def made_by(self, name: str, op_type: str) -> Node | None:
-        node = self.producers.get(name)
+        node = self.graph.producers.get(name)
         return node if node and node.op_type == op_type else None
 
     def transposed(self, name: str, perm: Perm) -> str | None:
         """The result of a Transpose that already does this."""
-        return next((node.outputs[0] for node in self._transposers[name] if perm_of(node) == perm), None)
+        readers = (node for node in self._transposes[name] if node.inputs[0] == name)
+        return next((node.outputs[0] for node in readers if perm_of(node) == perm), None)
 
     def shape(self, name: str) -> Shape | None:
         return self.layout.shapes.get((self.graph, name), self.graph.type(name).shape)
@@ -72,7 +72,7 @@ class Editor:
 
     def axes(self, node: Node, slot: int = 1) -> list[int] | None:
         """From the attribute or the constant input, whichever this version has."""
-        if slot < len(node.inputs) and node.inputs[slot]:
+        if node.input(slot):
             return self.values(node.inputs[slot])
         found: list[int] | None = attribute(node.proto, "axes")
         return found
@@ -87,7 +87,7 @@ class Editor:
         return made
 
     def derive_constant(self, name: str, shape: Shape) -> str:
-        """Nothing reads its elements, so it has none."""
+        """As `derive`, for a weight. Only its type is kept, since nothing reads its elements."""
         made, source = self.derive(name, shape), self.graph.initializers[name]
         self.graph.initializers[made] = TensorProto(data_type=source.data_type, dims=source.dims)
         return made
@@ -107,7 +107,9 @@ class Editor:
             kind = AttributeProto.INTS if isinstance(value, tuple) else None
             proto.attribute.append(helper.make_attribute(key, value, attr_type=kind))
         (node,) = self.graph.adopt([proto])
-        self._enter(node)
+        self.nodes[node] = None
+        self.graph.connect(node)
+        self._note_transpose(node)
         self.added.append(node)
         self._changed = True
         return node
@@ -116,8 +118,8 @@ class Editor:
         for slot in range(len(node.inputs)):
             self.set_input(node, slot, "")
         for name in node.outputs:
-            if self.producers.get(name) is node:
-                del self.producers[name]
+            if self.graph.producers.get(name) is node:
+                del self.graph.producers[name]
         del self.nodes[node]
 
     def remove_if_unused(self, node: Node) -> None:
@@ -125,25 +127,20 @@ class Editor:
             self.remove(node)
 
     def set_input(self, node: Node, slot: int, name: str) -> None:
-        if old := node.inputs[slot]:
-            self._readers[old][node] -= 1
-            if not self._readers[old][node]:
-                del self._readers[old][node]
-                self._transposers[old].pop(node, None)
-        node.inputs[slot] = name
-        self._note_reader(node, name)
+        self.graph.set_input(node, slot, name)
+        self._note_transpose(node)
         self._changed = True
 
-    def redirect(self, readers: Iterable[Node], old: str, new: str) -> None:
-        for reader in list(readers):
-            for slot, name in enumerate(reader.inputs):
-                if name == old:
-                    self.set_input(reader, slot, new)
+    def redirect(self, old: str, new: str) -> None:
+        """Every node that lists one tensor as an input reads another in its place."""
+        readers = list(self.readers(old))
+        self.graph.redirect(readers, old, new)
+        for reader in readers:
+            self._note_transpose(reader)
+            self._changed = True
 
     def set_output(self, node: Node, slot: int, name: str) -> None:
-        if self.producers.get(node.outputs[slot]) is node:
-            del self.producers[node.outputs[slot]]
-        node.outputs[slot], self.producers[name] = name, node
+        self.graph.set_output(node, slot, name)
         self._changed = True
 
     def displace(self, node: Node, slot: int, shape: Shape | None, suffix: str = "") -> str:
@@ -166,30 +163,22 @@ class Editor:
         self.in_order()
 
     def _give_names_back(self) -> None:
-        """A tensor that is left only in its new order takes the name that the user knows."""
+        """Gives a reordered tensor its name in the file, if the tensor of that name is gone."""
         for made in self._displaced:
-            origin, maker = self.layout.origins[made], self.producers.get(made)
+            origin, producer = self.layout.origins[made], self.graph.producers.get(made)
             if (
-                maker
-                and origin not in self.producers
+                producer
+                and origin not in self.graph.producers
                 and not self.is_used(origin)
-                and origin in maker.proto.output
+                and origin in producer.proto.output
             ):
                 self.set_shape(origin, self.shape(made))
-                self.set_output(maker, maker.outputs.index(made), origin)
-                self.redirect(self._readers[made], made, origin)
+                self.set_output(producer, producer.outputs.index(made), origin)
+                self.redirect(made, origin)
 
-    def _enter(self, node: Node) -> None:
-        self.nodes[node] = None
-        self.producers.update((name, node) for name in node.outputs if name)
-        for name in node.inputs:
-            self._note_reader(node, name)
-
-    def _note_reader(self, node: Node, name: str) -> None:
-        if name:
-            self._readers[name][node] = self._readers[name].get(node, 0) + 1
-            if node.key == "Transpose":
-                self._transposers[name][node] = None
+    def _note_transpose(self, node: Node) -> None:
+        if node.key == "Transpose":
+            self._transposes[node.inputs[0]].append(node)
 
 
 def perm_of(node: Node | None) -> Perm | None:

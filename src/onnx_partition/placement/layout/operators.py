@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.model.walk import attribute
-from onnx_partition.placement.layout.editor import Editor
+from onnx_partition.placement.layout.editor import LayoutEditor
 from onnx_partition.placement.layout.perms import (
     Perm,
     counted_from_zero,
@@ -17,34 +17,34 @@ from onnx_partition.placement.layout.perms import (
 )
 from onnx_partition.placement.layout.transposing import raise_rank, reorder_list
 
-Slots = Callable[[Editor, Node], list[int]]
+Slots = Callable[[LayoutEditor, Node], list[int]]
 
 
-def _first(editor: Editor, node: Node) -> list[int]:
+def _first(editor: LayoutEditor, node: Node) -> list[int]:
     return [0]
 
 
-def _all(editor: Editor, node: Node) -> list[int]:
+def _all(editor: LayoutEditor, node: Node) -> list[int]:
     return list(range(len(node.inputs)))
 
 
-def _not_scalars(editor: Editor, node: Node) -> list[int]:
+def _not_scalars(editor: LayoutEditor, node: Node) -> list[int]:
     return [slot for slot, name in enumerate(node.inputs) if editor.shape(name) != ()]
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
-    prepare: Callable[[Editor, Node, Perm], Perm | None]
+class Handler:
+    prepare: Callable[[LayoutEditor, Node, Perm], Perm | None]
     """Readies the node's other inputs, and gives the Transpose for its outputs. None if it cannot pass."""
     slots: Slots = _first
 
 
-def _always(editor: Editor, node: Node, perm: Perm) -> Perm:
+def _always(editor: LayoutEditor, node: Node, perm: Perm) -> Perm:
     return perm
 
 
-def _broadcasting(slots: Slots) -> Passage:
-    def prepare(editor: Editor, node: Node, perm: Perm) -> Perm | None:
+def _broadcasting(slots: Slots) -> Handler:
+    def prepare(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
         chosen = slots(editor, node)
         shapes = [editor.shape(node.inputs[slot]) for slot in chosen]
         if any(shape is None or len(shape) > len(perm) for shape in shapes):
@@ -53,23 +53,21 @@ def _broadcasting(slots: Slots) -> Passage:
             raise_rank(editor, node, slot, len(perm))
         return perm
 
-    return Passage(prepare, slots)
+    return Handler(prepare, slots)
 
 
 def _dropping(
-    editor: Editor, node: Node, perm: Perm, axes: Iterable[int] | None, keep: int = 0
+    editor: LayoutEditor, node: Node, perm: Perm, axes: Iterable[int] | None, keep: int = 0
 ) -> Perm | None:
     found = None if axes is None else counted_from_zero(axes, len(perm))
     if found is None:
         return None
-    return (
-        perm
-        if keep
-        else without_axes(perm, permuted(editor.layout.frames.get(node, range(len(perm))), found))
-    )
+    if keep:
+        return perm
+    return without_axes(perm, permuted(editor.layout.axis_orders.get(node, range(len(perm))), found))
 
 
-def _softmax(editor: Editor, node: Node, perm: Perm) -> Perm | None:
+def _softmax(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
     """Before opset 13 the axis splits the tensor into rows and columns, and no axis may change sides."""
     if editor.opset >= 13:
         return perm
@@ -77,38 +75,38 @@ def _softmax(editor: Editor, node: Node, perm: Perm) -> Perm | None:
     return perm if axis and all(source < axis[0] for source in perm[: axis[0]]) else None
 
 
-def _reduce(editor: Editor, node: Node, perm: Perm) -> Perm | None:
+def _reduce(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
     axes, keep = editor.axes(node), attribute(node.proto, "keepdims", 1)
     if axes == [] or (axes is None and not any(node.inputs[1:])):
         return perm if keep or attribute(node.proto, "noop_with_empty_axes", 0) else ()
     return _dropping(editor, node, perm, axes, keep)
 
 
-def _arg_extreme(editor: Editor, node: Node, perm: Perm) -> Perm | None:
+def _arg_extreme(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
     return _dropping(
         editor, node, perm, [attribute(node.proto, "axis", 0)], attribute(node.proto, "keepdims", 1)
     )
 
 
-def _squeeze(editor: Editor, node: Node, perm: Perm) -> Perm | None:
+def _squeeze(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
     return _dropping(editor, node, perm, editor.axes(node))
 
 
-def _gather(editor: Editor, node: Node, perm: Perm) -> Perm | None:
+def _gather(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
     is_one_index = editor.graph.constant(node.inputs[1]) is not None and editor.shape(node.inputs[1]) == ()
     if not is_one_index or editor.shape(node.inputs[0]) is None:
         return None
     return _dropping(editor, node, perm, [attribute(node.proto, "axis", 0)])
 
 
-def _unsqueeze(editor: Editor, node: Node, perm: Perm) -> Perm | None:
+def _unsqueeze(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
     axes = editor.axes(node)
     added = None if axes is None else counted_from_zero(axes, len(perm) + len(axes))
     return None if added is None else with_axes(perm, added)
 
 
-def _slice(editor: Editor, node: Node, perm: Perm) -> Perm | None:
-    if any(node.inputs[3:4]):
+def _slice(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
+    if node.input(3):
         return None if editor.axes(node, 3) is None else perm
     starts = editor.shape(node.inputs[1]) if len(node.inputs) > 1 else (1,)
     return perm if starts and isinstance(starts[0], int) else None
@@ -118,17 +116,17 @@ def _both_ends(perm: Perm) -> Perm:
     return (*perm, *(axis + len(perm) for axis in perm))
 
 
-def _pad(editor: Editor, node: Node, perm: Perm) -> Perm:
+def _pad(editor: LayoutEditor, node: Node, perm: Perm) -> Perm:
     reorder_list(editor, node, 1, _both_ends(inverse(perm)))
     return perm
 
 
-def _tile(editor: Editor, node: Node, perm: Perm) -> Perm:
+def _tile(editor: LayoutEditor, node: Node, perm: Perm) -> Perm:
     reorder_list(editor, node, 1, inverse(perm))
     return perm
 
 
-def _resize(editor: Editor, node: Node, perm: Perm) -> Perm | None:
+def _resize(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
     if len(perm) != 4 or not moves_channels(perm):
         return None
     for slot in range(1, len(node.inputs)):
@@ -137,10 +135,11 @@ def _resize(editor: Editor, node: Node, perm: Perm) -> Perm | None:
     return perm
 
 
-def _pool(editor: Editor, node: Node, perm: Perm) -> Perm | None:
+def _pool(editor: LayoutEditor, node: Node, perm: Perm) -> Perm | None:
     """The CPU has channels-last pools for 8-bit integers."""
     is_quantized = editor.graph.type(node.inputs[0]).name in ("int8", "uint8")
-    is_last = bool(attribute(node.proto, "channels_last", 0)) != (node in editor.layout.frames)
+    # A Transpose that has passed the node has switched its layout.
+    is_last = bool(attribute(node.proto, "channels_last", 0)) != (node in editor.layout.axis_orders)
     wanted = (0, len(perm) - 1, *range(1, len(perm) - 1))
     fits = (inverse(perm) if is_last else perm) == wanted
     return perm if is_quantized and fits and not any(node.outputs[1:]) else None
@@ -161,25 +160,25 @@ _REDUCING = """
     ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare com.microsoft:QLinearReduceMean
 """
-PASSAGES = {
-    key: passage
-    for keys, passage in {
-        _ELEMENTWISE: Passage(_always),
+HANDLERS = {
+    key: handler
+    for keys, handler in {
+        _ELEMENTWISE: Handler(_always),
         _BROADCASTING: _broadcasting(_not_scalars),
-        _REDUCING: Passage(_reduce),
-        "ArgMax ArgMin": Passage(_arg_extreme),
-        "Concat": Passage(_always, _all),
-        "Gather": Passage(_gather),
-        "Hardmax LogSoftmax Softmax com.microsoft:QLinearSoftmax": Passage(_softmax),
-        "MaxPool com.microsoft:QLinearAveragePool com.microsoft:QLinearGlobalAveragePool": Passage(_pool),
-        "Pad": Passage(_pad),
-        "Resize": Passage(_resize),
-        "Slice": Passage(_slice),
-        "Squeeze": Passage(_squeeze),
-        "Tile": Passage(_tile),
-        "Unsqueeze": Passage(_unsqueeze),
+        _REDUCING: Handler(_reduce),
+        "ArgMax ArgMin": Handler(_arg_extreme),
+        "Concat": Handler(_always, _all),
+        "Gather": Handler(_gather),
+        "Hardmax LogSoftmax Softmax com.microsoft:QLinearSoftmax": Handler(_softmax),
+        "MaxPool com.microsoft:QLinearAveragePool com.microsoft:QLinearGlobalAveragePool": Handler(_pool),
+        "Pad": Handler(_pad),
+        "Resize": Handler(_resize),
+        "Slice": Handler(_slice),
+        "Squeeze": Handler(_squeeze),
+        "Tile": Handler(_tile),
+        "Unsqueeze": Handler(_unsqueeze),
         "com.microsoft:QLinearAdd com.microsoft:QLinearMul": _broadcasting(lambda editor, node: [0, 3]),
-        "com.microsoft:QLinearConcat": Passage(_always, lambda editor, node: _all(editor, node)[2::3]),
+        "com.microsoft:QLinearConcat": Handler(_always, lambda editor, node: _all(editor, node)[2::3]),
     }.items()
     for key in keys.split()
 }

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from onnx_partition.model.editing import Names
 from onnx_partition.model.typed_graph import Graph
-from onnx_partition.placement.layout.editor import Editor
+from onnx_partition.placement.layout.editor import LayoutEditor
 from onnx_partition.placement.layout.perms import channels_last, inverse
 from onnx_partition.placement.layout.push import Pusher
 from onnx_partition.placement.layout.transposing import transpose_input, transpose_output
@@ -37,7 +37,7 @@ def unsupported_opset(provider: Provider, graph: Graph) -> Refusal | None:
 def convert_layout(placement: Placement, provider: Provider, graph: Graph, names: Names) -> None:
     """Puts Transposes around the provider's image nodes, and pushes them. The new nodes are left free."""
     operators, layout = provider.behaviour.nhwc.operators, placement.layout
-    editor = Editor(graph, layout, names, "nhwc")
+    editor = LayoutEditor(graph, layout, names, "nhwc")
     for node in graph.nodes:
         if (
             node.key not in operators
@@ -74,7 +74,7 @@ def push_on_cpu(placement: Placement, names: Names) -> None:
     for graph in list(placement.graph.all_graphs()):
         if not any(node.op_type == "Transpose" for node in graph.nodes):
             continue
-        editor = Editor(graph, placement.layout, names, "transposed")
+        editor = LayoutEditor(graph, placement.layout, names, "transposed")
         Pusher(editor, target.cpu, placement.providers).run()
         editor.finish()
         placement.providers |= dict.fromkeys(editor.added, target.cpu)

@@ -16,8 +16,8 @@ class Layout:
     shapes: dict[tuple[Graph, str], Shape | None] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     """For each tensor made up, the tensor of the model that it holds in another order."""
-    frames: dict[Node, Perm] = field(default_factory=dict)
-    """Where each axis that a node's attributes speak of has gone."""
+    axis_orders: dict[Node, Perm] = field(default_factory=dict)
+    """For a node that a Transpose has passed, the new position of each axis that its attributes name."""
     converted: set[Node] = field(default_factory=set)
     """The nodes that run channels-last."""
     added: set[Node] = field(default_factory=set)
