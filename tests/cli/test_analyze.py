@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import jsonschema
+import networkx
 import onnx
 import pytest
 
@@ -154,6 +155,36 @@ def test_annotating_adds_metadata_and_nothing_else(analyze, tmp_path):
     for owner in (model, *model.graph.node):
         owner.ClearField("metadata_props")
     assert model == onnx.parser.parse_model(Path(CONV22).read_text())
+
+
+def test_graphml_holds_the_graph_and_replaces_only_its_own_kind(analyze, tmp_path):
+    path, other = tmp_path / "placed.graphml", tmp_path / "model.xml"
+    for file in (path, other):
+        file.write_text("earlier")
+    analyze(CONV22, "-p", "dml", "--graphml", path)
+    graph = networkx.read_graphml(path)
+    assert graph.nodes["Conv_1"]["provider"] == "CPUExecutionProvider"
+    assert [edge for _, _, edge in graph.edges(data=True)] == [
+        {"tensor": name, "bytes": 512, "copied": True} for name in "ab"
+    ]
+    assert "--force" in analyze(CONV22, "--graphml", other, status=2)
+    assert other.read_text() == "earlier"
+    analyze(CONV22, "-p", "dml", "--graphml", other, "--force")
+    assert other.read_bytes() == path.read_bytes()
+
+
+def test_odd_names_stay_text_in_graphml(analyze, tmp_path):
+    names = ["</node><&\"'", "\x1b\0\n\uffff", "\\x1b\\x00\\n\\uffff", "模型"]
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 17]>
+        g (float[N] x) => (float[N] y) { a = Neg(x) b = Exp(a) c = Abs(b) y = Sin(c) }""")
+    for node, name in zip(model.graph.node, names, strict=True):
+        node.name = name
+    model.graph.node[0].output[0] = model.graph.node[1].input[0] = "]]>\x07"
+    onnx.save(model, tmp_path / "odd.onnx")
+    analyze(tmp_path / "odd.onnx", "-p", "dml", "--graphml", tmp_path / "odd.graphml")
+    graph = networkx.read_graphml(tmp_path / "odd.graphml")
+    assert list(graph) == [names[0], f"{names[2]}_2", *names[2:]]
+    assert graph.edges[tuple(graph)[:2]] == {"tensor": "]]>\\x07", "copied": False}
 
 
 def test_nothing_of_the_users_is_overwritten(analyze, tmp_path):

@@ -18,12 +18,12 @@ def protect_files(outputs: Iterable[Path | None], *, force: bool = True, **given
         check_outputs(wanted, files_read(settings=settings_file(), **given), force)
 
 
-def read_protected(path: Path, models: Iterable[Path], page: Path | None, **given: Any) -> "Model":
-    """Reads a model, and protects its files from the `models` and the `page` that will be made of it."""
+def read_protected(path: Path, models: Iterable[Path], *reports: Path | None, **given: Any) -> "Model":
+    """Reads a model, and protects its files from the `models` and `reports` that will be made of it."""
     from onnx_partition.model.files import read_model  # Loads onnx, which `partition run` does without.
     from onnx_partition.model.writing import output_files, source_files
 
     model = read_model(path)
     outputs = [file for each in models for file in output_files(model, each)]
-    protect_files([*outputs, page], sources=source_files(model), **given)
+    protect_files([*outputs, *reports], sources=source_files(model), **given)
     return model

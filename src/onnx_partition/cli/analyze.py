@@ -54,8 +54,11 @@ def analyze(
             metavar="FILE", help="Also write the model with placements in its metadata, for Netron."
         ),
     ] = None,
+    graphml: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the placed graph as GraphML.")
+    ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Let --annotate or --reproducer replace a file.")
+        bool, typer.Option("--force", help="Let --annotate, --graphml or --reproducer replace a file.")
     ] = False,
     max_copies: Annotated[
         int | None,
@@ -84,7 +87,7 @@ def analyze(
 
     optimizer.start(target.get("python"))  # Its imports run beside ours.
 
-    from onnx_partition.api.outputs import read_protected
+    from onnx_partition.api.outputs import protect_files, read_protected
     from onnx_partition.api.review import review
     from onnx_partition.model.writing import check_output_path, save_model
     from onnx_partition.report import review as report
@@ -99,10 +102,12 @@ def analyze(
     with console.progress(f"Analyzing {model.name}") as progress:
         models = [path for path in (annotate, reproducer) if path]
         source = read_protected(
-            model, models, html, device=device, baseline=baseline, inputs=inputs, **target
+            model, models, html, graphml, device=device, baseline=baseline, inputs=inputs, **target
         )
         for path in models:
             check_output_path(source, path, force)
+        if graphml and graphml.suffix.lower() != ".graphml":  # Then what is there may be no earlier report.
+            protect_files([graphml], force=force)
         result = review(
             source, target, overview=EVERY_PROVIDER if wants_overview else (), device=device, live=live,
             inputs=inputs, baseline=baseline, progress=progress, max_copies=max_copies,
@@ -113,6 +118,10 @@ def analyze(
         from onnx_partition.report.page import write_page
 
         write_page(html, result.analysis)
+    if graphml:
+        from onnx_partition.report.graphml import write_graphml
+
+        write_graphml(graphml, result.analysis)
     if annotate:
         from onnx_partition.report.annotate import annotated
 
