@@ -33,12 +33,12 @@ def test_nodes_and_partitions_show_what_is_copied():
         analysis.to_networkx("stages")
 
 
-def test_only_the_reader_on_the_far_side_has_a_copied_edge():
-    analysis = analyze(MODELS / "read_on_both_sides.onnxtxt", "dml")
+def test_each_reader_on_the_far_side_has_a_copied_edge():
+    analysis = analyze(MODELS / "shared_copy.onnxtxt", "dml")
     graph = analysis.to_networkx()
     providers = dict(graph.nodes(data="provider"))
     edges = list(graph.edges(data="copied"))
-    assert {copied for _, _, copied in edges} == {True, False}
+    assert sorted(copied for _, _, copied in edges) == [False] * 3 + [True] * 3
     assert all(copied == (providers[a] != providers[b]) for a, b, copied in edges)
 
 

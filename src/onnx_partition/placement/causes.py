@@ -56,7 +56,7 @@ def find_causes(
     costly, from_shapes = set(culprits.values()), _shape_arithmetic(placement)
     causes: dict[tuple[Refusal, str, bool], Cause] = {}
 
-    def file(node: Node, refusal: Refusal, harmless: bool = False) -> Cause:
+    def charge(node: Node, refusal: Refusal, harmless: bool = False) -> Cause:
         operator = "" if refusal.code in ("cpu-preferred", "cluster-dropped", "priority") else node.op_type
         cause = causes.setdefault((refusal, operator, harmless), Cause(refusal, harmless))
         cause.nodes[node] = None
@@ -73,11 +73,15 @@ def find_causes(
             and not placement.target.preferred.claims_subgraphs
         )
         if not refusal.reason:
-            derived = _FROM_SHAPE if small else _LARGE_FROM_SHAPE
-            refusal = _SHAPE_ARITHMETIC if harmless else derived if node in from_shapes else _DRAGGED
-        cause_of[node] = file(node, refusal, harmless)
+            if harmless:
+                refusal = _SHAPE_ARITHMETIC
+            elif node in from_shapes:
+                refusal = _FROM_SHAPE if small else _LARGE_FROM_SHAPE
+            else:
+                refusal = _DRAGGED
+        cause_of[node] = charge(node, refusal, harmless)
     for move, node in culprits.items():
-        (cause_of.get(node) or file(node, _pinned(placement, node, move))).moves.append(move)
+        (cause_of.get(node) or charge(node, _pinned(placement, node, move))).moves.append(move)
 
     def harm(cause: Cause) -> tuple[bool, float, int]:
         copying = sum(_COPY + _BYTE * size(move.tensor) for move in cause.moves)
@@ -88,14 +92,15 @@ def find_causes(
 
 
 def _culprit(placement: Placement, move: Move) -> Node:
-    """A node that the device cannot run, before one that ONNX Runtime moved, before a pinned slot."""
+    """The node to charge a copy to: one the device refuses, else a CPU-preferred one, else a pinned one."""
 
-    def innocence(node: Node) -> int:
+    def rank(node: Node) -> int:
         if not placement.on_cpu(node):
             return 2
-        return placement.refusals.get(node, _LISTED_FIRST).code in ("cpu-preferred", "cluster-dropped")
+        code = placement.refusals.get(node, _LISTED_FIRST).code
+        return 1 if code in ("cpu-preferred", "cluster-dropped") else 0
 
-    return min(move.host_nodes, key=innocence)
+    return min(move.host_nodes, key=rank)
 
 
 def _pinned(placement: Placement, node: Node, move: Move) -> Refusal:

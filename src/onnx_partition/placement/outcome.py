@@ -40,7 +40,7 @@ class Outcome:
         for name in filter(None, (*node.inputs, *node.outputs)):
             if not self.types.get(name, UNKNOWN).name:
                 kind = self.types[name] = node.graph.type(name)
-                origin = self._placement.layout.origins.get(name, "".join(node.inputs[:1]))
+                origin = self._placement.layout.origins.get(name, node.input(0))
                 like = nominal.get(origin, UNKNOWN)
                 nominal[name] = kind if kind.elements is not None else ValueType(kind.name, like.shape or ())
 

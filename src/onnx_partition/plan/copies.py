@@ -55,11 +55,9 @@ class CopyLister:
     def __init__(self, analysis: Analysis, origin: Callable[[str], str] = str) -> None:
         self.copies: list[Copy] = []
         self._analysis, self._origin = analysis, origin
-        self._producers = {name: index for index, node in enumerate(analysis.nodes) for name in node.outputs}
         self._readers: dict[str, set[int]] = {}
-        for index, node in enumerate(analysis.nodes):
-            for name in (*node.inputs, *node.implicit_inputs):
-                self._readers.setdefault(name, set()).add(index)
+        for edge in analysis.edges:
+            self._readers.setdefault(edge.tensor, set()).add(edge.reader)
 
     def add(
         self,
@@ -72,7 +70,7 @@ class CopyLister:
         value = self._analysis.types.get(name, UNKNOWN)
         readers = tuple(sorted(self._readers.get(name, set()).intersection(far_side)))
         nominal = self._analysis.nominal_bytes.get(name, 0)
-        producer = self._producers.get(name)
+        producer = self._analysis.producers.get(name)
         self.copies.append(
             Copy(tensor, direction, kind, (), value, value.bytes, nominal, False, producer, readers)
         )

@@ -1,6 +1,7 @@
 """Hazards and fallbacks as diagnostics, worst first: a code, the cause, the place, the cost and the cure."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnx_partition.placement.analysis import CPU, Analysis, Fallback, Hazard
@@ -128,8 +129,7 @@ def _hazard_findings(analysis: Analysis) -> list[Finding]:
     alike: dict[tuple[str | None, ...], list[Hazard]] = defaultdict(list)
     for hazard in analysis.hazards:
         alike[hazard.severity, hazard.code, hazard.provider, hazard.op_type, hazard.reason].append(hazard)
-    makers = {tensor: index for index, node in enumerate(analysis.nodes) for tensor in node.outputs}
-    return [_hazard_finding(hazards, makers) for hazards in alike.values()]
+    return [_hazard_finding(hazards, analysis.producers) for hazards in alike.values()]
 
 
 def _symptom(hazard: Hazard) -> str:
@@ -138,7 +138,7 @@ def _symptom(hazard: Hazard) -> str:
     return hazard.message or ("nothing: the result is wrong" if hazard.wrong_result else "")
 
 
-def _hazard_finding(hazards: list[Hazard], makers: dict[str, int]) -> Finding:
+def _hazard_finding(hazards: list[Hazard], producers: Mapping[str, int]) -> Finding:
     first = hazards[0]
     subject = f"{len(hazards):,} {first.op_type}" if first.op_type and first.when != "speed" else ""
     reason = f"{first.reason} ({_UNCONFIRMED})" if first.unconfirmed else first.reason
@@ -149,7 +149,7 @@ def _hazard_finding(hazards: list[Hazard], makers: dict[str, int]) -> Finding:
         first.help,
         subject=subject,
         names=tuple(hazard.node for hazard in hazards if hazard.node),
-        nodes=tuple(makers[hazard.tensor] for hazard in hazards if hazard.tensor and hazard.tensor in makers),
+        nodes=tuple(producers[h.tensor] for h in hazards if h.tensor and h.tensor in producers),
         symptom=_symptom(first),
         rewrite=first.rewrite,
         needs=first.needs,

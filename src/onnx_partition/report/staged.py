@@ -24,7 +24,9 @@ def staged_analysis(plan: Plan) -> Analysis:
             )
     staged = {index for stage in plan.stages for index in stage.nodes}
     nodes = [node if index in staged else replace(node, partition=0) for index, node in enumerate(nodes)]
-    last_readers = {tensor: index for index, node in enumerate(nodes) for tensor in node.inputs}
+    last_readers = {
+        tensor: reader for _, reader, tensor in plan.analysis.edges if tensor in nodes[reader].inputs
+    }
     homes = {id(copy): stage.nodes[:1] for stage in plan.stages for copy in stage.inner_copies}
 
     def located(copy: Copy) -> Copy:

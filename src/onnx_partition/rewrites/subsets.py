@@ -47,12 +47,13 @@ def _proper(subsets: Iterable[Sites], edit: Edit) -> list[Sites]:
 
 def _borders(analysis: Analysis) -> set[str]:
     """The tensors that are copied, or that one provider makes and another reads."""
-    makers = {name: node.provider for node in analysis.nodes for name in node.outputs if name}
+    nodes = analysis.nodes
     handed_over = {
-        name
-        for node in analysis.nodes
-        for name in node.inputs
-        if makers.get(name, node.provider) != node.provider
+        tensor
+        for producer, reader, tensor in analysis.edges
+        if producer is not None
+        and nodes[producer].provider != nodes[reader].provider
+        and tensor in nodes[reader].inputs
     }
     return handed_over.union(copy.tensor for copy in analysis.crossings)
 
