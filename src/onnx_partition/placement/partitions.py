@@ -18,7 +18,9 @@ def find_partitions(placement: Placement, harmless: Collection[Node]) -> list[Cl
         }
         present = list(dict.fromkeys(owners.values()))
         rotations = [present[first:] + present[:first] for first in range(len(present))]
-        partitions += min((_runs(graph, owners, turns) for turns in rotations), key=len, default=[])
+        if rotations:
+            fewest = min((_runs(graph, owners, turns) for turns in rotations), key=len)
+            partitions += fewest
     return partitions
 
 

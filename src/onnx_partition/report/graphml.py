@@ -6,9 +6,9 @@ import networkx
 
 from onnx_partition.model.editing import Names
 from onnx_partition.placement.analysis import Analysis
-from onnx_partition.report.console import printable
 from onnx_partition.runtime.staging import staged_file
 from onnx_partition.runtime.text import StrPath
+from onnx_partition.runtime.wording import printable
 
 
 def write_graphml(path: StrPath, analysis: Analysis) -> None:
