@@ -62,6 +62,11 @@ CURES = [
         { y = MatMulInteger(x, x, "", z) }"""),
     ("openvino", "unfuse-quantizer", """(float[3,2] x) => (y) <uint8[2,2] w = {9, 3, 50, 1}, float s = {0.5},
         uint8 z = {7}> { y = ms.DynamicQuantizeMatMul(x, w, s, z) }"""),
+    ("openvino", "clip-limit", """(int64 n) => (y) <int64 start = {5}, int64 step = {1}>
+        { y = Range(start, n, step) }"""),
+    ("openvino", "opset", "(float[2,3,4] x) => (y) { y = Softmax(x) }", 12),
+    ("dml", "zero-points", """(uint8[1,N,2] x, uint8[2,6] w, float[6] b, float s, uint8 z) => (y)
+        { y = ms.QAttention <num_heads = 1> (x, w, b, s, b, "", z, z) }"""),
 ]  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import onnx
 import pytest
 
 import onnx_partition
@@ -115,3 +116,20 @@ def test_no_help_sends_a_user_to_an_operator_with_a_hazard_of_its_own(provider):
     helps = [(rule.help, names(rule)) for rule in (*behaviour.refusals, *behaviour.hazards)]
     advised = {word for text, own in helps for word in re.findall(r"\w+", text) if word in faulty - own}
     assert advised == set(ADVISED[provider])
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "warned"),
+    [
+        ("hashes", "", True),
+        ("attention_mask", "", False),
+        ("position_ids", "", False),
+        ("ids", "z = Gather(t, ids)", False),
+    ],
+)
+def test_masks_positions_and_indices_are_not_taken_for_large_integers(name, more, warned):
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["" : 19]> g (int64[1,N] {name}, float[9] t) => (y{more and ", z"})
+        <int64 one = {{1}}> {{ total = ReduceSum({name}) y = Sub(total, one) {more} }}"""
+    )
+    assert any(hazard.needs == "large-integer" for hazard in predict(model, "openvino").hazards) == warned

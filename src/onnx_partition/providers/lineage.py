@@ -23,6 +23,8 @@ _FIRST_ONLY = frozenset({
 })  # fmt: skip
 """Only their first input holds values; the others are indices and sizes."""
 _NARROW = frozenset({"bool", "int4", "uint4", "int8", "uint8", "int16", "uint16"})
+_SMALL = re.compile("mask|position|length|seq_?len", re.IGNORECASE)
+"""Inputs so named hold ones and zeros, or places in a tensor, as the indices of a Gather do."""
 _CLAMPED = re.compile(r"\b(min|max)\(|#")
 """A size such as `min(1, seq)`, or one too long to be written out, may be the same in every real run."""
 _FACTOR = re.compile(r"^\d+\*")
@@ -118,7 +120,8 @@ class Lineage:
     def unbounded(self) -> set[str]:
         """The tensors computed from fed values, with no comparison, count, rounding or narrowing between."""
         wide = (name for name in self._graph.inputs if self._graph.type(name).name not in _NARROW)
-        found = {name for name in wide if "mask" not in name.lower()}  # A mask holds ones and zeros.
+        indices = {node.inputs[1] for node in self._graph.all_nodes() if node.key == "Gather"}
+        found = {name for name in wide if name not in indices and not _SMALL.search(name)}
         for node in self._graph.all_nodes():
             sources = node.inputs[:1] if node.op_type in _FIRST_ONLY else node.reads
             kinds = [node.graph.type(name).name for name in (*node.inputs[:1], *node.outputs[:1])]

@@ -37,4 +37,9 @@ REFUSALS = [
         '(float[2,2,2,2] x) => (y) <float[4] s = {1, 1, 2, 2}> { y = Resize(x, "", s) }'),
     Refusal("merge-channels", "the channels are resized",
         '(float[2,2,2,2,2] x) => (y) <float[5] s = {1, 2, 2, 2, 2}> { y = Resize(x, "", s) }'),
+    Refusal("bias-first", "it has no bias",
+        "(float[1,2,4] x, float[4] s) => (y) { y = ms.SkipSimplifiedLayerNormalization(x, x, s) }"),
+    Refusal("clip-limit", "a step of unknown sign", "(int64 a, int64 b) => (y) { y = Range(a, b, b) }"),
+    Refusal("square-as-product", "a cube",
+        "(float[2] x) => (y) <float three = {3}> { p = Pow(x, three) y = ReduceMean(p) }"),
 ]  # fmt: skip

@@ -9,13 +9,13 @@ from onnx_partition.rewrites.nodes import input_at, padded_inputs, require
 from onnx_partition.rewrites.rule import HAZARD, microsoft, rewrite
 
 _LINEAR = "QuantizeLinear DequantizeLinear"
-_SLOTS = {"QLinearConv": (4, 5), "DynamicQuantizeMatMul": (2, 3)}
+_SLOTS = {"QLinearConv": (4, 5), "DynamicQuantizeMatMul": (2, 3), "QAttention": (4, 7)}
 """Those of the scale and the zero point, where they are not 1 and 2."""
 
 
 @rewrite(
     "zero-points",
-    f"{_LINEAR} QLinearConv {microsoft(f'{_LINEAR} DynamicQuantizeMatMul')}",
+    f"{_LINEAR} QLinearConv {microsoft(f'{_LINEAR} DynamicQuantizeMatMul QAttention')}",
     ("zero-point", "zero-point-shape"),
 )
 def zero_points(g: Builder, node: NodeProto) -> list[str]:
@@ -23,7 +23,9 @@ def zero_points(g: Builder, node: NodeProto) -> list[str]:
     scale_slot, zero_slot = _SLOTS.get(node.op_type, (1, 2))
     inputs = padded_inputs(node, max(len(node.input), zero_slot + 1))
     scale, zero = inputs[scale_slot], inputs[zero_slot]
-    element = g.element(node.output[0] if node.op_type == "QuantizeLinear" else inputs[scale_slot - 1])
+    element = g.element(
+        node.output[0] if node.op_type == "QuantizeLinear" else zero or inputs[scale_slot - 1]
+    )
     require(
         element in (*SMALL, "int32") and (not zero or g.type(zero).elements == 1 != g.type(scale).elements)
     )

@@ -92,3 +92,25 @@ def merge_channels(g: Builder, node: NodeProto) -> str:
     inputs[3] = inputs[3] and g.join(count, 1, g.slice(inputs[3], 0, 2))
     (merged,) = g.again(node, inputs)
     return g.reshape(merged, batch, channels, *(g.dim(merged, axis) for axis in range(2, g.rank(x))))
+
+
+@rewrite("bias-first", "com.microsoft:SkipSimplifiedLayerNormalization", ("skip-bias",))
+def bias_first(g: Builder, node: NodeProto) -> list[str]:
+    """Adds the bias of SkipSimplifiedLayerNormalization to its input, in an Add of its own."""
+    require(input_at(node, 3))
+    return g.again(node, [g.op("Add", node.input[0], node.input[3]), *node.input[1:3]])
+
+
+@rewrite("clip-limit", "Range", ("backward-range",))
+def clip_limit(g: Builder, node: NodeProto) -> list[str]:
+    """Keeps the limit of a Range from lying behind its start."""
+    start, limit, step = node.input
+    return g.again(node, [start, g.op("Max" if g.known(step) > 0 else "Min", limit, start), step])
+
+
+@rewrite("square-as-product", "ReduceMean", ("short-norm",))
+def square_as_product(g: Builder, node: NodeProto) -> list[str]:
+    """Squares the input of a mean with a Mul, so that it is not fused into a norm."""
+    x, exponent = power.input if (power := g.producer(node.input[0], "Pow")) else ("", "")
+    require(x and g.known(exponent).tolist() == 2)
+    return g.again(node, [g.op("Mul", x, x), *node.input[1:]])

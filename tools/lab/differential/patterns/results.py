@@ -349,3 +349,32 @@ def embedding_with_no_mask(d):
     words, places, scale, bias = (const(d.floats(*rows, 4)) for rows in ([7], [4], [], []))
     inputs = d.integers(0, 6, 2, 3, dtype=np.int32), None, words, places, None, scale, bias
     return d.node("com.microsoft:EmbedLayerNormalization", *inputs, outputs=2, free=(0,), tolerance=1e-4)
+
+
+@case("bias-first")
+def skip_norm_with_a_bias(d):
+    inputs = d.floats(2, 3, 4), d.floats(2, 3, 4), const(d.floats(4)), const(d.floats(4))
+    return d.node("com.microsoft:SkipSimplifiedLayerNormalization", *inputs, free=(0,), tolerance=1e-4)
+
+
+@case("clip-limit")
+def range_in_either_direction(d):
+    dtype = d.one(np.int64, np.int32, np.float32)
+    limit = Fixed(np.array(d.number(-6, 9), dtype))
+    return d.node("Range", const(d.number(1, 4), dtype), limit, const(d.one(-2, 1, 3), dtype))
+
+
+@case("square-as-product")
+def short_rms_norm(d):
+    text = """p = Pow(x, two) m = ReduceMean <axes = [-1]> (p) a = Add(m, epsilon) r = Sqrt(a) n = Div(x, r)
+        y = Mul(n, scale)"""
+    weights = {"two": const(2.0), "epsilon": const(0.5), "scale": const(d.floats(4))}
+    return d.graph(text, x=d.floats(3, 4), opset=17, free=(0,), tolerance=1e-4, **weights)
+
+
+@case("zero-points")
+def one_zero_point_for_all_columns(d):
+    x, weights = d.integers(0, 99, 1, 3, 8, dtype=np.uint8), const(d.integers(0, 63, 8, 24), np.uint8)
+    scales, zero = const(0.01 + np.abs(d.floats(24)) / 99, np.float32), const(30, np.uint8)
+    inputs = x, weights, const(d.floats(24)), const(0.01), scales, None, zero, zero
+    return d.node("com.microsoft:QAttention", *inputs, num_heads=2, free=(1,), tolerance=1e-4)
