@@ -1,7 +1,9 @@
 import json
+from pathlib import Path
 
 import pytest
 
+from onnx_partition.api import compare as api
 from onnx_partition.cli.main import main
 from tests.report.models import CONV21, CONV22, case
 
@@ -58,3 +60,9 @@ def test_a_capability_applies_to_the_providers_that_have_it(rows, compare):
 
 def test_markdown_names_the_model_in_each_row(compare):
     assert "conv\\_opset22.onnxtxt | DirectML 1.24 | none | 2 |" in compare(CONV22, "--format", "markdown")
+
+
+def test_progress_counts_models_and_targets():
+    told, model = [], Path(__file__).parents[2] / "testmodels/cpu_island.onnxtxt"
+    api.compare([model, model], api.each_target(["dml", "cuda"], [], {}), False, told.append)
+    assert [line.partition(":")[0] for line in told] == [f"Comparing, step {n} of 4" for n in (1, 2, 3, 4)]

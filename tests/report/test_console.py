@@ -1,4 +1,6 @@
 import io
+import queue
+import re
 import sys
 
 import pytest
@@ -58,10 +60,22 @@ def test_a_cp1252_console_gets_what_it_cannot_show_spelled_out(monkeypatch):
     assert terminal.buffer.getvalue() == b"\xe9\\u6a21\n"
 
 
-def test_progress_is_silent_in_a_pipe(capsys):
+def test_quick_work_is_silent_in_a_pipe(capsys):
     with console.progress("working") as update:
         update("still working")
     assert capsys.readouterr() == ("", "")
+
+
+def test_long_work_tells_a_pipe_how_far_it_is(capsys, monkeypatch):
+    written = queue.SimpleQueue()
+    monkeypatch.setattr(console, "HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr(sys.stderr, "write", written.put)
+    with console.progress("working") as update:
+        assert re.fullmatch(r"\[\d+ s\] working\n", written.get(timeout=30))
+        update("step 2 of 3: \x1b[2J")
+        while "working" in (line := written.get(timeout=30)):
+            pass
+    assert line.endswith("] step 2 of 3: \\x1b[2J\n") and not capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from onnx_partition.model.files import Model
 from onnx_partition.verify.checker import Checker
 from onnx_partition.verify.deployment import UNOPTIMIZED
 from tests.runtime.chains import parse, write_chain
+from tests.verify.pairs import checks
 
 IO = "(float[n, 64] x) => (float[n, 64] y)"
 NUMBERS = {"two": 2, "third": 1 / 3, "three": 3, "huge": 1e7, "near": 1.001}
@@ -147,3 +148,9 @@ def test_weights_that_are_all_alike_are_seeded_so_that_a_fault_shows():
         same = checker.check_model(classifier("a = Gemm(x, w)"))
         assert (same.status, "seeded random" in same.reason) == ("matches", True)
         assert checker.check_model(classifier("a = Gemm <transB = 1> (x, w)")).status == "differs"
+
+
+def test_a_check_counts_its_steps():
+    told = []
+    checks("(float[2] x) => (float[2] y)", "y = Relu(x)", "y = Relu(x)", progress=told.append)
+    assert [line.partition(":")[0] for line in told] == [f"Checking, step {n} of 3" for n in (1, 2, 3)]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,6 @@ from onnx import ModelProto
 from onnx_partition.live.observing.inquiry import Inquiry, LoadFailed, name_nodes
 from onnx_partition.live.observing.observation import Observation
 from onnx_partition.model.walk import subgraphs
-from onnx_partition.verify.instrument import copy_of
 from tools.lab.models import Source, load
 from tools.lab.store import remembered
 from tools.lab.targets import LabTarget, lab_target
@@ -70,7 +70,7 @@ def observe(
 def _inquiry(
     source: Source, target: LabTarget, worker: Worker, session: dict[str, Any], dims: Mapping[str, int]
 ) -> Inquiry:
-    model, path = copy_of(load(source)), worker.folder / "model.onnx"
+    model, path = deepcopy(load(source)), worker.folder / "model.onnx"
     renamed = name_nodes(model)
     if isinstance(source, ModelProto):
         path.write_bytes(model.SerializeToString())

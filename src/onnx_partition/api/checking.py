@@ -74,7 +74,9 @@ def checked_improvement(
             return Checked(improved, UNCHECKED, left_out)
         progress("Checking the rewrites")
         try:
-            check = check_rewrites(improved, checking.inputs, checking.tolerance, limit=checking.limited)
+            check = check_rewrites(
+                improved, checking.inputs, checking.tolerance, limit=checking.limited, progress=progress
+            )
         except DeploymentError as error:
             blamed = [each.name for each in admitted if each.name in error.rewrites]
             if everywhere or len(blamed) in (0, len(admitted)):

@@ -1,12 +1,14 @@
 """`compare`: one model on several targets, and what fixed shapes or a rewrite would change on each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.dims import fed_inputs, fix_dims
-from onnx_partition.model.files import Model
+from onnx_partition.model.files import Model, read_model
 from onnx_partition.model.schemas import since_version
 from onnx_partition.model.sizes import measure
 from onnx_partition.placement.analysis import Analysis, summary_document
@@ -69,17 +71,26 @@ def each_target(
     return list(targets.values())
 
 
-def compare(model: Model, targets: Sequence[Target], *, what_if: bool = True) -> Iterator[Comparison]:
-    shapes: dict[str, tuple[int, ...]] | None = None
-    for target in targets:
-        analysis = simulate(model, target)
-        comparison = Comparison(analysis, safe_opset(analysis))
-        if what_if and (analysis.free_dims or analysis.open_inputs):
-            shapes = shapes or _nominal_shapes(model, target)
-            comparison = replace(comparison, fixed=simulate(model, replace(target, shapes=shapes)))
-        if what_if:
-            comparison = replace(comparison, rewritten=improve(model, target).after)
-        yield comparison
+def compare(
+    paths: Sequence[Path], targets: Sequence[Target], what_if: bool, progress: Callable[[str], None]
+) -> list[tuple[str, list[Comparison]]]:
+    """For each model, its path as it was given and its comparison on each target."""
+    models, steps = [read_model(path) for path in paths], itertools.count(1)
+
+    def on_each_target(model: Model) -> Iterator[Comparison]:
+        shapes = None
+        for target in targets:
+            step = f"{next(steps)} of {len(models) * len(targets)}"
+            progress(f"Comparing, step {step}: {model.name} on {target.preferred.title}")
+            analysis, fixed = simulate(model, target), None
+            if what_if and (analysis.free_dims or analysis.open_inputs):
+                shapes = shapes or _nominal_shapes(model, target)
+                fixed = simulate(model, replace(target, shapes=shapes))
+            yield Comparison(
+                analysis, safe_opset(analysis), fixed, improve(model, target).after if what_if else None
+            )
+
+    return [(str(path), list(on_each_target(model))) for path, model in zip(paths, models, strict=True)]
 
 
 def safe_opset(analysis: Analysis) -> int | None:

@@ -151,7 +151,7 @@ def split(
             return planner, stack.enter_context(
                 Checker(
                     subject, inputs=inputs, dims=sizes.dims, shapes=sizes.shapes, tolerance=tolerance,
-                    python=sizes.python, deployment=deployment_of(sizes), limit=check_limit,
+                    python=sizes.python, deployment=deployment_of(sizes), limit=check_limit, progress=report,
                 )
             )  # fmt: skip
 

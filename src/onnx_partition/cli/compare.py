@@ -36,19 +36,12 @@ def compare(
     Shows copies, partitions, hazards, the highest safe opset, and what fixing shapes or rewriting changes.
     """
     from onnx_partition.api import compare as api
-    from onnx_partition.model.files import read_model
     from onnx_partition.report.compare import comparison_lines, comparison_markdown
 
     releases = [release.strip().lower() for release in ort.split(",")] if ort else []
     targets = api.each_target(providers.split(","), releases, target)
-    results: list[tuple[str, list[api.Comparison]]] = []
-    with console.progress("Reading the models") as update:
-        for path, model in [(path, read_model(path)) for path in models]:
-            results.append((str(path), []))
-            update(f"Comparing {path.name}")
-            for comparison in api.compare(model, targets, what_if=not quick):
-                results[-1][1].append(comparison)
-                update(f"Comparing {path.name}: {len(results[-1][1])} of {len(targets)} targets done")
+    with console.progress("Reading the models") as progress:
+        results = api.compare(models, targets, not quick, progress)
     if as_json or output_format == Format.json:
         rows = [row.to_dict() | {"model": name} for name, comparisons in results for row in comparisons]
         console.show_json({"format": api.FORMAT, "rows": rows})

@@ -3,11 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from onnx_partition.runtime.values import Value
+from onnx_partition.runtime.values import Values
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.compare import TOLERANCES, describe_difference, relative_error
-
-Outputs = dict[str, Value]
 
 # Devices compute float32 models in float16, bfloat16 or TF32 by default.
 _DEVICE_TOLERANCE = TOLERANCES["bfloat16"]
@@ -17,12 +15,12 @@ _STEADY = 1e-3
 
 @dataclass(frozen=True)
 class Yardstick:
-    expected: Outputs
-    again: Outputs
+    expected: Values
+    again: Values
     """From a second run, on inputs changed in their last bit."""
     tolerance: float | None = None
 
-    def judge(self, actual: Outputs) -> Check:
+    def judge(self, actual: Values) -> Check:
         tolerance = _DEVICE_TOLERANCE if self.tolerance is None else self.tolerance
         if lost := [name for name in self.expected if name not in actual]:
             return Check("differs", f"the output {lost[0]!r} is missing", tensor=lost[0])
@@ -46,5 +44,5 @@ class Yardstick:
         reason = f"{worst!r} is off by {error:.2g} of its size, over the tolerance of {tolerance:g}"
         return Check("differs", reason, *figures)
 
-    def _errors(self, actual: Outputs) -> dict[str, float]:
+    def _errors(self, actual: Values) -> dict[str, float]:
         return {name: relative_error(value, actual[name]) for name, value in self.expected.items()}

@@ -149,6 +149,5 @@ class _Calibration:
         return Entrant(self._subject, file.parent)
 
     def _announce(self, subject: str) -> None:
-        self._subject = subject
-        self._progress(f"[{'#' * self._step:.<{_STEPS}}] Measuring {subject}")
-        self._step += 1
+        self._step, self._subject = self._step + 1, subject
+        self._progress(f"Calibrating, step {self._step} of {_STEPS}: {subject}")

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from onnx_partition.errors import InputError, PartitionError
-from onnx_partition.live.agreement import Outputs, Yardstick
+from onnx_partition.live.agreement import Yardstick
 from onnx_partition.live.setups import describe_session
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.child import Child, Message
@@ -22,7 +22,7 @@ from onnx_partition.runtime.parcels import pack, unpack
 from onnx_partition.runtime.providers import find_provider
 from onnx_partition.runtime.shared_memory import SharedMemory
 from onnx_partition.runtime.text import StrPath
-from onnx_partition.runtime.values import Value
+from onnx_partition.runtime.values import Value, Values
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.samples import nudged
 
@@ -115,8 +115,8 @@ def time_interleaved(
             for entrant in entrants
         ]
         yardstick = None
-        for entrant, lane in zip(entrants, lanes, strict=True):
-            report(f"Loading and warming up: {entrant.name}")
+        for number, (entrant, lane) in enumerate(zip(entrants, lanes, strict=True), 1):
+            report(f"Loading and warming up, {number} of {len(lanes)}: {entrant.name}")
             with lane.attempt():
                 lane.load()
                 outputs = lane.compute(feeds)
@@ -141,8 +141,7 @@ def _take_turns(lanes: list["_Lane"], seconds: float, race: bool, report: Callab
                 return
         if number >= _FEWEST_ROUNDS and all(lane.spent > seconds * 2 for lane in running):
             return
-        done = "#" * number + "." * (_ROUNDS - number)
-        report(f"Timing [{done}] round {number + 1} of {_ROUNDS}")
+        report(f"Timing, round {number + 1} of {_ROUNDS}")
         for index in order.permutation(len(running)):
             if number < _FEWEST_ROUNDS or running[index].spent <= seconds * 2:
                 with running[index].attempt():
@@ -195,7 +194,7 @@ class _Lane:
         reply = self._child.call(request, _SECONDS_A_LOAD)
         self._load_seconds, self._adapters = reply["seconds"], tuple(reply["adapters"])
 
-    def compute(self, feeds: Mapping[str, Value]) -> Outputs:
+    def compute(self, feeds: Mapping[str, Value]) -> Values:
         values, block = pack(list(feeds.values()), self._feeds)
         request: Message = {"do": "compute", "values": dict(zip(feeds, values, strict=True)), "block": block}
         try:

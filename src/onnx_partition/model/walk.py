@@ -1,18 +1,20 @@
 """Reads the structure of ONNX protos: nested graphs, attributes and opsets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
+_GRAPH, _GRAPHS = AttributeProto.GRAPH, AttributeProto.GRAPHS
+
 
 def subgraphs(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
     """The graphs that a node holds, each with its attribute's name."""
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH and attribute.HasField("g"):
+    for attribute in node.attribute[:]:  # A repeated field is slow to iterate, and quick to slice.
+        if (kind := attribute.type) == _GRAPH and attribute.HasField("g"):
             yield attribute.name, attribute.g
-        elif attribute.type == AttributeProto.GRAPHS:
+        elif kind == _GRAPHS:
             for graph in attribute.graphs:
                 yield attribute.name, graph
 
@@ -27,10 +29,15 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 
 def all_nodes(graph: GraphProto | FunctionProto) -> Iterator[NodeProto]:
     """Every node in file order, each followed by those of its nested graphs."""
-    for node in graph.node:
+    return with_nested(graph.node)
+
+
+def with_nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """These nodes, each followed by those of its nested graphs."""
+    for node in nodes:
         yield node
         for _, nested in subgraphs(node):
-            yield from all_nodes(nested)
+            yield from with_nested(nested.node)
 
 
 def defined_names(graph: GraphProto) -> set[str]:

@@ -8,13 +8,17 @@ import json
 import os
 import re
 import sys
+import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, TextIO
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO, TypeVar
 
 from onnx_partition.runtime.wording import as_shown, columns, encodable, fitting, printable, shorten
 
 WIDTH = 80
+HEARTBEAT_SECONDS = 15.0
 # A space, unless it parts a flag or command from what follows, or a number from its unit.
 _BREAK = re.compile(
     r"(?<!--dim)(?<!--shape)(?<!\(rewrite:)(?<!`partition) (?!(?<=\d )(?:[kMGT]?B|m?s|has)\b)"
@@ -29,6 +33,7 @@ class Styled(str):
 
 
 Line = str | Sequence[str]
+_Line = TypeVar("_Line", bound=Line)
 
 
 def styled(text: str, style: str) -> Styled:
@@ -129,11 +134,33 @@ def error(text: str) -> None:
 
 @contextmanager
 def progress(message: str) -> Iterator[Callable[[str], None]]:
-    """Shows a spinner on stderr if that is a terminal, and yields a function that changes its message."""
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        yield lambda _: None
-        return
+    """Shows on stderr what is being done, and yields a function that changes the message."""
+    is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    with (_spinner if is_terminal else _heartbeat)(message) as update:
+        yield update
 
+
+@contextmanager
+def _heartbeat(message: str) -> Iterator[Callable[[str], None]]:
+    """For a log: a line now and then, and none if the work is quick."""
+    latest, done, start = deque([message], maxlen=1), threading.Event(), time.monotonic()
+
+    def beat() -> None:
+        with suppress(OSError):  # Its reader may have gone.
+            while not done.wait(HEARTBEAT_SECONDS):
+                _write(sys.stderr, [f"[{time.monotonic() - start:.0f} s] {latest[0]}"])
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield latest.append
+    finally:
+        done.set()
+        thread.join()
+
+
+@contextmanager
+def _spinner(message: str) -> Iterator[Callable[[str], None]]:
     from rich.console import Console
     from rich.text import Text
 
@@ -142,6 +169,14 @@ def progress(message: str) -> Iterator[Callable[[str], None]]:
 
     with Console(stderr=True).status(label(message), spinner="line", spinner_style="none") as status:
         yield lambda text: status.update(label(text))
+
+
+def paragraphs(*blocks: Sequence[_Line]) -> list[_Line | str]:
+    """The blocks that are not empty, with an empty line between them."""
+    lines: list[_Line | str] = []
+    for block in filter(None, blocks):
+        lines += ["", *block] if lines else block
+    return lines
 
 
 def _write(stream: TextIO, lines: Iterable[Line]) -> None:

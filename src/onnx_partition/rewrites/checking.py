@@ -41,7 +41,12 @@ def deployment_of(target: Target) -> Deployment:
 
 
 def check_rewrites(
-    improved: Improved, inputs: Inputs | None = None, tolerance: float | None = None, *, limit: bool = True
+    improved: Improved,
+    inputs: Inputs | None = None,
+    tolerance: float | None = None,
+    *,
+    limit: bool = True,
+    progress: Callable[[str], None] = lambda _: None,
 ) -> Check:
     """Raises CheckError on a mismatch with optimisation off, and DeploymentError on any other fault.
 
@@ -59,7 +64,9 @@ def check_rewrites(
     for edit in edits:
         if FIX_DIMS in edit.rewrites:
             sized = edit.proto
-    checker = partial(Checker, inputs=inputs, python=improved.target.python, sized=sized, limit=limit)
+    checker = partial(
+        Checker, inputs=inputs, python=improved.target.python, sized=sized, limit=limit, progress=progress
+    )
     deployment = deployment_of(improved.target)
     if not any(map(_is_lossy, edits)):
         with checker(start, tolerance=tolerance, deployment=deployment) as exact:

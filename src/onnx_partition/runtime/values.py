@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 Value = Any
+Values = dict[str, Value]
 
 NUMPY_TYPES = {
     f"tensor({name})": np.dtype(dtype)

@@ -23,7 +23,7 @@ def try_awkward_sets(
     proto: ModelProto, generator: InputGenerator, working: Sequence[Recipe], accept: Callable[[Sample], bool]
 ) -> None:
     """Offers samples to `accept`, which says whether the original runs on one, as it does on `working`."""
-    base = min(working, key=lambda recipe: (not recipe.bold, _elements(recipe)))
+    base = min(working, key=lambda recipe: (not recipe.hard, _elements(recipe)))
     weights = sum(ValueType.from_tensor(tensor).bytes or 0 for tensor in all_tensors(proto))
     wanted = next(count for size, count in _MOST_SETS if weights + 4 * _elements(base) < size)
     turns = itertools.chain.from_iterable(itertools.zip_longest(*_kinds(proto, generator, base, working)))

@@ -19,13 +19,13 @@ def scaled_sizes(generator: InputGenerator, base: Recipe) -> Iterator[Choices]:
     """Odd sizes, sizes of 1, and even ones, with lengths and masks that still agree."""
     height, width = base.scale.height, base.scale.width
 
-    def at(*scales: Scale, manners: Sequence[bool] = (True, False)) -> Choices:
-        return [generator.at_scale(base, scale, bold=bold) for scale in scales for bold in manners]
+    def at(*scales: Scale, kinds: Sequence[bool] = (True, False)) -> Choices:
+        return [generator.at_scale(base, scale, hard=hard) for scale in scales for hard in kinds]
 
     yield at(Scale(5, 2, 7, 9, 3), Scale(9, 2, 33, 35), Scale(base.scale.length | 1, 0, height, width + 1))
-    yield at(Scale(1, 1, 1, 1), Scale(1, 1, height, width), manners=(False,))
-    yield at(Scale(6, 4, 10, 14, 4), Scale(10, 4, 34, 38), Scale(8, 0, height, width + 2), manners=(False,))
-    yield at(Scale(3, 0, 5, 5), Scale(11, 0, 17, 19), manners=(False,))
+    yield at(Scale(1, 1, 1, 1), Scale(1, 1, height, width), kinds=(False,))
+    yield at(Scale(6, 4, 10, 14, 4), Scale(10, 4, 34, 38), Scale(8, 0, height, width + 2), kinds=(False,))
+    yield at(Scale(3, 0, 5, 5), Scale(11, 0, 17, 19), kinds=(False,))
 
 
 def single_sizes(base: Recipe, size: int) -> Iterator[Choices]:

@@ -10,8 +10,8 @@ from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_nodes
 from onnx_partition.model.weights import tensor_array
 from onnx_partition.runtime.signature import overridable_inputs
+from onnx_partition.runtime.values import Values
 from onnx_partition.verify.hints import Hints
-from onnx_partition.verify.inputs import Feeds
 from onnx_partition.verify.samples import Kind, Sample
 
 # Its square overflows float16, and its exponential float32.
@@ -23,7 +23,7 @@ _MOST_OVERRIDDEN_BYTES = 1 << 24
 _EDGES = [0, 1, -1, 2**24 + 1, 2**31 - 1, 2**32 + 1, 2**33 + 2**31, -(2**33) - 1, 2**53 + 1]
 
 
-def floats(proto: ModelProto, feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
+def floats(proto: ModelProto, feeds: Values, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
     """NaN and the infinities go only to a model that looks for them."""
     random = np.random.default_rng(0)
     names = [name for name in _of_kind(feeds, "f") if not (hints[name].sets_a_size or _named_mask(name))]
@@ -49,7 +49,7 @@ def floats(proto: ModelProto, feeds: Feeds, hints: Mapping[str, Hints]) -> Itera
         yield _together_or_alone(feeds, {name: make(name) for name in names}, kind, about)
 
 
-def masks(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
+def masks(feeds: Values, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
     """Padding on either side, and a row that is all padding. A float mask may be added or multiplied."""
     arrays = [name for name in _of_kind(feeds, "biuf") if feeds[name].size > 1 and not hints[name].unpadded]
     named = [name for name in arrays if _named_mask(name) or feeds[name].dtype == bool]
@@ -59,7 +59,7 @@ def masks(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
             yield from _masked(feeds, [name])
 
 
-def _masked(feeds: Feeds, names: Sequence[str]) -> Iterator[list[Sample]]:
+def _masked(feeds: Values, names: Sequence[str]) -> Iterator[list[Sample]]:
     added = [name for name in names if feeds[name].dtype.kind == "f"]
     for side in ("padding on the left", "a fully masked row", "padding on the right"):
         kept = {name: _kept(feeds[name].shape, side) for name in names}
@@ -73,7 +73,7 @@ def _masked(feeds: Feeds, names: Sequence[str]) -> Iterator[list[Sample]]:
         yield _together_or_alone(feeds, infinite, "awkward", f"{side}, as minus infinity,")
 
 
-def integers(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
+def integers(feeds: Values, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
     """The constants that they are compared with, the ends of the tables that they index, and their limits."""
     random = np.random.default_rng(0)
     names = [
@@ -105,7 +105,7 @@ def integers(feeds: Feeds, hints: Mapping[str, Hints]) -> Iterator[list[Sample]]
     yield drawn(small, "awkward", "small integers of both signs")
 
 
-def switches(bases: Sequence[Feeds], hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
+def switches(bases: Sequence[Values], hints: Mapping[str, Hints]) -> Iterator[list[Sample]]:
     """Each setting of an input with one element, which may decide a branch that wants other sizes."""
     for name in _of_kind(bases[0], "biu"):
         dtype = bases[0][name].dtype
@@ -121,7 +121,7 @@ def switches(bases: Sequence[Feeds], hints: Mapping[str, Hints]) -> Iterator[lis
 
 
 def overrides(
-    proto: ModelProto, bases: Sequence[Feeds], hints: Mapping[str, Hints]
+    proto: ModelProto, bases: Sequence[Values], hints: Mapping[str, Hints]
 ) -> Iterator[list[Sample]]:
     """Other values for the inputs that have a default: the weights together, and the settings one by one."""
     names = {value.name for value in overridable_inputs(proto)}
@@ -160,7 +160,7 @@ def _other_settings(default: np.ndarray) -> list[np.ndarray]:
 
 
 def _together_or_alone(
-    feeds: Feeds, changes: Mapping[str, np.ndarray], kind: Kind, about: str
+    feeds: Values, changes: Mapping[str, np.ndarray], kind: Kind, about: str
 ) -> list[Sample]:
     with np.errstate(over="ignore"):
         typed = {
@@ -175,7 +175,7 @@ def _together_or_alone(
     ]
 
 
-def _of_kind(feeds: Feeds, kinds: str) -> list[str]:
+def _of_kind(feeds: Values, kinds: str) -> list[str]:
     arrays = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray) and value.size}
     return [
         name for name, array in arrays.items() if array.dtype.kind in kinds and array.dtype.isbuiltin == 1

@@ -1,7 +1,8 @@
 """Holds a rewritten model, or a pipeline, against its original, as the user will run it."""
 
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -15,19 +16,20 @@ from onnx_partition.runtime.feeds import Inputs, read_feeds
 from onnx_partition.runtime.manifest_file import read_manifest
 from onnx_partition.runtime.signature import manifest_for
 from onnx_partition.runtime.text import StrPath
+from onnx_partition.runtime.values import Values
 from onnx_partition.verify import instrument
 from onnx_partition.verify.check import Check
-from onnx_partition.verify.deployed import check_deployed
+from onnx_partition.verify.deployed import check_on_device, check_optimized
 from onnx_partition.verify.deployment import Deployment
-from onnx_partition.verify.findings import Baseline
+from onnx_partition.verify.deviations import Expectation
 from onnx_partition.verify.forcing import check_unreached
 from onnx_partition.verify.limits import Limits, OverLimit
 from onnx_partition.verify.reference import Reference, with_inputs_of
-from onnx_partition.verify.runner import RunFailed, Runner, Values
+from onnx_partition.verify.runner import RunFailed, Runner
 from onnx_partition.verify.sampling import CannotRun
 from onnx_partition.verify.seeded_weights import filled_weights, with_seeded_weights
 from onnx_partition.verify.selections import Selections
-from onnx_partition.verify.subjects import Rewritten, Stages, Subject
+from onnx_partition.verify.subjects import RewrittenModel, Stages, Subject
 from onnx_partition.verify.unoptimized import Standard, Unoptimized
 
 _CONSTANT = "the original's outputs do not vary with its inputs, so equal outputs prove nothing"
@@ -55,6 +57,7 @@ class Checker:
         sized: ModelProto | None = None,
         deployment: Deployment | None = Deployment(),  # noqa: B008 (it is frozen)
         limit: bool = True,
+        progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         if tolerance is not None and not tolerance >= 0:
             raise InputError(f"the tolerance must be 0 or more, not {tolerance}")
@@ -63,7 +66,7 @@ class Checker:
         given = None if inputs is None else read_feeds(inputs, signature.inputs, signature.overridable)
         self._rounding = instrument.model_tolerance(original.proto)
         self._standard = Standard(self._rounding if tolerance is None else tolerance, tolerance is None)
-        self._deployment = deployment
+        self._deployment, self._progress = deployment, progress
         self._runner = Runner(python, Limits(limit))
         self._reference = Reference(original, self._runner, proto, given)
 
@@ -91,14 +94,14 @@ class Checker:
         self._runner.limits.restart()
         reference, tensors = self._reference, tensors if isinstance(tensors, Mapping) else list(tensors)
         standard = replace(self._standard, lossy=lossy)
-        check = self._check(reference, Rewritten(reference, candidate, tensors), standard, candidate)
+        check = self._check(reference, RewrittenModel(reference, candidate, tensors), standard, candidate)
         filled = filled_weights(reference.model.proto).keys() & filled_weights(candidate.proto).keys()
         if check.status == "differs" or not reference.results or reference.varies or not filled:
             return check
         # Weights that are all alike can hide any fault, so both models get the same random ones.
         reference = reference.like(with_seeded_weights(reference.model.proto, filled))
         candidate = candidate.with_proto(with_seeded_weights(candidate.proto, filled))
-        check = self._check(reference, Rewritten(reference, candidate, tensors), standard, candidate)
+        check = self._check(reference, RewrittenModel(reference, candidate, tensors), standard, candidate)
         return replace(
             check, reason=f"{check.reason}; its weights are all alike, so seeded random ones stood in"
         )
@@ -125,15 +128,29 @@ class Checker:
             return Check("differs", f"the output {lost[0]!r} is missing", tensor=lost[0], fault="results")
         tolerance = standard.tolerance if standard.tolerance < math.inf else None
         first, check = Unoptimized(reference, subject, standard), None
+        device = subject.device(self._deployment) if self._deployment else None
+        steps = itertools.count(1)
+        total = 1 + sum(each is not None for each in (self._deployment, device, model))
+
+        def announce(step: str) -> None:
+            self._progress(f"Checking, step {next(steps)} of {total}: {step}")
+
         try:
+            announce("with optimisation off")
             check = first.check()
             if check.status == "matches":
                 check = replace(check, notes=tuple(reference.notes))
                 if not first.outputs_vary():
                     check = replace(check, status="not checked", reason=_CONSTANT)
             if self._deployment and check.status != "differs":
-                check = check_deployed(check, self._baseline(first, model), self._deployment)
+                announce("as it is written, on the CPU")
+                expectation = self._expectation(first, model)
+                check = check_optimized(check, expectation, self._deployment.optimization)
+                if device and check.status != "differs":
+                    announce(f"on {device.title}")
+                    check = check_on_device(check, expectation, device)
             if model and check.status != "differs":
+                announce("the parts that no input reaches")
                 self._runner.limits.restart()
                 check = check_unreached(check, reference, model, standard, first.inner)
         except CannotRun as error:
@@ -143,13 +160,13 @@ class Checker:
             return Check("not checked", f"the check could not finish: {error}{covered}", tolerance=tolerance)
         return check
 
-    def _baseline(self, first: Unoptimized, model: Model | None) -> Baseline:
+    def _expectation(self, first: Unoptimized, model: Model | None) -> Expectation:
         """Optimisers and devices round in their own ways, so no tolerance is tighter than the type's."""
         standard = first.standard
         tolerances = [self._rounding, instrument.model_tolerance(model.proto) if model else 0]
         if not standard.lossy and standard.tolerance < math.inf:
             tolerances.append(standard.tolerance)
         selections = Selections(first.reference, model if standard.lossy else None)
-        return Baseline(
+        return Expectation(
             first.reference, first.subject, first.outcomes, selections, max(tolerances), standard.lossy
         )

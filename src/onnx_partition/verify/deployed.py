@@ -4,55 +4,51 @@ from dataclasses import replace
 from typing import Literal
 
 from onnx_partition.verify.check import Check, DeviceStatus
-from onnx_partition.verify.compare import TOLERANCES
 from onnx_partition.verify.deployment import Deployment
+from onnx_partition.verify.deviations import DeployedRun, Deviation, Expectation
 from onnx_partition.verify.device import try_device
-from onnx_partition.verify.findings import Baseline, DeployedRun, Finding
 from onnx_partition.verify.limits import OverLimit
-from onnx_partition.verify.samples import Kind
 
 
-def check_deployed(check: Check, baseline: Baseline, deployment: Deployment) -> Check:
-    """Adds to a check that has passed with optimisation off what the CPU and the device show."""
-    level = deployment.optimization
-    findings = DeployedRun(baseline, Deployment(level), baseline.tolerance).findings()
+def check_optimized(check: Check, expectation: Expectation, level: str) -> Check:
+    """Adds to a check that has passed with optimisation off what the CPU shows at this level."""
+    deviations = DeployedRun(expectation, Deployment(level), expectation.tolerance).deviations()
     where = f"on the CPU at the optimisation level {level}"
-    check = _concluded(replace(check, optimization=level), findings, where, "optimized")
-    device = baseline.subject.device(deployment)
-    return _check_on_device(check, baseline, device) if device and check.status != "differs" else check
+    return _concluded(replace(check, optimization=level), deviations, where, "optimized")
 
 
-def _check_on_device(check: Check, baseline: Baseline, deployment: Deployment) -> Check:
-    runner = baseline.reference.runner
+def check_on_device(check: Check, expectation: Expectation, deployment: Deployment) -> Check:
+    """Adds what the device shows, or a note that says why it was not asked."""
+    runner = expectation.reference.runner
     trial = try_device(deployment, runner.python)
     if trial.refusal:
         return replace(check, notes=(*check.notes, trial.refusal))
-    tolerance = max(baseline.tolerance, TOLERANCES["bfloat16" if trial.coarse else "float16"])
-    # Every device breaks ties in its own way, and one that computes in float16 lacks the range.
-    left_out: tuple[Kind, ...] = ("ties", "large") if trial.coarse else ("ties",)
+    tolerance = max(expectation.tolerance, trial.tolerance)
     runner.limits.restart()
     try:
-        findings = DeployedRun(baseline, deployment, tolerance, left_out, trial.coarse).findings()
+        deviations = DeployedRun(
+            expectation, deployment, tolerance, trial.left_out, trial.coarse
+        ).deviations()
     except OverLimit as cause:
         return replace(check, notes=(*check.notes, f"it did not finish on {deployment.title}: {cause}"))
-    check = replace(check, device=deployment.title, device_status=_device_status(findings))
-    return _concluded(check, findings, f"on {deployment.title}", "device")
+    check = replace(check, device=deployment.title, device_status=_device_status(deviations))
+    return _concluded(check, deviations, f"on {deployment.title}", "device")
 
 
-def _device_status(findings: list[Finding]) -> DeviceStatus:
-    telling = [each for each in findings if each.ordinary or each.cause == "ours"]
+def _device_status(deviations: list[Deviation]) -> DeviceStatus:
+    telling = [each for each in deviations if each.ordinary or each.cause == "result"]
     if faults := [each for each in telling if each.cause not in ("rounding", "machine")]:
         return "fails" if any(each.failed for each in faults) else "differs"
     return "not checked" if telling else "matches"
 
 
 def _concluded(
-    check: Check, findings: list[Finding], where: str, fault: Literal["optimized", "device"]
+    check: Check, deviations: list[Deviation], where: str, fault: Literal["optimized", "device"]
 ) -> Check:
-    for finding in findings:
-        if finding.cause == "ours":
-            reason = f"{where}, {finding.text}; the original has no such fault there"
-            return replace(check, status="differs", fault=fault, reason=reason, tensor=finding.tensor)
+    for deviation in deviations:
+        if deviation.cause == "result":
+            reason = f"{where}, {deviation.text}; the original has no such fault there"
+            return replace(check, status="differs", fault=fault, reason=reason, tensor=deviation.tensor)
     endings = {
         "fails too": "the original fails there too",
         "wrong too": "the original is wrong there too",
@@ -61,7 +57,7 @@ def _concluded(
     }
     if fault == "optimized":
         endings["wrong too"] = "the optimiser changes the original's numbers too"
-    told = [each for each in findings if each.ordinary or each.cause != "rounding"]
+    told = [each for each in deviations if each.ordinary or each.cause != "rounding"]
     if not told:
         return check
     worst = min(told, key=lambda each: (not each.ordinary, not each.failed, each.cause == "rounding"))

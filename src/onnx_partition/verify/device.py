@@ -13,6 +13,7 @@ from onnx_partition.verify.compare import TOLERANCES, relative_error
 from onnx_partition.verify.deployment import Deployment
 from onnx_partition.verify.limits import Limits, OverLimit
 from onnx_partition.verify.runner import RunFailed, Runner
+from onnx_partition.verify.samples import Kind
 
 _MODEL = """
     <ir_version: 7, opset_import: ["" : 13]>
@@ -21,17 +22,26 @@ _MODEL = """
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class DeviceTrial:
     refusal: str = ""
     """Why its numbers are not to be had; empty if the device computes."""
     coarse: bool = False
     """It computes float32 with fewer digits, such as in float16."""
 
+    @property
+    def tolerance(self) -> float:
+        return TOLERANCES["bfloat16" if self.coarse else "float16"]
 
-_trials: dict[object, Trial] = {}
+    @property
+    def left_out(self) -> tuple[Kind, ...]:
+        """Every device breaks ties in its own way, and one that computes in float16 lacks the range."""
+        return ("ties", "large") if self.coarse else ("ties",)
 
 
-def try_device(deployment: Deployment, python: StrPath | None = None) -> Trial:
+_trials: dict[object, DeviceTrial] = {}
+
+
+def try_device(deployment: Deployment, python: StrPath | None = None) -> DeviceTrial:
     """Multiplies two matrices on the provider, in a child of `python`. The answer is remembered."""
     key = (deployment.provider, frozenset(deployment.provider_options.items()), python and os.fspath(python))
     if key not in _trials:
@@ -40,21 +50,21 @@ def try_device(deployment: Deployment, python: StrPath | None = None) -> Trial:
     return _trials[key]
 
 
-def run_trial(deployment: Deployment, runner: Runner) -> Trial:
+def run_trial(deployment: Deployment, runner: Runner) -> DeviceTrial:
     """The trial itself, in a child of this runner."""
     a, b = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
     path = runner.save(Model(onnx.parser.parse_model(_MODEL)), "trial")
     try:
         (outcome,) = runner.run_each(path, [{"a": a, "b": b}], ["y"], deployment)
     except OverLimit:
-        return Trial(f"{deployment.title} gives no answer")
+        return DeviceTrial(f"{deployment.title} gives no answer")
     if isinstance(outcome, RunFailed):
         if "is not in the ONNX Runtime of" in str(outcome) or "pip install" in str(
             outcome
         ):  # Our own words for a missing provider.
-            return Trial(f"{deployment.known_provider.title} is not installed")
-        return Trial(f"{deployment.title} does not work here ({one_line(outcome, 120)})")
+            return DeviceTrial(f"{deployment.known_provider.title} is not installed")
+        return DeviceTrial(f"{deployment.title} does not work here ({one_line(outcome, 120)})")
     error = relative_error(a @ b + a, outcome["y"])
     if error > TOLERANCES["bfloat16"]:
-        return Trial(f"the device of {deployment.title} gets a small product of matrices wrong")
-    return Trial(coarse=error > TOLERANCES["float32"] / 10)
+        return DeviceTrial(f"the device of {deployment.title} gets a small product of matrices wrong")
+    return DeviceTrial(coarse=error > TOLERANCES["float32"] / 10)

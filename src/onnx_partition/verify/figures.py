@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnx_partition.runtime.values import Values
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.compare import is_float
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.rows import Rows
-from onnx_partition.verify.runner import Outcome, RunFailed, Values
+from onnx_partition.verify.runner import Outcome, RunFailed
 from onnx_partition.verify.selections import Selections
 
 SAME_DETECTION = 0.05
@@ -27,7 +28,7 @@ def with_figures(
         for sample, expected, actual in zip(reference.samples, reference.results, outcomes, strict=True)
         if sample.is_ordinary and not isinstance(actual, RunFailed)
     ]
-    tabled = {name for expected, _ in pairs for layout in selections.tables(expected) for name in layout.axes}
+    tabled = {name for expected, _ in pairs for table in selections.tables(expected) for name in table.axes}
     dense = [name for name in reference.outputs if name not in tabled]
     floats = [found for name in dense if (found := _comparable(pairs, name))]
     matched, theirs, ours = _detections(pairs, selections)
@@ -69,8 +70,8 @@ def _detections(pairs: _Pairs, selections: Selections) -> tuple[int, int, int]:
     """How many rows both find, the original finds, and the result finds."""
     matched = theirs = ours = 0
     for expected, actual in pairs:
-        for layout in selections.tables(expected):
-            before, after = Rows.of(expected, layout, expected), Rows.of(actual, layout, expected)
+        for table in selections.tables(expected):
+            before, after = Rows.of(expected, table, expected), Rows.of(actual, table, expected)
             if before and after:
                 matched += int(np.sum(before.partners(after, SAME_DETECTION) >= 0))
                 theirs, ours = theirs + before.count, ours + after.count

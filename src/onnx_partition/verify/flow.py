@@ -6,15 +6,14 @@ from collections.abc import Callable, Collection, Iterable
 from onnx import GraphProto, NodeProto
 
 from onnx_partition.model.order import node_reads, reachable, running_order
-from onnx_partition.model.walk import all_nodes, subgraphs
+from onnx_partition.model.walk import all_nodes, subgraphs, with_nested
 
 
 def made_after(graph: GraphProto, is_source: Callable[[NodeProto], bool]) -> set[str]:
     """The tensors of the main graph that a source makes or feeds. A source may be in a nested graph."""
     reached: set[str] = set()
     for node in running_order(graph):
-        held = (inner for _, nested in subgraphs(node) for inner in all_nodes(nested))
-        if is_source(node) or not reached.isdisjoint(node_reads(node)) or any(map(is_source, held)):
+        if any(map(is_source, with_nested([node]))) or not reached.isdisjoint(node_reads(node)):
             reached.update(filter(None, node.output))
     return reached
 

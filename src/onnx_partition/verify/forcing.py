@@ -8,10 +8,10 @@ from onnx_partition.model.files import Model
 from onnx_partition.verify import instrument
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.limits import HOW_TO_LIFT, OverLimit
-from onnx_partition.verify.reach import Gate, forced, unreached
+from onnx_partition.verify.reach import Region, forced, unreached
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.sampling import CannotRun
-from onnx_partition.verify.subjects import Rewritten
+from onnx_partition.verify.subjects import RewrittenModel
 from onnx_partition.verify.unoptimized import Standard, Unoptimized
 
 _MOST_NAMED = 2
@@ -21,71 +21,71 @@ def check_unreached(
     check: Check, reference: Reference, candidate: Model, standard: Standard, tensors: Sequence[str]
 ) -> Check:
     """Adds to the reason what was forced and what could not be, or returns the mismatch that this shows."""
-    checked: list[Gate] = []
-    missed: list[Gate] = []
-    failing: list[Gate] = []
-    late: list[Gate] = []
-    gates, started = unreached(reference, candidate.proto), time.monotonic()
-    for gate in gates:
-        if any(step in (*missed, *failing, *late) for step in gate.path):
+    checked: list[Region] = []
+    missed: list[Region] = []
+    failing: list[Region] = []
+    late: list[Region] = []
+    regions, started = unreached(reference, candidate.proto), time.monotonic()
+    for region in regions:
+        if any(step in (*missed, *failing, *late) for step in region.path):
             continue
         if not reference.runner.limits.allow_more(time.monotonic() - started):
-            late.append(gate)
+            late.append(region)
             continue
         try:
-            found = _check_behind(gate, reference, candidate, standard, tensors)
+            found = _check_forced(region, reference, candidate, standard, tensors)
         except CannotRun:
-            failing.append(gate)
+            failing.append(region)
             continue
         except OverLimit:
-            late.append(gate)
+            late.append(region)
             continue
         if found and found.status == "differs":
-            return replace(found, reason=f"{found.reason}, once the inputs were made to reach {gate.title}")
-        (checked if found else missed).append(gate)
+            return replace(found, reason=f"{found.reason}, once the inputs were made to reach {region.title}")
+        (checked if found else missed).append(region)
         if found and found.status == "matches" and check.status == "not checked":
             check = replace(check, status="matches", reason=found.reason, error=found.error, runs=found.runs)
-    unchecked = [gate.title for gate in missed]
-    if all(gate.attribute for gate in (*checked, *missed, *late)):
+    unchecked = [region.title for region in missed]
+    if all(region.attribute for region in (*checked, *missed, *late)):
         changed = set(tensors).union(instrument.changed_tensors(reference.model.proto, candidate.proto))
         empty = [name for name in reference.results[0] if name in changed and _always_empty(reference, name)]
         unchecked += [f"the tensor {name!r}, which stays empty" for name in empty]
     clauses = (
         (
             "no input reaches {}, so both models were forced there and checked",
-            [gate.title for gate in checked],
+            [region.title for region in checked],
         ),
         (
             "the original fails when it is forced into {}, so that was not checked",
-            [gate.title for gate in failing],
+            [region.title for region in failing],
         ),
         ("not checked, since no input reaches it: {}", unchecked),
         (
             f"no input reaches {{}}, and there was no time to force it; {HOW_TO_LIFT}",
-            [gate.title for gate in late],
+            [region.title for region in late],
         ),
     )
     told = [clause.format(_listed(titles)) for clause, titles in clauses if titles]
     return replace(check, reason="; ".join([check.reason, *told]))
 
 
-def _check_behind(
-    gate: Gate, reference: Reference, candidate: Model, standard: Standard, tensors: Sequence[str]
+def _check_forced(
+    region: Region, reference: Reference, candidate: Model, standard: Standard, tensors: Sequence[str]
 ) -> Check | None:
-    """None if the gate cannot be opened in both models. Raises CannotRun if the original fails behind it."""
-    if gate.is_loop:
+    """None if both models cannot be forced into the region. Raises CannotRun if the original fails there."""
+    if region.is_loop:
         return None
-    first, second = forced(gate, reference.model.proto, candidate.proto)
-    opened = reference.like(first)
+    first, second = forced(region, reference.model.proto, candidate.proto)
+    inside = reference.like(first)
     if second is None:
-        opened.prepare([], opened.random, first.ir_version, awkward=False)
+        inside.prepare([], inside.random, first.ir_version, awkward=False)
         return None
-    subject = Rewritten(opened, candidate.with_proto(second), [*tensors, *gate.path[0].node.output])
-    comparison = Unoptimized(opened, subject, standard)
+    subject = RewrittenModel(inside, candidate.with_proto(second), [*tensors, *region.path[0].node.output])
+    comparison = Unoptimized(inside, subject, standard)
     check = comparison.check()
     if check.status == "differs":
         return check
-    if not gate.attribute and gate.within is None and _always_empty(opened, gate.node.output[0]):
+    if not region.attribute and region.within is None and _always_empty(inside, region.node.output[0]):
         return None
     return check if comparison.outputs_vary() else replace(check, status="not checked")
 

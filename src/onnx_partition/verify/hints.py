@@ -1,6 +1,7 @@
 """What a graph reveals about the inputs that it expects: table sizes, channel counts, magic numbers."""
 
 from collections import defaultdict
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
@@ -10,7 +11,7 @@ from onnx_partition.model.types import Dim, ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute
 from onnx_partition.model.weights import elements_at_hand, is_deferred, tensor_array
 from onnx_partition.verify.flow import feeding
-from onnx_partition.verify.instrument import copy_of, inline_functions
+from onnx_partition.verify.instrument import inline_functions
 
 _KEEPS_SHAPE = {"Cast", "Identity", "DequantizeLinear", "QuantizeLinear", "DynamicQuantizeLinear"}
 _KEEPS_VALUES = {
@@ -20,15 +21,8 @@ _KEEPS_VALUES = {
 _LOOKUPS = {"Gather", "GatherElements", "GatherBlockQuantized"}
 COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 _BOUNDED = COMPARISONS | {
-    "Shape",
-    "Size",
-    "ArgMax",
-    "ArgMin",
-    "NonZero",
-    "NonMaxSuppression",
-    "IsNaN",
-    "IsInf",
-}
+    "Shape", "Size", "ArgMax", "ArgMin", "NonZero", "NonMaxSuppression", "IsNaN", "IsInf",
+}  # fmt: skip
 _SIZE_SLOTS = {
     "ConstantOfShape": (0,), "Range": (0, 1, 2), "Loop": (0,), "Expand": (1,), "Tile": (1,), "Pad": (1,),
     "OneHot": (1,), "Resize": (1, 2, 3), "Upsample": (1,), "MaxUnpool": (1, 2), "Col2Im": (1, 2), "DFT": (1,),
@@ -81,7 +75,7 @@ class Hints:
 
 def find_hints(proto: ModelProto, names: list[str]) -> dict[str, Hints]:
     if proto.functions:
-        inline_functions(proto := copy_of(proto))
+        inline_functions(proto := deepcopy(proto))
     readers: dict[str, list[NodeProto]] = defaultdict(list)
     weights: dict[str, TensorProto] = {}
     for graph in all_graphs(proto.graph):

@@ -52,16 +52,16 @@ _NAMED_ROLES = {
 
 
 def propose_shapes(
-    declared: Mapping[str, Declared], hints: Mapping[str, Hints], scale: Scale, *, bold: bool
+    declared: Mapping[str, Declared], hints: Mapping[str, Hints], scale: Scale, *, hard: bool
 ) -> dict[str, tuple[int, ...]]:
     """A shape for each input. Dimensions of one name get one size.
 
-    A `bold` proposal has a batch of 2 and gives lengths of different names different sizes. That finds
+    A `hard` proposal has a batch of 2 and gives lengths of different names different sizes. That finds
     more faults, and more models refuse it.
     """
     has_past = any(_PAST.search(name) and len(shape) > 2 for name, shape in declared.items())
     sizes = {
-        "batch": (2 if bold else 1) if scale.batch is None else scale.batch,
+        "batch": (2 if hard else 1) if scale.batch is None else scale.batch,
         "total": scale.past + scale.length,
         "past": scale.past,
         "channels": scale.channels,
@@ -86,7 +86,7 @@ def propose_shapes(
         role = _role(name, declared[name], axis, has_past)
         chosen = _demanded(hints[name], axis, len(declared[name])) or sizes[role]
         if dim is not None:
-            if bold and role == "length":
+            if hard and role == "length":
                 chosen, lengths = chosen + lengths % 3, lengths + 1
             named[dim] = chosen
         return chosen

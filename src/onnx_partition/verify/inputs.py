@@ -10,11 +10,9 @@ from onnx import ModelProto, TensorProto, TypeProto, helper
 from onnx_partition.model.dims import fed_inputs
 from onnx_partition.model.types import ValueType
 from onnx_partition.runtime.sessions import import_onnxruntime
-from onnx_partition.runtime.values import Value
+from onnx_partition.runtime.values import Value, Values
 from onnx_partition.verify.hints import Hints, KeyCount, find_hints
 from onnx_partition.verify.input_shapes import SCALES, Declared, Scale, propose_shapes
-
-Feeds = dict[str, Value]
 
 _WORDS = ["the", "quick", "Brown", "fox", "naïve", "jumps over"]
 _SAMPLE_RATE = 16000
@@ -25,11 +23,11 @@ _GUESSED_RANKS = (2, 4, 1, 3, 0)
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """One way to make inputs. A `bold` one also has padding in its masks and a wide range of integers."""
+    """One way to make inputs. A `hard` one also has padding in its masks and a wide range of integers."""
 
     scale: Scale
     shapes: dict[str, tuple[int, ...]]
-    bold: bool
+    hard: bool
     declared: dict[str, Declared]
     """The shapes that the model states, with a guess for each rank that it does not."""
 
@@ -40,7 +38,7 @@ class InputGenerator:
         self.hints = find_hints(proto, [value.name for value in proto.graph.input])
 
     def recipes(self, most_fixed: float = _MOST_ELEMENTS) -> Iterator[list[Recipe]]:
-        """For each size, its recipes from the most demanding down. None repeats another.
+        """For each size, its recipes from the hardest down. None repeats another.
 
         An input of a fixed size may have `most_fixed` elements.
         """
@@ -52,27 +50,27 @@ class InputGenerator:
             }
             for index, scale in enumerate(SCALES):
                 fresh = []
-                for bold in (True, False) if index else (False,):  # The first is the cheapest and safest.
-                    proposal = propose_shapes(declared, self.hints, scale, bold=bold)
-                    if (proposal, bold) not in seen and _affordable(proposal, declared, most_fixed):
-                        seen.append((proposal, bold))
-                        fresh.append(Recipe(scale, proposal, bold, declared))
+                for hard in (True, False) if index else (False,):  # The first is the cheapest and safest.
+                    proposal = propose_shapes(declared, self.hints, scale, hard=hard)
+                    if (proposal, hard) not in seen and _affordable(proposal, declared, most_fixed):
+                        seen.append((proposal, hard))
+                        fresh.append(Recipe(scale, proposal, hard, declared))
                 yield fresh
 
-    def at_scale(self, recipe: Recipe, scale: Scale, *, bold: bool) -> Recipe:
-        shapes = propose_shapes(recipe.declared, self.hints, scale, bold=bold)
-        return Recipe(scale, shapes, bold, recipe.declared)
+    def at_scale(self, recipe: Recipe, scale: Scale, *, hard: bool) -> Recipe:
+        shapes = propose_shapes(recipe.declared, self.hints, scale, hard=hard)
+        return Recipe(scale, shapes, hard, recipe.declared)
 
-    def make(self, recipe: Recipe, seed: int) -> Feeds:
+    def make(self, recipe: Recipe, seed: int) -> Values:
         random = np.random.default_rng(seed)
         return {
-            name: _Maker(name, self.hints[name], recipe, seed, random).value(kind)
+            name: _InputValues(name, self.hints[name], recipe, seed, random).value(kind)
             for name, kind in self._types.items()
         }
 
 
 @dataclass(frozen=True, slots=True)
-class _Maker:
+class _InputValues:
     name: str
     hints: Hints
     recipe: Recipe
@@ -121,7 +119,7 @@ class _Maker:
 
     def _mask(self) -> np.ndarray:
         mask = np.ones(self.shape)
-        if self.recipe.bold and mask.size and self.shape[-1] > 3 and not self.hints.unpadded:
+        if self.recipe.hard and mask.size and self.shape[-1] > 3 and not self.hints.unpadded:
             mask[-1, ..., -(self.shape[-1] // 4) :] = 0
         return 1 - mask if self._called("padding") else mask
 
@@ -153,8 +151,8 @@ class _Maker:
         if few and (known := self.hints.compared_with):
             return np.array(known[self.seed % len(known)] if self.seed % 3 != 2 else max(known) + 1)
         if few:  # A count, an axis, a size: zero would often skip the work.
-            return np.asarray(self.random.integers(1, 5 if self.recipe.bold else 3, self.shape))
-        return np.asarray(self.random.integers(0, 10 if self.recipe.bold else 2, self.shape))
+            return np.asarray(self.random.integers(1, 5 if self.recipe.hard else 3, self.shape))
+        return np.asarray(self.random.integers(0, 10 if self.recipe.hard else 2, self.shape))
 
     def _keys(self, count: KeyCount, has_past: bool) -> int:
         query, past = (self.recipe.shapes.get(name, ()) for name in (count.query, count.past))

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 import onnx.inliner
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from onnx_partition.model.editing import Names
 from onnx_partition.model.schemas import GENERATORS
 from onnx_partition.model.walk import all_graphs, all_nodes, top_bodies
 from onnx_partition.model.weights import all_tensors
@@ -19,12 +20,6 @@ _FLOATS = {
     TensorProto.FLOAT: "float32",
     TensorProto.DOUBLE: "float64",
 }
-
-
-def copy_of(proto: ModelProto) -> ModelProto:
-    copy = ModelProto()
-    copy.CopyFrom(proto)
-    return copy
 
 
 def inline_functions(proto: ModelProto) -> None:
@@ -95,8 +90,7 @@ def seed_random_nodes(proto: ModelProto, shared: Collection[str]) -> None:
 
 
 def _unseeded(proto: ModelProto) -> Iterator[NodeProto]:
-    bodies: list[GraphProto | FunctionProto] = [proto.graph, *proto.functions]
-    for body in bodies:
+    for body in top_bodies(proto):
         for node in all_nodes(body):
             is_random = node.op_type in GENERATORS or (node.op_type == "Dropout" and len(node.input) > 2)
             if is_random and not node.domain and all(item.name != "seed" for item in node.attribute):
@@ -105,24 +99,21 @@ def _unseeded(proto: ModelProto) -> Iterator[NodeProto]:
 
 def changed_tensors(original: ModelProto, candidate: ModelProto) -> list[str]:
     """The tensors that both models make, but not by the same node with the same weights."""
-    makers = {name: node for node in original.graph.node for name in node.output if name}
+    producers = {name: node for node in original.graph.node for name in node.output if name}
     weights = {tensor.name: tensor for tensor in original.graph.initializer}
     altered = {tensor.name for tensor in candidate.graph.initializer if weights.get(tensor.name) != tensor}
     return [
         name
         for node in candidate.graph.node
         for name in node.output
-        if name in makers and (makers[name] != node or not altered.isdisjoint(node.input))
+        if name in producers and (producers[name] != node or not altered.isdisjoint(node.input))
     ]
 
 
 def cut_open(proto: ModelProto, examples: Mapping[str, np.ndarray]) -> dict[str, str]:
-    """Makes each named tensor an input for its readers, and returns the new outputs that hold its maker's."""
-    suffix = "#made"
-    taken = {name for graph in all_graphs(proto.graph) for node in graph.node for name in node.output}
-    while any(name + suffix in taken for name in examples):
-        suffix += "#"
-    renamed = {name: name + suffix for name in examples}
+    """Makes each named tensor an input for its readers, and returns the outputs that show it as computed."""
+    names = Names.of(proto.graph)
+    renamed = {name: names.fresh(f"{name}#made") for name in examples}
     for node in proto.graph.node:
         node.output[:] = [renamed.get(name, name) for name in node.output]
     for value in proto.graph.output:

@@ -11,12 +11,13 @@ from onnx_partition.model.files import read_model
 from onnx_partition.runtime.manifest import Argument
 from onnx_partition.runtime.manifest_file import read_manifest
 from onnx_partition.runtime.text import StrPath
-from onnx_partition.verify.inputs import Feeds, InputGenerator
+from onnx_partition.runtime.values import Values
+from onnx_partition.verify.inputs import InputGenerator
 
 
 def candidate_feeds(
     folder: StrPath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
-) -> Iterator[Feeds]:
+) -> Iterator[Values]:
     """Input sets of several sizes, to try until one runs."""
     generator = InputGenerator(fix_dims(_joined_stages(Path(folder)), dims, shapes))
     return (generator.make(recipe, 0) for recipes in generator.recipes() for recipe in reversed(recipes))

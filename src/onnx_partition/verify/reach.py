@@ -1,6 +1,7 @@
 """Finds the changed parts of a model that no input set reaches, and forces both models into them."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,12 +21,12 @@ _HOLDERS = ("If", "Loop", "Scan")
 
 
 @dataclass(frozen=True, eq=False)
-class Gate:
-    """A nested graph, or with no `attribute`, a node that may select nothing."""
+class Region:
+    """A nested graph, or with no `attribute`, what follows a node that may select nothing."""
 
     node: NodeProto
     attribute: str
-    within: "Gate | None"
+    within: "Region | None"
 
     @property
     def title(self) -> str:
@@ -37,67 +38,68 @@ class Gate:
         return self.node.op_type in ("Loop", "Scan")
 
     @property
-    def path(self) -> list["Gate"]:
+    def path(self) -> list["Region"]:
         return [*self.within.path, self] if self.within else [self]
 
 
-def unreached(reference: Reference, candidate: ModelProto) -> list[Gate]:
-    """The gates that stay shut on every input set, and behind which the candidate differs."""
+def unreached(reference: Reference, candidate: ModelProto) -> list[Region]:
+    """The regions that no input set reaches, and in which the candidate differs."""
     original = reference.model.proto
-    gates = list(_gates(original.graph, None))
-    changed = [gate for gate in gates if _guards_a_change(gate, original, candidate)]
+    regions = list(_regions(original.graph, None))
+    changed = [region for region in regions if _holds_a_change(region, original, candidate)]
     if not changed:
         return []
     traced = reference.loadable_copy()
-    counters = _trace(traced.graph, iter(range(len(gates))))
+    counters = _trace(traced.graph, iter(range(len(regions))))
     instrument.expose(traced, counters.values())
-    path = reference.runner.save(reference.model.with_proto(traced), "traced")
-    outcomes = reference.runner.run_each(path, list(reference.feeds), list(counters.values()))
+    model = reference.model.with_proto(traced)
+    outcomes = reference.runner.run_model(model, reference.feeds, list(counters.values()))
     ran = [outcome for outcome in outcomes if not isinstance(outcome, RunFailed)]
-    opened = [gates[number] for number, name in counters.items() if any(np.any(each[name]) for each in ran)]
-    shut = [gate for gate in changed if gate not in opened]
-    facts = infer_facts(candidate) if shut else None
+    reached = [regions[index] for index, name in counters.items() if any(np.any(run[name]) for run in ran)]
+    missed = [region for region in changed if region not in reached]
+    facts = infer_facts(candidate) if missed else None
 
-    def is_dead(gate: Gate) -> bool:
+    def is_dead(region: Region) -> bool:
         """The rewriter may rely on a condition that never varies, and nothing runs behind it."""
-        if gate.node.op_type != "If" or facts is None:
+        if region.node.op_type != "If" or facts is None:
             return False
-        twin = _twin(gate.node, original, candidate)
-        known = (
-            reference.facts.constant(gate.node.input[0]) if twin is None else facts.constant(twin.input[0])
-        )
-        return known is not None and bool(known.all()) != (gate.attribute == "then_branch")
+        twin = _twin(region.node, original, candidate)
+        source, node = (reference.facts, region.node) if twin is None else (facts, twin)
+        known = source.constant(node.input[0])
+        return known is not None and bool(known.all()) != (region.attribute == "then_branch")
 
-    return [gate for gate in shut if not any(map(is_dead, gate.path))]
+    return [region for region in missed if not any(map(is_dead, region.path))]
 
 
-def forced(gate: Gate, original: ModelProto, candidate: ModelProto) -> tuple[ModelProto, ModelProto | None]:
-    """Copies of both models with the gate and those around it open. A candidate may lack the means."""
-    first, second, can_follow = instrument.copy_of(original), instrument.copy_of(candidate), True
-    for number, step in enumerate(each for each in gate.path if not each.is_loop):
+def forced(
+    region: Region, original: ModelProto, candidate: ModelProto
+) -> tuple[ModelProto, ModelProto | None]:
+    """Copies of both models that always enter the region. The second is None if it cannot be made to."""
+    first, second, can_follow = deepcopy(original), deepcopy(candidate), True
+    for number, step in enumerate(each for each in region.path if not each.is_loop):
         name = f"#forced{number}"
         ours, theirs = (_twin(step.node, original, each) for each in (first, second))
         if theirs is not None:
-            _open(second, theirs, step.attribute, name)
+            _force(second, theirs, step.attribute, name)
         elif step.node.op_type == "If" and _set_condition(second, step, name):
             _set_condition(first, step, name)
             continue
         else:
             can_follow = False
         assert ours is not None
-        _open(first, ours, step.attribute, name)
+        _force(first, ours, step.attribute, name)
     sort_nodes(first.graph)
     sort_nodes(second.graph)
     return first, second if can_follow else None
 
 
-def _gates(graph: GraphProto, within: Gate | None) -> Iterator[Gate]:
+def _regions(graph: GraphProto, within: Region | None) -> Iterator[Region]:
     for node in graph.node:
         if node.op_type in _FILTERS:
-            yield Gate(node, "", within)
+            yield Region(node, "", within)
         for attribute, nested in subgraphs(node) if node.op_type in _HOLDERS else ():
-            yield (gate := Gate(node, attribute, within))
-            yield from _gates(nested, gate)
+            yield (region := Region(node, attribute, within))
+            yield from _regions(nested, region)
 
 
 def _twin(node: NodeProto, original: ModelProto, other: ModelProto) -> NodeProto | None:
@@ -111,21 +113,20 @@ def _twin(node: NodeProto, original: ModelProto, other: ModelProto) -> NodeProto
     return next((twin for twin in theirs if twin.output[0] == node.output[0]), None)
 
 
-def _guards_a_change(gate: Gate, original: ModelProto, candidate: ModelProto) -> bool:
+def _holds_a_change(region: Region, original: ModelProto, candidate: ModelProto) -> bool:
     if opsets(original) != opsets(candidate):
         return True
-    if not gate.attribute:
-        after = made_after(original.graph, lambda node: node == gate.node)
+    if not region.attribute:
+        after = made_after(original.graph, lambda node: node == region.node)
         return not after.isdisjoint(instrument.changed_tensors(original, candidate))
-    twin = _twin(gate.node, original, candidate)
+    twin = _twin(region.node, original, candidate)
     if twin is None:
         return True
-    before, after_it = (dict(subgraphs(node))[gate.attribute].node for node in (gate.node, twin))
-    return before != after_it
+    return dict(subgraphs(region.node))[region.attribute].node != dict(subgraphs(twin))[region.attribute].node
 
 
 def _trace(graph: GraphProto, numbers: Iterator[int]) -> dict[int, str]:
-    """For each gate in the graph, in the order of `_gates`, adds a scalar that is 0 if it stayed shut."""
+    """For each region in the graph, in the order of `_regions`, adds a scalar that is 0 unless it ran."""
     counters: dict[int, str] = {}
     for node in list(graph.node):
         if node.op_type in _FILTERS:
@@ -157,7 +158,7 @@ def _trace_nested(graph: GraphProto, node: NodeProto, numbers: Iterator[int]) ->
     return counters
 
 
-def _open(proto: ModelProto, node: NodeProto, attribute: str, name: str) -> None:
+def _force(proto: ModelProto, node: NodeProto, attribute: str, name: str) -> None:
     """Makes an If take a branch, or a filter keep everything."""
     graph = next(each for each in all_graphs(proto.graph) if any(inner is node for inner in each.node))
     true = helper.make_tensor("", TensorProto.BOOL, [1], [True])
@@ -171,9 +172,9 @@ def _open(proto: ModelProto, node: NodeProto, attribute: str, name: str) -> None
         node.input[-1] = _add(graph, "ConstantOfShape", [shape], name, value=true)
 
 
-def _set_condition(proto: ModelProto, gate: Gate, name: str) -> bool:
+def _set_condition(proto: ModelProto, region: Region, name: str) -> bool:
     """Fixes an If's condition for all its readers, since the If may now be a Where. False if it has none."""
-    condition, then = gate.node.input[0], gate.attribute == "then_branch"
+    condition, then = region.node.input[0], region.attribute == "then_branch"
     for graph in all_graphs(proto.graph):
         readers = [node for node in all_nodes(graph) if condition in node.input]
         if readers and condition in defined_names(graph):

@@ -1,6 +1,7 @@
 """The original model's side of a check: inputs that it accepts, and what it computes from them."""
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 
@@ -9,12 +10,12 @@ from onnx import ModelProto
 
 from onnx_partition.model.files import Model
 from onnx_partition.model.symbolic import Facts, infer_facts
-from onnx_partition.runtime.values import Value
+from onnx_partition.runtime.values import Value, Values
 from onnx_partition.verify import instrument
 from onnx_partition.verify.compare import default_tolerance, is_float, magnitude, relative_error
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.half import round_to_half
-from onnx_partition.verify.runner import Outcome, RunFailed, Runner, Session, Values
+from onnx_partition.verify.runner import Outcome, RunFailed, Runner, Session
 from onnx_partition.verify.samples import Sample, nudged, shaken
 from onnx_partition.verify.sampling import CannotRun, Sampler
 
@@ -73,7 +74,7 @@ class Reference:
         self._path = self.runner.save(self.model.with_proto(proto), self._slot)
         try:
             results = [] if self.samples else self._find_samples(awkward)
-            if self.random or not results:  # Trial runs have moved the random generators on.
+            if self.random or not results:  # DeviceTrial runs have moved the random generators on.
                 with Session(self.runner, self._path) as session:
                     results = [session.run(feeds, names) for feeds in self.feeds]
         except RunFailed as error:
@@ -89,8 +90,8 @@ class Reference:
     def as_written(self, deployment: Deployment) -> list[Outcome]:
         """The outputs of the user's own file, with no tensor exposed."""
         if (key := repr(deployment)) not in self._remembered:
-            path = self.runner.save(self.model.with_proto(self._seeded_copy()), "written")
-            self._remembered[key] = self.runner.run_each(path, self.feeds, self.outputs, deployment)
+            model = self.model.with_proto(self._seeded_copy())
+            self._remembered[key] = self.runner.run_model(model, self.feeds, self.outputs, deployment)
         return self._remembered[key]
 
     @property
@@ -100,10 +101,11 @@ class Reference:
             proto = self.loadable_copy()
             shown = {name: self._shown_wide(proto, name) for name in self._names}
             instrument.expose(proto, list(shown.values()))
-            path = self.runner.save(self.model.with_proto(proto), "wide")
             self._wide = [
                 run if isinstance(run, RunFailed) else {name: run[copy] for name, copy in shown.items()}
-                for run in self.runner.run_each(path, self.feeds, list(shown.values()))
+                for run in self.runner.run_model(
+                    self.model.with_proto(proto), self.feeds, list(shown.values())
+                )
             ]
         return self._wide
 
@@ -179,7 +181,7 @@ class Reference:
         return max(magnitude(results[name]) for sample, results in pairs if sample.is_ordinary)
 
     def _seeded_copy(self) -> ModelProto:
-        proto = instrument.copy_of(self.model.proto)
+        proto = deepcopy(self.model.proto)
         shared_random, proto.ir_version = self._settings
         instrument.seed_random_nodes(proto, shared_random)
         return proto
@@ -200,7 +202,7 @@ class Reference:
 
 def with_inputs_of(source: ModelProto, proto: ModelProto) -> ModelProto:
     """A copy of `proto` whose inputs are declared as in `source`."""
-    types, copy = {value.name: value.type for value in source.graph.input}, instrument.copy_of(proto)
+    types, copy = {value.name: value.type for value in source.graph.input}, deepcopy(proto)
     for value in copy.graph.input:
         if value.name in types:
             value.type.CopyFrom(types[value.name])

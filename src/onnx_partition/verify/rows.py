@@ -8,12 +8,12 @@ import numpy as np
 from onnx_partition.runtime.values import Value
 from onnx_partition.verify.compare import magnitude
 
-# A box at the threshold, or one that takes another's place, is no sign of wider doubt.
-_FEW_SURPRISES = 2
+# One box at the threshold, or one that replaces another, does not show that many rows are unstable.
+_FEW_MISMATCHES = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class RowAxes:
     axes: Mapping[str, int]
     """For each tensor, the axis that counts its rows."""
     ranked: bool
@@ -32,23 +32,23 @@ class Rows:
         return len(self.keys)
 
     @classmethod
-    def of(cls, values: Mapping[str, Value], layout: Layout, like: Mapping[str, Value]) -> "Rows | None":
+    def of(cls, values: Mapping[str, Value], table: RowAxes, like: Mapping[str, Value]) -> "Rows | None":
         """None unless the tensors have one number of rows, and otherwise the types and shapes in `like`."""
         keys, numbers = [], []
-        for name, axis in layout.axes.items():
+        for name, axis in table.axes.items():
             value, model = values[name], like[name]
             if not isinstance(value, np.ndarray) or _form(value, axis) != _form(model, axis):
                 return None
-            if not layout.ranked:
+            if not table.ranked:
                 value, axis = np.moveaxis(value, axis, 0), 0
             leading, trailing = value.shape[: axis + 1], value.shape[axis + 1 :]
-            table = value.reshape(int(np.prod(leading)), int(np.prod(trailing)))
-            keys.append((np.arange(len(table)) // max(leading[-1], 1))[:, None])
+            flat = value.reshape(int(np.prod(leading)), int(np.prod(trailing)))
+            keys.append((np.arange(len(flat)) // max(leading[-1], 1))[:, None])
             if value.dtype.kind == "f":
                 scale = magnitude(model) or magnitude(value) or 1
-                numbers.append(np.nan_to_num(table.astype(np.float32), nan=-1e30) / np.float64(scale))
+                numbers.append(np.nan_to_num(flat.astype(np.float32), nan=-1e30) / np.float64(scale))
             else:
-                keys.append(table.astype(np.int64))
+                keys.append(flat.astype(np.int64))
         if len(set(map(len, keys))) > 1:
             return None
         return cls(np.hstack(keys), np.hstack([np.empty((len(keys[0]), 0)), *numbers]))
@@ -73,27 +73,28 @@ def same_selection(expected: Rows, actual: Rows, noisy: Sequence[Rows], toleranc
     """Whether `actual` differs from `expected` only as the `noisy` runs of the same model do.
 
     A row that each of them has may not be lost, and one that none has may not appear. Where many rows are
-    in doubt, a few runs cannot show them all: then the runs surprise each other, and so may `actual`.
+    unstable, a few runs cannot show them all. Then each run has such mismatches with the others, and `actual`
+    may have about twice as many.
     """
     if not noisy or (not actual.count and all(run.count for run in noisy)):
         return False
-    if surprises := _surprises(actual, [expected, *noisy], tolerance):
+    if mismatches := _mismatches(actual, [expected, *noisy], tolerance):
         own = max(
-            _surprises(run, [expected, *(other for other in noisy if other is not run)], tolerance)
+            _mismatches(run, [expected, *(other for other in noisy if other is not run)], tolerance)
             for run in noisy
         )
-        if surprises > 2 * (own - _FEW_SURPRISES):
+        if mismatches > 2 * (own - _FEW_MISMATCHES):
             return False
     ours, *others = (_displacement(expected.partners(run, tolerance)) for run in (actual, *noisy))
     return ours <= 2 * max(others)
 
 
-def _surprises(rows: Rows, others: Sequence[Rows], tolerance: float) -> int:
+def _mismatches(rows: Rows, others: Sequence[Rows], tolerance: float) -> int:
     """How many rows it lacks that all the others have, or has that none of them has."""
     first = others[0]
-    firm = np.all([first.partners(other, tolerance) >= 0 for other in others], axis=0)
+    common = np.all([first.partners(other, tolerance) >= 0 for other in others], axis=0)
     known = np.any([rows.partners(other, tolerance) >= 0 for other in others], axis=0)
-    return int(np.sum(firm & (first.partners(rows, tolerance) < 0)) + np.sum(~known))
+    return int(np.sum(common & (first.partners(rows, tolerance) < 0)) + np.sum(~known))
 
 
 def _form(value: np.ndarray, axis: int) -> object:

@@ -16,12 +16,10 @@ from onnx_partition.runtime.manifest import SessionSettings, Stage
 from onnx_partition.runtime.sessions import ProviderUnavailable
 from onnx_partition.runtime.staging import write_error
 from onnx_partition.runtime.text import StrPath, one_line
-from onnx_partition.runtime.values import Value
+from onnx_partition.runtime.values import Value, Values
 from onnx_partition.runtime.worker import WorkerEngine, WorkerLost
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.limits import Limits
-
-Values = dict[str, Value]
 
 # Several children take turns, and one that has finished would keep the cores busy.
 _NO_SPINNING = {"session.intra_op.allow_spinning": "0"}
@@ -87,6 +85,16 @@ class Runner:
                     if error.loading:
                         return outcomes + [error] * (len(feed_sets) - len(outcomes))
         return outcomes
+
+    def run_model(
+        self,
+        model: Model,
+        feed_sets: Sequence[Outcome],
+        outputs: Sequence[str],
+        deployment: Deployment = UNOPTIMIZED,
+    ) -> list[Outcome]:
+        """As `run_each`, for a model that is needed only this once."""
+        return self.run_each(self.save(model, "once"), feed_sets, outputs, deployment)
 
     def close(self) -> None:
         for engine in self._engines.values():

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from onnx_partition.runtime.text import one_line
-from onnx_partition.runtime.values import Value
+from onnx_partition.runtime.values import Value, Values
 from onnx_partition.verify.compare import MASK_VALUE, is_float
 
 Kind = Literal["ordinary", "awkward", "ties", "large", "limits"]
@@ -15,7 +15,7 @@ Kind = Literal["ordinary", "awkward", "ties", "large", "limits"]
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    feeds: dict[str, Value]
+    feeds: Values
     kind: Kind = "ordinary"
     about: str = ""
     """What is awkward in it, such as `a fully masked row`."""
@@ -23,6 +23,11 @@ class Sample:
     @property
     def is_ordinary(self) -> bool:
         return self.kind == "ordinary"
+
+    @property
+    def needs_range(self) -> bool:
+        """Such a set does not count against a lossy rewrite, which gives up range as well as digits."""
+        return self.kind in ("large", "limits")
 
     @property
     def mention(self) -> str:
@@ -35,7 +40,7 @@ def nudged(value: Value) -> Value:
     return np.asarray(np.nextafter(value, np.zeros_like(value))) if is_float(value) else value
 
 
-def shaken(feeds: dict[str, Value], direction: int, precision: float = 0.0) -> dict[str, Value]:
+def shaken(feeds: Values, direction: int, precision: float = 0.0) -> Values:
     """Floats moved up or down at random, by their last bit or by `precision`. Zeros and masks stay.
 
     A `direction` of -1 moves each the other way than 1 does.

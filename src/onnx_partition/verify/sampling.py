@@ -9,11 +9,12 @@ from onnx import ModelProto
 
 from onnx_partition.model.dims import fed_inputs
 from onnx_partition.model.types import ValueType
+from onnx_partition.runtime.values import Values
 from onnx_partition.verify.awkward import try_awkward_sets
 from onnx_partition.verify.compare import relative_error, results_vary
 from onnx_partition.verify.inputs import InputGenerator, Recipe
 from onnx_partition.verify.limits import HOW_TO_LIFT, Limits
-from onnx_partition.verify.runner import RunFailed, Session, Values
+from onnx_partition.verify.runner import RunFailed, Session
 from onnx_partition.verify.samples import Sample, disturbed
 
 _RUNS = 3

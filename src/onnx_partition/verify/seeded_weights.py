@@ -3,13 +3,13 @@
 import math
 import zlib
 from collections.abc import Collection
+from copy import deepcopy
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, numpy_helper
 
 from onnx_partition.model.walk import attribute
 from onnx_partition.model.weights import tensor_array
-from onnx_partition.verify.instrument import copy_of
 
 _MOST_ELEMENTS = 2**28
 
@@ -27,7 +27,7 @@ def filled_weights(proto: ModelProto) -> dict[str, list[int]]:
 
 def with_seeded_weights(proto: ModelProto, names: Collection[str]) -> ModelProto:
     """A copy in which these filled weights hold numbers that depend on their names alone."""
-    shapes, seeded = filled_weights(proto), copy_of(proto)
+    shapes, seeded = filled_weights(proto), deepcopy(proto)
     for node in seeded.graph.node:
         if _fills_floats(node) and (name := node.output[0]) in names:
             random, shape = np.random.default_rng(zlib.crc32(name.encode())), shapes[name]

@@ -7,6 +7,7 @@ the model runs again with noise of the tolerance's size on whatever it compares 
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -18,15 +19,15 @@ from onnx_partition.model.files import Model
 from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.model.types import ELEMENT_NAMES
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute
+from onnx_partition.runtime.values import Values
 from onnx_partition.verify.compare import MASK_VALUE
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.flow import made_after
 from onnx_partition.verify.half import round_to_half
 from onnx_partition.verify.hints import COMPARISONS
-from onnx_partition.verify.instrument import copy_of
 from onnx_partition.verify.reference import Reference
-from onnx_partition.verify.rows import Layout, Rows, same_selection
-from onnx_partition.verify.runner import Outcome, RunFailed, Values
+from onnx_partition.verify.rows import RowAxes, Rows, same_selection
+from onnx_partition.verify.runner import Outcome, RunFailed
 
 _SELECTORS = {"NonMaxSuppression", "NonZero", "Compress", "Unique", "TopK"}
 _DECIDING_SLOTS = {"NonMaxSuppression": (0, 1), "TopK": (0,), "ArgMax": (0,), "ArgMin": (0,)}
@@ -56,7 +57,7 @@ class Selections:
         """Those that depend on a selection."""
         return made_after(self._reference.model.proto.graph, lambda node: node.op_type in _SELECTORS)
 
-    def tables(self, expected: Values) -> list[Layout]:
+    def tables(self, expected: Values) -> list[RowAxes]:
         """The selected outputs, grouped by the rows that they share, such as boxes, scores and labels."""
         groups: dict[tuple[bool, object], dict[str, int]] = defaultdict(dict)
         for name in self._reference.outputs:
@@ -65,7 +66,7 @@ class Selections:
                 axis, ranked = self._row_axis(name, value)
                 if axis is not None and math.prod(value.shape[: axis + 1]) <= _MOST_ROWS:
                     groups[ranked, value.shape[: axis + 1] if ranked else value.shape[axis]][name] = axis
-        return [Layout(axes, ranked=key[0]) for key, axes in groups.items()]
+        return [RowAxes(axes, ranked=key[0]) for key, axes in groups.items()]
 
     def agreeing(
         self,
@@ -83,18 +84,18 @@ class Selections:
         wanted = self.tensors.intersection(names, self._reference.outputs)
         if not wanted or self._reference.random:
             return set()
-        layouts = [layout for layout in self.tables(expected) if not wanted.isdisjoint(layout.axes)]
+        tables = [table for table in self.tables(expected) if not wanted.isdisjoint(table.axes)]
         counts = [name for name in wanted if _is_count(actual[name])]
-        if not layouts and not counts:  # As for a waveform, which has too many rows.
+        if not tables and not counts:  # As for a waveform, which has too many rows.
             return set()
         noisy = [
             run for run in (*self._noisy_runs(index, tolerance), *others()) if not isinstance(run, RunFailed)
         ]
         agreeing = {name for name in counts if _count_within(actual[name], [run[name] for run in noisy])}
-        for layout in layouts:
-            ours, theirs, *rest = (Rows.of(each, layout, expected) for each in (expected, actual, *noisy))
+        for table in tables:
+            ours, theirs, *rest = (Rows.of(each, table, expected) for each in (expected, actual, *noisy))
             if ours and theirs and same_selection(ours, theirs, list(filter(None, rest)), tolerance):
-                agreeing.update(layout.axes)
+                agreeing.update(table.axes)
         return agreeing
 
     def _row_axis(self, name: str, value: np.ndarray) -> tuple[int | None, bool]:
@@ -123,7 +124,7 @@ class Selections:
     def _noisy_runs(self, index: int, tolerance: float) -> list[Outcome]:
         if (index, tolerance) not in self._noisy:
             reference = self._reference
-            proto = copy_of(self._model.proto) if self._model else reference.loadable_copy()
+            proto = deepcopy(self._model.proto) if self._model else reference.loadable_copy()
             _add_noise(proto, infer_facts(proto))
             if self._deployment is None:
                 round_to_half(proto)
@@ -132,10 +133,11 @@ class Selections:
                 reference.feeds[index] | {_SHIFT: np.asarray(shift), _SPREAD: np.asarray(spread)}
                 for shift, spread in sizes
             ]
-            path = reference.runner.save(reference.model.with_proto(proto), "noisy")
-            settings = self._deployment or UNOPTIMIZED
-            self._noisy[index, tolerance] = reference.runner.run_each(
-                path, feed_sets, reference.outputs, settings
+            self._noisy[index, tolerance] = reference.runner.run_model(
+                reference.model.with_proto(proto),
+                feed_sets,
+                reference.outputs,
+                self._deployment or UNOPTIMIZED,
             )
         return self._noisy[index, tolerance]
 

@@ -1,6 +1,7 @@
 """What is checked, a rewritten model or the stages of a pipeline, and the ways to run it."""
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -40,7 +41,7 @@ class Subject(Protocol):
         """The device that it runs on: the wanted one if it uses that. None if it keeps to the CPU."""
 
 
-class Rewritten:
+class RewrittenModel:
     """`tensors` are compared too, where both main graphs make them; a mapping gives their new names."""
 
     part = "rewritten part"
@@ -104,15 +105,14 @@ class Rewritten:
         return inner, proto
 
     def _seeded(self, model: Model) -> ModelProto:
-        proto = instrument.copy_of(model.proto)
+        proto = deepcopy(model.proto)
         instrument.seed_random_nodes(proto, self._shared_random)
         return proto
 
     def _run(
         self, proto: ModelProto, feeds: list[Outcome], names: list[str], deployment: Deployment = UNOPTIMIZED
     ) -> list[Outcome]:
-        runner = self._reference.runner
-        return runner.run_each(runner.save(self._model.with_proto(proto), "result"), feeds, names, deployment)
+        return self._reference.runner.run_model(self._model.with_proto(proto), feeds, names, deployment)
 
 
 class Stages:
@@ -175,7 +175,7 @@ class Stages:
         if not (reference.random or in_half):
             return path
         model = read_model(path)
-        proto = instrument.copy_of(model.proto)
+        proto = deepcopy(model.proto)
         instrument.seed_random_nodes(proto, reference.random)
         if in_half:
             round_to_half(proto)
@@ -183,7 +183,7 @@ class Stages:
 
 
 def _with_old_names(proto: ModelProto, holders: Mapping[str, str]) -> ModelProto:
-    copy, defined = instrument.copy_of(proto), defined_names(proto.graph)
+    copy, defined = deepcopy(proto), defined_names(proto.graph)
     copy.graph.node.extend(
         helper.make_node("Identity", [new], [old])
         for old, new in holders.items()

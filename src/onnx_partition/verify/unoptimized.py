@@ -1,15 +1,16 @@
 """The first part of a check: both sides on the CPU with optimisation off, inner tensors included."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from onnx_partition.runtime.values import Value, Values
+from onnx_partition.runtime.wording import plural
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.compare import default_tolerance, describe_error, figure, results_vary
 from onnx_partition.verify.figures import with_figures
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.rounding import MARGIN, gap, own_gaps
-from onnx_partition.verify.runner import Outcome, RunFailed, Values
+from onnx_partition.verify.runner import Outcome, RunFailed
 from onnx_partition.verify.selections import Selections
 from onnx_partition.verify.subjects import Subject
 
@@ -85,8 +86,7 @@ class Unoptimized:
         return reference.varies or awkward_ones_do
 
     def _counts(self, index: int) -> bool:
-        """A lossy rewrite gives up range as well as digits."""
-        return not (self.standard.lossy and self.reference.samples[index].kind in ("large", "limits"))
+        return not (self.standard.lossy and self.reference.samples[index].needs_range)
 
     def _failure(self, outcomes: list[Outcome]) -> Check | None:
         for index, outcome in enumerate(outcomes):
@@ -171,20 +171,22 @@ class Unoptimized:
         """An awkward value can make one node amplify rounding, as large scores do in a softmax."""
         reference, tolerance = self.reference, self.standard.tolerance
         kinds = {reference.samples[index].kind for index, _ in comparison.faults}
-        if kinds and kinds <= {"awkward", "large"}:
-            comparison.excuse(list(self._explained(comparison, reference.shaken_results(), tolerance)))
+        if not kinds or not kinds <= {"awkward", "large"}:
+            return
+        shaken = reference.shaken_results()
 
-    def _explained(
-        self, comparison: _Comparison, shaken: list[list[Outcome]], tolerance: float
-    ) -> Iterator[_Place]:
-        reference = self.reference
-        for index, name in comparison.faults:
-            expected, actual = reference.results[index][name], comparison.results[index][name]
-            ours = gap(reference, index, name, expected, actual, tolerance)
-            if ours.error < math.inf and ours.explained_by(
-                own_gaps(reference, shaken, index, name, tolerance)
-            ):
-                yield index, name
+        def is_explained(index: int, name: str, actual: Value) -> bool:
+            ours = gap(reference, index, name, reference.results[index][name], actual, tolerance)
+            own = own_gaps(reference, shaken, index, name, tolerance)
+            return ours.error < math.inf and ours.explained_by(own)
+
+        comparison.excuse(
+            [
+                (index, name)
+                for index, name in comparison.faults
+                if is_explained(index, name, comparison.results[index][name])
+            ]
+        )
 
     def _verdict(self, comparison: _Comparison) -> Check:
         reference, tolerance = self.reference, self.standard.tolerance
@@ -220,11 +222,11 @@ class Unoptimized:
 
     def _summary(self, comparison: _Comparison, error: float | None) -> str:
         reference, tolerance = self.reference, self.standard.tolerance
-        text = _count(len(reference.outputs), "output")
+        text = plural(len(reference.outputs), "output")
         if inner := len(comparison.names) - len(reference.outputs):
-            text += f" and {_count(inner, 'inner tensor')}"
+            text += f" and {plural(inner, 'inner tensor')}"
         if reference.given is None:
-            text += f" on {_count(len(comparison.results), 'generated input set')}"
+            text += f" on {plural(len(comparison.results), 'generated input set')}"
         else:
             text += " on the given inputs"
         if reference.in_half:
@@ -240,7 +242,3 @@ class Unoptimized:
 
 def _form(value: object) -> object:
     return type(value), getattr(value, "dtype", None), getattr(value, "ndim", None)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from onnx.defs import OpSchema
 
 from onnx_partition.live.observing.inquiry import name_nodes
 from onnx_partition.model.walk import all_nodes, opsets, plain_domain
-from onnx_partition.verify.instrument import copy_of
 from tools.lab.cases.trial import Run, Trial
 
 _OLDEST_OPSET = 7  # ONNX Runtime promises nothing below it.
@@ -71,7 +71,7 @@ def _at_each_version(model: ModelProto, values: dict[str, Any]) -> Iterator[tupl
         older = {_schema(first, opset).since_version for opset in range(1, own) if _schema(first, opset)}
     oldest = 1 if domain else _OLDEST_OPSET
     for opset in sorted({max(opset, oldest) for opset in (own, *older)}):
-        variant = copy_of(model)
+        variant = deepcopy(model)
         variant.ir_version = _NEWEST_IR
         variant.graph.name = variant.producer_name = "case"
         del variant.opset_import[:]
@@ -111,7 +111,7 @@ def _with_weights(model: ModelProto, values: dict[str, Any]) -> ModelProto | Non
     schema = _schema(node, opsets(model)[plain_domain(node.domain)])
     if schema is None or (schema.inputs[-1].name in ("B", "Y") and node.op_type not in _WEIGHTED):
         return None
-    model = copy_of(model)
+    model = deepcopy(model)
     for name in [value.name for value in model.graph.input[1:]]:
         value = values.get(name)
         if isinstance(value, np.ndarray | np.generic | TensorProto):

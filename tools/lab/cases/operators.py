@@ -2,12 +2,12 @@
 
 import hashlib
 import pickle
+from copy import deepcopy
 from pathlib import Path
 
 import onnx
 
 from onnx_partition.runtime.staging import staged_file
-from onnx_partition.verify.instrument import copy_of
 from tools.lab.cases.backend import backend_models
 from tools.lab.cases.case import Case
 from tools.lab.cases.contrib import contrib_models
@@ -31,7 +31,7 @@ def _generate() -> list[Case]:
     """Node tests that differ only in the data that they feed give one model."""
     cases: dict[bytes, Case] = {}
     for name, operator, bare in (*backend_models(), *contrib_models()):
-        model = copy_of(bare)
+        model = deepcopy(bare)
         wrap(model.graph)
         data = model.SerializeToString()
         cases.setdefault(data, Case(name, operator, data))

@@ -7,7 +7,7 @@ from onnx import ModelProto, NodeProto
 
 from onnx_partition.live.observing.observation import Observation
 from onnx_partition.live.observing.surgery import keep_alive, known_types, without_nodes
-from onnx_partition.model.walk import all_nodes, subgraphs
+from onnx_partition.model.walk import all_nodes, with_nested
 from onnx_partition.placement.analysis import Hazard
 
 _Ask = Callable[[ModelProto], Observation]
@@ -49,10 +49,7 @@ def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, a
 
 def _names(nodes: Iterable[NodeProto]) -> set[str]:
     """With those of the nodes nested in them."""
-    nested = [
-        inner for node in nodes for inner in (node, *(n for _, g in subgraphs(node) for n in all_nodes(g)))
-    ]
-    return {node.name for node in nested}
+    return {node.name for node in with_nested(nodes)}
 
 
 def _named_by(hazard: Hazard, model: ModelProto) -> list[NodeProto]:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +14,6 @@ from onnx_partition.model.files import Model
 from onnx_partition.model.writing import save_model
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.child import Child, ChildDied, Message
-from onnx_partition.verify.instrument import copy_of
 
 
 class Observer:
@@ -26,7 +26,7 @@ class Observer:
         self, model: Model, target: Target, dims: Mapping[str, int] | None = None, file: Path | None = None
     ) -> Observation:
         """`file` is a binary file that holds just this model, and saves writing its weights again."""
-        folder, proto = Path(self._scratch.name, "inquiry"), copy_of(model.proto)
+        folder, proto = Path(self._scratch.name, "inquiry"), deepcopy(model.proto)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(exist_ok=True)
         if name_nodes(proto) or file is None:

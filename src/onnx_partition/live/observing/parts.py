@@ -1,6 +1,7 @@
 """Cuts a run of consecutive nodes out of a model, as a model of its own."""
 
 from collections.abc import Collection, Sequence
+from copy import deepcopy
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TypeProto, ValueInfoProto, helper
@@ -9,9 +10,9 @@ from onnx_partition.live.observing.surgery import known_types, prune_model
 from onnx_partition.model.editing import prune, set_nodes
 from onnx_partition.model.order import node_reads, running_order
 from onnx_partition.model.schemas import RANDOM
-from onnx_partition.model.walk import all_nodes, subgraphs
-from onnx_partition.verify.instrument import copy_of, random_outputs, seed_random_nodes
-from onnx_partition.verify.runner import Values
+from onnx_partition.model.walk import with_nested
+from onnx_partition.runtime.values import Values
+from onnx_partition.verify.instrument import random_outputs, seed_random_nodes
 
 
 class Parts:
@@ -21,7 +22,7 @@ class Parts:
     """
 
     def __init__(self, model: ModelProto) -> None:
-        self._model = copy_of(model)
+        self._model = deepcopy(model)
         graph = self._model.graph
         set_nodes(graph, running_order(model.graph))
         prune(graph)
@@ -46,7 +47,7 @@ class Parts:
 
     def cut(self, known: Values, outputs: Sequence[str]) -> tuple[ModelProto, Values]:
         """The model that computes `outputs` from whichever `known` tensors it needs, and its feeds."""
-        part = copy_of(self._model)
+        part = deepcopy(self._model)
         graph, inputs = part.graph, {value.name for value in part.graph.input}
         fed = [name for name in known if name not in inputs and name not in outputs]
         _leave_unread(graph.node, set(fed))
@@ -66,8 +67,7 @@ class Parts:
 
 
 def is_random(node: NodeProto) -> bool:
-    nested = (inner for _, graph in subgraphs(node) for inner in all_nodes(graph))
-    return any(each.op_type in RANDOM for each in (node, *nested))
+    return any(each.op_type in RANDOM for each in with_nested([node]))
 
 
 def _leave_unread(nodes: Sequence[NodeProto], tensors: Collection[str]) -> None:

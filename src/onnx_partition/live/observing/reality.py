@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -16,15 +17,15 @@ from onnx_partition.live.observing.observer import Observer
 from onnx_partition.live.observing.results import Results, compare_results
 from onnx_partition.live.observing.shrink import shrink
 from onnx_partition.model.dims import fix_dims
+from onnx_partition.model.editing import keep_only
 from onnx_partition.model.files import Model
 from onnx_partition.model.text import TEXT_SUFFIXES
-from onnx_partition.model.walk import all_graphs, all_nodes, subgraphs
+from onnx_partition.model.walk import all_graphs, all_nodes, with_nested
 from onnx_partition.model.weights import SMALL_BYTES, is_deferred
 from onnx_partition.placement.analysis import Analysis, Hazard
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.runtime.messages import plain_message
-from onnx_partition.verify.instrument import copy_of
-from onnx_partition.verify.runner import Values
+from onnx_partition.runtime.values import Values
 
 _SECONDS_TO_SHRINK = 120
 _LONGEST_MESSAGE, _TELLING_WORDS = 8000, 12
@@ -61,7 +62,7 @@ def confront(
 ) -> Reality:
     """Loads the model on the provider, and runs it there, on `given` inputs or generated ones."""
     target = analysis.target
-    sized = model.with_proto(copy_of(fix_dims(model.proto, target.dims, target.shapes)))
+    sized = model.with_proto(deepcopy(fix_dims(model.proto, target.dims, target.shapes)))
     name_nodes(sized.proto)
     reality = _load(model, sized, analysis, runtime, progress)
     if reality.observation.error:
@@ -140,8 +141,7 @@ def with_real_failure(analysis: Analysis, reality: Reality) -> Analysis:
 
 def was_foreseen(analysis: Analysis, results: Results) -> bool:
     """Whether a rule predicts this kind of fault as an error, at one of the nodes that show it."""
-    nested = [inner for node in results.nodes for _, graph in subgraphs(node) for inner in all_nodes(graph)]
-    tensors = {name for node in (*results.nodes, *nested) for name in node.output}
+    tensors = {name for node in with_nested(results.nodes) for name in node.output}
     return any(
         hazard.code != "live"
         and hazard.tensor in tensors
@@ -198,7 +198,7 @@ def _smallest(proto: ModelProto, holds: _Holds) -> ModelProto:
 
 
 def _without_notes(proto: ModelProto) -> ModelProto:
-    small = copy_of(proto)
+    small = deepcopy(proto)
     for graph in all_graphs(small.graph):
         graph.ClearField("doc_string")
         for node in graph.node:
@@ -216,12 +216,10 @@ def _without_weights(proto: ModelProto) -> Iterator[ModelProto]:
     ]
     names = {tensor.name for tensor in large}
     for as_inputs in (True, False) if large else ():
-        candidate = copy_of(proto)
+        candidate = deepcopy(proto)
         graph = candidate.graph
         for entries in (graph.initializer, graph.input, graph.value_info):
-            for index in reversed(range(len(entries))):
-                if entries[index].name in names:
-                    del entries[index]
+            keep_only(entries, lambda entry: entry.name not in names)
         for tensor in large:
             if as_inputs:
                 graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))

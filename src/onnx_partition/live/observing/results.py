@@ -12,14 +12,15 @@ from onnx_partition.live.observing.plain_runner import PlainRunner
 from onnx_partition.live.observing.tracing import Trace, Tracer
 from onnx_partition.model.files import Model
 from onnx_partition.providers.target import Target
+from onnx_partition.runtime.values import Values
 from onnx_partition.verify.compare import TOLERANCES, describe_error
 from onnx_partition.verify.deployment import Deployment
-from onnx_partition.verify.device import Trial, run_trial
+from onnx_partition.verify.device import DeviceTrial, run_trial
 from onnx_partition.verify.instrument import model_tolerance
 from onnx_partition.verify.limits import SECONDS, OverLimit
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.rounding import gap, own_gaps
-from onnx_partition.verify.runner import Outcome, RunFailed, Values
+from onnx_partition.verify.runner import Outcome, RunFailed
 from onnx_partition.verify.sampling import CannotRun
 from onnx_partition.verify.selections import Selections
 
@@ -74,7 +75,7 @@ def compare_results(
             return Results("not compared", trial.refusal)
         runner.run_seconds.clear()
         try:
-            results = _Comparison(model, runner, given, trial, progress).on_ordinary_inputs()
+            results = _DeviceComparison(model, runner, given, trial, progress).on_ordinary_inputs()
         except CannotRun as error:
             return Results("not compared", str(error).replace("the original", "the model"))
         except OverLimit:
@@ -82,24 +83,24 @@ def compare_results(
         is_quick = sum(runner.run_seconds) < _QUICK_SECONDS
         if results.status == "matches" and not results.awkward and given is None and is_quick:
             with contextlib.suppress(CannotRun, OverLimit):
-                return _Comparison(model, runner, None, trial, progress).with_awkward_inputs(results)
+                return _DeviceComparison(model, runner, None, trial, progress).with_awkward_inputs(results)
         return results
 
 
-class _Comparison:
+class _DeviceComparison:
     def __init__(
         self,
         model: Model,
         runner: PlainRunner,
         given: Values | None,
-        trial: Trial,
+        trial: DeviceTrial,
         progress: Callable[[str], None],
     ) -> None:
-        self._runner, self._progress, self._coarse = runner, progress, trial.coarse
+        self._runner, self._progress, self._trial = runner, progress, trial
         self._reference = Reference(model, runner, model.proto, given)
         self._selections = Selections(self._reference)
         own = model_tolerance(model.proto)
-        self._tolerance = max(own, TOLERANCES["bfloat16" if trial.coarse else "float16"])
+        self._tolerance = max(own, trial.tolerance)
         self._precision = _HALF_STEP if trial.coarse or own > TOLERANCES["float32"] else _SINGLE_STEP
         self._tracer = Tracer(model, runner, self._tolerance, self._precision, progress)
         self._largest = 0.0
@@ -125,8 +126,7 @@ class _Comparison:
 
     def with_awkward_inputs(self, ordinary: Results) -> Results:
         outcomes = self._run(awkward=True)
-        # Every device breaks ties in its own way, and one that computes in float16 lacks the range.
-        left_out = ("ordinary", "ties", "large") if self._coarse else ("ordinary", "ties")
+        left_out = ("ordinary", *self._trial.left_out)
         indices = [
             index for index, sample in enumerate(self._reference.samples) if sample.kind not in left_out
         ]

@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 
 from onnx import ModelProto, TypeProto, helper
 
 from onnx_partition.live.observing.surgery import known_types, prune_model, without_nodes
 from onnx_partition.model.walk import all_graphs, all_nodes
-from onnx_partition.verify.instrument import copy_of
 
 _MOST_TRIES = 150
 
@@ -47,11 +47,11 @@ def _smaller(model: ModelProto) -> Iterator[ModelProto]:
             yield without_nodes(model, typed[: len(typed) - kept], types)
     if (half := len(model.graph.output) // 2) > 1:
         for dropped in (slice(half), slice(half, None)):
-            candidate = copy_of(model)
+            candidate = deepcopy(model)
             del candidate.graph.output[dropped]
             yield candidate
     for index in range(len(model.graph.output) if len(model.graph.output) > 1 else 0):
-        candidate = copy_of(model)
+        candidate = deepcopy(model)
         del candidate.graph.output[index]
         yield candidate
     for node in reversed(list(all_nodes(model.graph))):
@@ -65,14 +65,14 @@ def _smaller(model: ModelProto) -> Iterator[ModelProto]:
 
 
 def _ending_at(model: ModelProto, tensor: str, types: dict[str, TypeProto]) -> ModelProto:
-    model = copy_of(model)
+    model = deepcopy(model)
     del model.graph.output[:]
     model.graph.output.append(helper.make_value_info(tensor, types[tensor]))
     return model
 
 
 def _bypassing(model: ModelProto, tensor: str, source: str) -> ModelProto:
-    model = copy_of(model)
+    model = deepcopy(model)
     for graph in all_graphs(model.graph):
         for node in graph.node:
             node.input[:] = [source if name == tensor else name for name in node.input]

@@ -1,6 +1,7 @@
 """Small edits that take a model apart, to find which of its nodes matter."""
 
 from collections.abc import Collection
+from copy import deepcopy
 
 import onnx
 from onnx import ModelProto, TensorProto, TypeProto, helper
@@ -9,7 +10,6 @@ from onnx_partition.model.editing import keep_only, prune
 from onnx_partition.model.shapes import infer_types
 from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.model.walk import all_graphs, all_nodes, top_bodies
-from onnx_partition.verify.instrument import copy_of
 
 
 def known_types(model: ModelProto) -> dict[str, TypeProto]:
@@ -28,7 +28,7 @@ def without_nodes(model: ModelProto, tensors: Collection[str], types: dict[str, 
 
     What they alone read is left unread; see `keep_alive`.
     """
-    model, tensors = copy_of(model), set(tensors)
+    model, tensors = deepcopy(model), set(tensors)
     for graph in reversed(list(all_graphs(model.graph))):
         results = {value.name for value in graph.output}
         for index in reversed(range(len(graph.node))):

@@ -16,10 +16,10 @@ from onnx import ModelProto, NodeProto
 from onnx_partition.live.observing.parts import Parts, is_random
 from onnx_partition.live.observing.plain_runner import PlainRunner
 from onnx_partition.model.files import Model
-from onnx_partition.runtime.values import Value
+from onnx_partition.runtime.values import Value, Values
 from onnx_partition.verify.compare import describe_error, is_float, magnitude, relative_error, share_off
 from onnx_partition.verify.rounding import MARGIN, Gap
-from onnx_partition.verify.runner import Outcome, RunFailed, Values
+from onnx_partition.verify.runner import Outcome, RunFailed
 from onnx_partition.verify.samples import shaken
 
 _MOST_FAILED_CUTS = 6
@@ -151,8 +151,7 @@ class Tracer:
         inputs, names = known | right.expected | right.actual, self._parts.results(right.end, wrong.end)
         part, feeds = self._parts.cut(inputs, names)
         feed_sets = [feeds, *(shaken(feeds, direction, self._precision) for direction in (1, -1))]
-        path = self._runner.save(self._model.with_proto(part), "part")
-        own, *moved = self._runner.run_each(path, feed_sets, names)
+        own, *moved = self._runner.run_model(self._model.with_proto(part), feed_sets, names)
         if isinstance(own, RunFailed):
             return None
         # Functions such as Sigmoid are exact to the last bit of 1, however small their results are.
@@ -184,9 +183,7 @@ class Tracer:
         if not names:
             return {}
         part, feeds = self._parts.cut(known, names)
-        (values,) = self._runner.run_each(
-            self._runner.save(self._model.with_proto(part), "part"), [feeds], names
-        )
+        (values,) = self._runner.run_model(self._model.with_proto(part), [feeds], names)
         return {} if isinstance(values, RunFailed) else values
 
 
