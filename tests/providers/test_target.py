@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 from onnx_partition import InputError, analyze
+from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.target import make_target
+from onnx_partition.rewrites.catalogue import REWRITES
+from onnx_partition.runtime.providers import PROVIDERS, read_provider
 
 MODELS = Path(__file__).parents[2] / "testmodels"
 REFUSAL = '[[refusals]]\noperators = "Conv"\nreason = "no"\nhelp = "none"\n'
@@ -119,3 +122,15 @@ def test_a_number_is_kept_in_the_label_or_refused():
     assert make_target("dml:gpu.1").preferred.label == "dml:gpu.1"
     with pytest.raises(InputError, match="WebGPU has no option that chooses an adapter"):
         make_target("webgpu:gpu.1")
+
+
+@pytest.mark.parametrize("key", PROVIDERS)
+def test_the_shipped_rules_hold_no_unknown_key_or_cure(key):
+    folders = RuleFolders()
+    for release in folders.releases(key):
+        target = make_target(key, ort=release)
+        assert not target.warnings
+        behaviour = target.preferred.behaviour
+        assert all(rule.cures <= REWRITES.keys() for rule in (*behaviour.refusals, *behaviour.hazards))
+    # A Pipeline reads only the head of the file.
+    assert read_provider(key, folders.provider_file(key).table("provider")) == PROVIDERS[key]

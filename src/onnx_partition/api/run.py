@@ -16,7 +16,7 @@ from onnx_partition.runtime.feeds import read_feeds
 from onnx_partition.runtime.manifest import Manifest, Stage
 from onnx_partition.runtime.manifest_file import read_manifest
 from onnx_partition.runtime.pipeline import Pipeline
-from onnx_partition.runtime.providers import find_provider
+from onnx_partition.runtime.providers import PROVIDERS, find_provider
 from onnx_partition.runtime.staging import staged_file
 from onnx_partition.runtime.text import StrPath
 from onnx_partition.runtime.values import Value, is_ort_value
@@ -81,10 +81,14 @@ def _adapter_options(manifest: Manifest, spellings: str) -> dict[str, dict[str, 
         return {}
     from onnx_partition.providers.target import adapter_options  # Loads onnx, which a plain run does without.
 
-    planned = {stage.provider.key for stage in manifest.stages}
+    planned = [stage.provider for stage in manifest.stages]
     for spelling in filter(str.strip, spellings.split(",")):
-        if (provider := find_provider(spelling)).key not in planned:
+        if (provider := find_provider(spelling, [*planned, *PROVIDERS.values()])) not in planned:
             raise InputError(f"no stage is planned for {provider.title}; split the model again for it")
+        if ":" in spelling and provider.key not in PROVIDERS:
+            raise InputError(
+                f"only its rules know the devices of {provider.title}; split again for {spelling}"
+            )
     return adapter_options(spellings)
 
 

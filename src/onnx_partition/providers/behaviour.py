@@ -1,7 +1,9 @@
 """What provider.toml says of a provider at one release: how it claims nodes, refuses them, and fails."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from onnx_partition.providers import format_1
 from onnx_partition.providers.cluster_rules import ClusterRules, read_cluster_rules
@@ -16,6 +18,7 @@ from onnx_partition.providers.rules import (
 from onnx_partition.runtime.fields import Fields
 from onnx_partition.runtime.providers import SHIPPED
 
+DEVICE = "[a-z][a-z0-9]*"
 LAYOUTS = ("nhwc", "nchw")
 _CLAIMS = {"kernels": ("nodes",), "clusters": ("subgraphs",)}
 """The partitioners of placement/claim.py, and what each can claim at a time, its default first."""
@@ -60,7 +63,7 @@ class Behaviour:
     static_devices: frozenset[str]
     options: Mapping[str, Mapping[str, str]]
     """By device, for those that have their own."""
-    profiles: Mapping[str, str]
+    profiles: Mapping[str, Path]
     capabilities: frozenset[str]
     layouts: tuple[str, ...]
     nhwc: ChannelsLast
@@ -88,6 +91,7 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
     partitioner = fields.choice("partitioner", _CLAIMS, "kernels")
     claims = fields.choice("claims", _CLAIMS[partitioner], _CLAIMS[partitioner][0])
     devices = fields.items("devices", str) or ("gpu",)
+    profiles = fields.table("profile")
     behaviour = Behaviour(
         partitioner=partitioner,
         claims=claims,
@@ -96,9 +100,9 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
         unverified_devices=fields.words("unverified_devices"),
         static_devices=fields.words("static_devices"),
         options=_options(fields.table("options"), devices),
-        profiles=_profiles(fields.table("profile"), devices),
+        profiles={device: _profile(profiles, device) for device in devices},
         capabilities=fields.words("capabilities"),
-        layouts=_layouts(fields),
+        layouts=fields.items("layouts", str) or ("nchw",),
         nhwc=_channels_last(fields.table("nhwc")),
         tentative=fields.choice("tentative", ("kernel", "accepted"), "accepted"),
         plugin=fields.get("plugin", bool, False),
@@ -115,6 +119,7 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
         ignored=(*stored.unknown(), *fields.unknown()) if is_old else (),
     )
     if not is_old:
+        _check_names(fields, behaviour)
         fields.refuse_unknown()
     return behaviour
 
@@ -130,16 +135,19 @@ def _options(table: Fields, devices: tuple[str, ...]) -> dict[str, dict[str, str
     return {device: table.mapping(device, str) for device in devices if device in table.values}
 
 
-def _profiles(table: Fields, devices: tuple[str, ...]) -> dict[str, str]:
-    shipped = sorted(path.stem for path in (SHIPPED / "devices").glob("*.toml"))
-    return {each: table.choice(each, shipped, "npu" if each == "npu" else "discrete-gpu") for each in devices}
+def _profile(table: Fields, device: str) -> Path:
+    name = table.get(device, str, "npu" if device == "npu" else "discrete-gpu")
+    shipped = {path.stem: path for path in sorted((SHIPPED / "devices").glob("*.toml"))}
+    if name not in shipped and not name.endswith(".toml"):
+        table.refuse(device, f"must be a .toml file beside this one, or one of {', '.join(shipped)}")
+    return shipped.get(name) or table.path.parent / name
 
 
-def _layouts(fields: Fields) -> tuple[str, ...]:
-    layouts = fields.items("layouts", str)
-    if not set(layouts) <= set(LAYOUTS):
+def _check_names(fields: Fields, behaviour: Behaviour) -> None:
+    if not set(behaviour.layouts) <= set(LAYOUTS):
         fields.refuse("layouts", f"each item must be {' or '.join(LAYOUTS)}")
-    return layouts or ("nchw",)
+    if not all(re.fullmatch(DEVICE, device) for device in behaviour.devices):
+        fields.refuse("devices", "each must be small letters and digits, as gpu is")
 
 
 def _channels_last(table: Fields) -> ChannelsLast:

@@ -45,18 +45,20 @@ class RuleFolders:
         return cls(path)
 
     def providers(self) -> list[KnownProvider]:
-        """The shipped ones, then the user's. A fault in one's file is told when it is asked for by key."""
-        found = dict(PROVIDERS)
-        for key in self._own_keys():
-            with contextlib.suppress(InputError):
-                found[key] = self._own_provider(key)
-        return list(found.values())
+        """The shipped ones, then those of the user's that can be read."""
+        return self._described()[0]
 
     def provider(self, spelling: str) -> KnownProvider:
         key = spelling.partition(":")[0].strip().lower()
-        return (
-            self._own_provider(key) if key in self._own_keys() else find_provider(spelling, self.providers())
-        )
+        if key in self._own_keys():
+            return self._own_provider(key)
+        if key in PROVIDERS:
+            return PROVIDERS[key]
+        providers, faults = self._described()
+        try:
+            return find_provider(spelling, providers)
+        except InputError as error:
+            raise InputError(". ".join([str(error), *faults[:1]])) from None
 
     def provider_file(self, key: str) -> Fields:
         return read_fields(self.find(f"{key}/provider.toml"), _FORMAT, toml=True)
@@ -70,6 +72,19 @@ class RuleFolders:
 
     def find(self, name: str) -> Path:
         return self.own / name if self.own and (self.own / name).exists() else SHIPPED / name
+
+    def _described(self) -> tuple[list[KnownProvider], list[str]]:
+        """The providers, and the faults of the files that describe none."""
+        found, faults = dict(PROVIDERS), []
+        for key in self._own_keys():
+            try:
+                known = self._own_provider(key)
+            except InputError as error:
+                faults.append(str(error))
+            else:
+                if known.key == key:
+                    found[key] = known
+        return list(found.values()), faults
 
     def _own_keys(self) -> list[str]:
         return sorted(path.parent.name for path in self.own.glob("*/provider.toml")) if self.own else []

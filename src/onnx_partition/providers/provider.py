@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from onnx_partition.model.schemas import GENERATORS, Signature
 from onnx_partition.model.typed_graph import Node
@@ -82,7 +83,7 @@ class Provider:
         return self.has_memory and self.behaviour.tensors == "device"
 
     @property
-    def profile(self) -> str:
+    def profile(self) -> Path:
         """The device profile that prices its work, unless the user names one."""
         return self.behaviour.profiles[self.device]
 

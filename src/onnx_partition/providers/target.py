@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from onnx_partition.errors import InputError
-from onnx_partition.providers.behaviour import LAYOUTS, read_behaviour
+from onnx_partition.providers.behaviour import DEVICE, LAYOUTS, read_behaviour
 from onnx_partition.providers.folders import RuleFolders, release_number
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.tables import Signatures, load_table
@@ -15,7 +15,7 @@ from onnx_partition.runtime.manifest import OPTIMIZATION_LEVELS
 from onnx_partition.runtime.providers import CPU, DEFAULT_PROVIDER, KnownProvider
 from onnx_partition.runtime.text import StrPath
 
-_DEVICE = re.compile(r"([a-z][a-z0-9]*)(?:_(?P<precision>fp16|fp32)|\.(?P<number>\d{1,4}))*")
+_DEVICE = re.compile(rf"({DEVICE})(?:_(?P<precision>fp16|fp32)|\.(?P<number>\d{{1,4}}))*")
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,10 @@ def _devices(folders: RuleFolders, spellings: list[str]) -> dict[KnownProvider, 
         known, device = folders.provider(spelling), spelling.partition(":")[2].strip().lower()
         if devices.setdefault(known, device) != device:
             raise InputError(f"{known.key} is listed twice; a session holds each provider once")
+    devices.setdefault(folders.provider(CPU.key), "")
+    for known in devices:
         if len(twins := [other.key for other in devices if other.name == known.name]) > 1:
             raise InputError(f"{' and '.join(twins)} are both {known.name}, which a session holds once")
-    devices.setdefault(folders.provider(CPU.key), "")
     return devices
 
 
