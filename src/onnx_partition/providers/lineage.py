@@ -83,6 +83,8 @@ class Lineage:
             if name in self.selected and all(self._facts.has_size(name, axis) for axis in range(len(shape))):
                 return ""  # Rows were joined to the selected ones.
             return NOTHING_SELECTED if name in self.selected else "if a free dimension is 0"
+        if None in other and any(size not in (None, 1) for size in other):
+            return ""  # Its unknown size may be the same one.
         # A sum, such as `past + seq`, is not 0 when one term is.
         kept = {factor for size in other if isinstance(size, str) for factor in size.split("*")}
         free = [size for size in shape if isinstance(size, str) and not _COMPOUND.search(size)]

@@ -12,6 +12,7 @@ REFUSALS = [
     Refusal("crop-to-indices", "the indices cover the data",
         "(float[2,3] x, int64[1,3] i) => (y) { y = GatherElements(x, i) }"),
     Refusal("reductions", "a mean of floats", "(float[2] x) => (y) { y = ReduceMean(x) }"),
+    Refusal("reductions", "squares of floats", "(float[2] x) => (y) { y = ReduceSumSquare(x) }"),
     Refusal("reductions", "powers of integers", "(int32[2] x) => (y) { y = ReduceLogSumExp(x) }"),
     Refusal("empty-tensors", "a result that is only sometimes empty", "(float[N] x) => (y) { y = Neg(x) }"),
     Refusal("empty-tensors", "a negative axis",

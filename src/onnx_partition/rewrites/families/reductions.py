@@ -19,9 +19,9 @@ _NEUTRAL = {
 }  # fmt: skip
 
 
-@rewrite("reductions", "ReduceL1 ReduceMean ReduceLogSumExp", (HAZARD,))
+@rewrite("reductions", "ReduceL1 ReduceMean ReduceLogSumExp ReduceSumSquare", (HAZARD,))
 def reductions(g: Builder, node: NodeProto) -> str:
-    """ReduceL1, ReduceMean of integers, and a ReduceLogSumExp that cannot overflow, from ReduceSum."""
+    """ReduceL1, means and sums of squares of integers, and a safe ReduceLogSumExp, from ReduceSum."""
     x, element = node.input[0], g.element(node.input[0])
 
     def reduced(op_type: str, name: str, **changes: int) -> str:
@@ -30,6 +30,9 @@ def reductions(g: Builder, node: NodeProto) -> str:
 
     if node.op_type == "ReduceL1":
         return reduced("ReduceSum", g.op("Abs", x))
+    if node.op_type == "ReduceSumSquare":
+        require(element not in FLOATS)
+        return reduced("ReduceSum", g.op("Mul", x, x))
     if node.op_type == "ReduceMean":
         wide = g.graph.has_release(_FIRST_WIDE_MEAN)
         require(element == "int32" or (element == "int64" and not wide))

@@ -160,7 +160,9 @@ def composite_reductions(d):
     axes = d.one(None, [d.number(0, len(shape) - 1)])
     if d.flag():
         return reduction(d, d.one("ReduceL1", "ReduceLogSumExp"), 100 * d.floats(*shape), axes)
-    return reduction(d, "ReduceMean", d.integers(-99, 99, *shape, dtype=np.int32), axes)
+    return reduction(
+        d, d.one("ReduceMean", "ReduceSumSquare"), d.integers(-99, 99, *shape, dtype=np.int32), axes
+    )
 
 
 @case("empty-tensors")
