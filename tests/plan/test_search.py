@@ -72,7 +72,34 @@ def test_any_placement_gets_its_true_cost_and_the_fewest_stages(providers):
         assert len(made) == len(problem.tensors)
 
 
-def test_the_cut_is_exact_when_capacities_differ_by_many_orders():
+def test_both_solvers_find_the_same_cut(monkeypatch):
+    for seed in range(60):
+        rng = random.Random(seed)
+        network = Network(size=rng.randrange(3, 80))
+        for _ in range(3 * network.size):  # Small capacities make many cuts equally cheap.
+            tail, head = (rng.choice([end, *[rng.randrange(network.size)] * 3]) for end in (SOURCE, SINK))
+            network.add_edge(tail, head, rng.randrange(4))
+        monkeypatch.setattr(Network, "python_budget", 10**9)
+        by_python = network.source_side()
+        assert Network.python_budget < 10**9
+        monkeypatch.setattr(Network, "python_budget", 0)
+        assert network.source_side() == by_python, seed
+
+
+def test_a_cut_that_runs_over_its_budget_is_finished_by_scipy(monkeypatch):
+    network = Network(size=202)
+    for vertex in range(2, 201):  # Each round fills only one of the edges from the source.
+        network.add_edge(vertex, vertex + 1, 1000)
+        network.add_edge(SOURCE, vertex, 1)
+    network.add_edge(201, SINK, 150)
+    monkeypatch.setattr(Network, "python_budget", 15_000)
+    assert network.source_side() == [vertex != SINK for vertex in range(202)]
+    assert Network.python_budget <= 0
+
+
+@pytest.mark.parametrize("budget", [10**9, 0], ids=["python", "scipy"])
+def test_the_cut_is_exact_when_capacities_differ_by_many_orders(monkeypatch, budget):
+    monkeypatch.setattr(Network, "python_budget", budget)
     for seed in range(20):
         rng, network = random.Random(seed), Network(size=8)
         for _ in range(24):

@@ -1,10 +1,12 @@
-"""An exact s-t minimum cut for capacities of any size."""
+"""An exact s-t minimum cut for capacities of any size. The cut is unique, so both solvers give the same."""
 
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 SOURCE, SINK = 0, 1
 # SciPy's solver works in 32 bits, and a residual is a capacity plus a flow.
 _SOLVER_BITS, _TOTAL_BITS = 29, 61
+_USUAL_ROUNDS = 20
 
 
 @dataclass
@@ -13,6 +15,8 @@ class Network:
     tails: list[int] = field(default_factory=list)
     heads: list[int] = field(default_factory=list)
     capacities: list[int] = field(default_factory=list)
+    python_budget: ClassVar[int] = 800_000
+    """The edges that a process may still visit in plain Python: as slow as importing SciPy once."""
 
     def add_vertex(self) -> int:
         self.size += 1
@@ -27,6 +31,45 @@ class Network:
 
     def source_side(self) -> list[bool]:
         """For each vertex, whether it is on the source's side of the minimum cut nearest the source."""
+        return self._by_preflow() or self._by_scipy()
+
+    def _by_preflow(self) -> list[bool] | None:
+        """Push-relabel in plain Python, which spares `analyze` SciPy's import. None once over budget.
+
+        It finds the cut nearest to where the flow goes, so the flow goes backwards, from the sink.
+        """
+        work = len(self.tails) + self.size
+        if work * _USUAL_ROUNDS > Network.python_budget:
+            return None
+        residual: list[dict[int, int]] = [{} for _ in range(self.size)]
+        excess = [0] * self.size
+        for tail, head, capacity in zip(self.tails, self.heads, self.capacities, strict=True):
+            if head == SINK:
+                excess[tail] += capacity
+            else:
+                residual[head][tail] = residual[head].get(tail, 0) + capacity
+                residual[tail].setdefault(head, 0)
+        while Network.python_budget > 0:
+            Network.python_budget -= work
+            order, labels = [SOURCE], {SOURCE: 0}
+            for vertex in order:  # Breadth first, over the vertices that can still reach the source.
+                for other in residual[vertex]:
+                    if other not in labels and residual[other][vertex]:
+                        labels[other] = len(order)
+                        order.append(other)
+            if not any(excess[vertex] for vertex in order[1:]):
+                return [vertex in labels for vertex in range(self.size)]
+            for vertex in reversed(order[1:]):
+                for other, capacity in residual[vertex].items() if excess[vertex] else ():
+                    if labels.get(other, self.size) < labels[vertex]:
+                        pushed = min(excess[vertex], capacity)
+                        residual[vertex][other] -= pushed
+                        residual[other][vertex] += pushed
+                        excess[vertex] -= pushed
+                        excess[other] += pushed
+        return None
+
+    def _by_scipy(self) -> list[bool]:
         import numpy as np
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import breadth_first_order, maximum_flow
