@@ -8,6 +8,7 @@ All limits count work, not seconds, so the same input gives the same plan.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from onnx_partition.model.order import reachable
 from onnx_partition.plan.cut import cheapest
 from onnx_partition.plan.exact import cheaper_placements
 from onnx_partition.plan.machine import HOST
@@ -191,19 +192,17 @@ def _moved(placement: Placement, moves: Sequence[Reassignment]) -> list[int]:
 
 
 def _connected_parts(problem: Problem, tasks: Sequence[int]) -> list[list[int]]:
-    parent = {task: task for task in tasks}
+    """The connected components of these tasks. Importing networkx would slow `analyze` down."""
+    left = set(tasks)
 
-    def root(task: int) -> int:
-        while parent[task] != task:
-            parent[task] = parent[parent[task]]
-            task = parent[task]
-        return task
+    def neighbours(task: int) -> list[int]:
+        before = (problem.producers[tensor] for tensor in problem.tasks[task].inputs)
+        after = (reader for tensor in problem.tasks[task].outputs for reader in problem.readers[tensor])
+        return [other for other in (*(found[0] for found in before if found), *after) if other in left]
 
+    parts = []
     for task in tasks:
-        for tensor in problem.tasks[task].inputs:
-            if (producer := problem.producers[tensor]) and producer[0] in parent:
-                parent[root(task)] = root(producer[0])
-    parts: dict[int, list[int]] = {}
-    for task in tasks:
-        parts.setdefault(root(task), []).append(task)
-    return list(parts.values())
+        if task in left:
+            parts.append(sorted(reachable([task], neighbours)))
+            left.difference_update(parts[-1])
+    return parts
