@@ -33,7 +33,7 @@ def keep_fastest(
     """Leaves the winner's files in the empty `folder`. The candidates start with CPU only and the default."""
     entrants = []
     for number, candidate in enumerate(candidates):
-        progress(f"Writing candidate {number + 1} of {len(candidates)}")
+        progress(f"Writing the candidates, step {number + 1} of {len(candidates)}")
         entrants.append(Entrant(candidate.name, folder / str(number)))
         entrants[-1].path.mkdir()
         write_plan(candidate.plan, entrants[-1].path)

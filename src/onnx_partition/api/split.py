@@ -114,7 +114,7 @@ def split(
     require_check: fail where the check cannot be made.
     check_limit: false lets the check take any time and memory.
     force: replace an earlier split in `output`. Other files there stay.
-    progress: called with a few words as each phase starts.
+    progress: called with a few words as each phase starts, and with "step n of m" where m is known.
     The other options are those of `analyze`. A mismatch or an unmet demand raises CheckError, and
     leaves `output` as it was.
     """
@@ -177,8 +177,7 @@ def split(
         else:
             plan = planned(planner, demands)
             check_stage_names(output, stage_files(plan))
-            report("Writing the stages")
-            write_plan(plan, draft)
+            write_plan(plan, draft, report)
         if rewrite and not rewritten and not measure:
             notes.append("no rewrite helps this model")
         if fixed := describe_fixed(original.proto, target.dims, target.shapes):

@@ -53,7 +53,7 @@ class ChainBuilder:
         stages: list[PlannedStage] = []
         pure = True
         for batch, outputs in zip(batches, self._outputs(placed.problem, batches, names), strict=True):
-            self._progress(f"Simulating stage {len(stages) + 1} of {len(batches)}")
+            self._progress(f"Simulating the stages, step {len(stages) + 1} of {len(batches)}")
             steps = {task: workload.steps[placed.origins[task]] for task in batch.tasks}
             members = [
                 Member(

@@ -1,5 +1,6 @@
 """Writes a plan as a folder: a model for each stage, and pipeline.json."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from onnx_partition.model.writing import save_model
@@ -16,10 +17,11 @@ def stage_files(plan: Plan) -> list[str]:
     return [f"stage{index:0{digits}}_{stage.provider.key}.onnx" for index, stage in enumerate(plan.stages)]
 
 
-def write_plan(plan: Plan, folder: Path) -> None:
+def write_plan(plan: Plan, folder: Path, progress: Callable[[str], None] = lambda _: None) -> None:
     """Fills an empty folder. Making that all or nothing is the caller's part."""
     stages = []
     for stage, name in zip(plan.stages, stage_files(plan), strict=True):
+        progress(f"Writing the stages, step {len(stages) + 1} of {len(plan.stages)}")
         _, *data = save_model(plan.model.with_proto(stage.proto), folder / name)
         stages.append(_entry(plan, stage, name, data))
     write_manifest(folder, manifest_for(plan.model.proto, stages))
