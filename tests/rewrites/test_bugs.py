@@ -6,8 +6,7 @@ import pytest
 
 from onnx_partition import analyze, rewrite
 from onnx_partition.rewrites.catalogue import REWRITES
-from onnx_partition.rewrites.nodes import require
-from onnx_partition.rewrites.rule import RewriteBugError
+from onnx_partition.rewrites.nodes import RewriteBugError, require
 from tests.rewrites.drawing import parse
 
 MODEL = parse("(float[4] x) => (float[4] y) { a = Exp(x) b = Tan(a) c = Neg(b) d = Sinh(c) y = Abs(d) }")

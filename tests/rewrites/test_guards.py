@@ -20,7 +20,7 @@ from onnx_partition.model.walk import all_graphs
 from onnx_partition.rewrites import nodes
 from onnx_partition.rewrites.catalogue import REWRITES
 from onnx_partition.rewrites.editing import prepared
-from onnx_partition.rewrites.families.opset import moved_to
+from onnx_partition.rewrites.families.opset import converted_to
 from onnx_partition.rewrites.graph import SourceGraph
 from tests.rewrites import refusals
 from tests.rewrites.test_families import applied
@@ -65,7 +65,7 @@ def attempt(refusal):
     model = model_of(refusal)
     with mock.patch.object(nodes.InapplicableError, "__init__", record):
         if refusal.to:
-            edit = moved_to(SourceGraph(prepared(model), RELEASE), refusal.to)
+            edit = converted_to(SourceGraph(prepared(model), RELEASE), refusal.to)
         else:
             edit = applied(REWRITES[refusal.rewrite], model, RELEASE)
     return bool(edit), places

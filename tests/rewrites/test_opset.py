@@ -4,14 +4,14 @@ import onnxruntime
 import pytest
 
 from onnx_partition.rewrites.editing import prepared
-from onnx_partition.rewrites.families.opset import moved_to
+from onnx_partition.rewrites.families.opset import converted_to
 from onnx_partition.rewrites.graph import SourceGraph
 from tests.rewrites.drawing import assert_same, draws, parse
 from tools.lab.differential.patterns.opset import MOVES
 
 
 def moved(model, opset):
-    return moved_to(SourceGraph(prepared(model), onnxruntime.__version__), opset)
+    return converted_to(SourceGraph(prepared(model), onnxruntime.__version__), opset)
 
 
 @pytest.mark.parametrize("draw_case", MOVES)

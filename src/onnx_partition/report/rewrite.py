@@ -63,7 +63,7 @@ def _outcome(result: RewriteResult) -> tuple[str, str]:
     if after.errors:
         what = "gives wrong results." if _only_wrong(result.after) else "fails."
         return f"Still {what}" if before.errors else what.capitalize(), "error"
-    left = after.crossings or after.fallback_nodes or after.risks
+    left = after.copies or after.fallback_nodes or after.risks
     if not result.changes:
         return ("No rewrite helps.", "warning") if left else ("Nothing to cure.", "good")
     if after.gains_on(before):

@@ -40,6 +40,9 @@ class Builder(Emitter):
         """A 16-bit float in float32, in which the CPU's kernels compute it. Any other tensor as it is."""
         return self.cast(name, "float") if name and self.type(name).name in HALVES else name
 
+    def plus(self, name: str, optional: str) -> str:
+        return self.op("Add", name, optional) if optional else name
+
     def polynomial(self, x: str, terms: Sequence[float]) -> str:
         """`terms` are the coefficients, from the highest power down."""
         result = self.constant(terms[0], self.element(x))
@@ -55,9 +58,6 @@ class Builder(Emitter):
     ) -> str:
         bounds = ([bound] if isinstance(bound, int) else bound for bound in (start, end))
         return self.op("Slice", name, *bounds, [axis], None if step == 1 else [step])
-
-    def reverse(self, name: str, axis: int) -> str:
-        return self.slice(name, axis, -1, -LAST, -1)
 
     def transpose(self, name: str, order: Iterable[int]) -> str:
         order = list(order)
@@ -86,9 +86,8 @@ class Builder(Emitter):
         """A dimension as an int32 of rank 0. OpenVINO takes a Squeeze to that rank, and no Reshape."""
         if isinstance(dim, int):
             return self.constant(dim, "int32")
-        return self.cast(
-            self.op("Squeeze", dim, [0]) if self.type(dim).rank == 1 else self.reshape(dim), "int32"
-        )
+        single = self.op("Squeeze", dim, [0]) if self.type(dim).rank == 1 else self.reshape(dim)
+        return self.cast(single, "int32")
 
     def number(self, dim: int | str, element: str) -> str:
         """A dimension as a tensor of one element, for arithmetic in that type."""
@@ -118,16 +117,18 @@ class Builder(Emitter):
                 result = dim if result == 1 else self.op("Mul", result, dim)
         return result
 
+    def quotient(self, dim: int | str, by: int) -> int | str:
+        return dim // by if isinstance(dim, int) else self.op("Div", dim, by)
+
     def reshape(self, name: str, *dims: int | str) -> str:
         """Reshapes to dimensions as `dim` gives them, any of which may be 0. A -1 needs fixed neighbours."""
-        doubtful = [axis for axis, dim in enumerate(dims) if self._may_be_zero(dim)]
-        moved = [axis for axis in doubtful if not self._is_size_of(dims[axis], name, axis)]
-        if not moved:
-            stated = (0 if axis in doubtful else dim for axis, dim in enumerate(dims))
+        maybe_zero = [axis for axis, dim in enumerate(dims) if self._may_be_zero(dim)]
+        if all(self._is_size_of(dims[axis], name, axis) for axis in maybe_zero):
+            stated = (0 if axis in maybe_zero else dim for axis, dim in enumerate(dims))
             result = self.op("Reshape", name, self.join(*stated))
-        elif len(doubtful) == 1:
+        elif len(maybe_zero) == 1:
             require(-1 not in dims)
-            stated = (-1 if axis in doubtful else dim for axis, dim in enumerate(dims))
+            stated = (-1 if axis in maybe_zero else dim for axis, dim in enumerate(dims))
             result = self.op("Reshape", name, self.join(*stated))
         else:
             result = self.reshape_to(name, self.join(*dims))
@@ -148,11 +149,8 @@ class Builder(Emitter):
         return dim not in self._measured or not self.graph.facts.has_size(*self._measured[dim])
 
     def _is_size_of(self, dim: int | str, name: str, axis: int) -> bool:
-        return (
-            isinstance(dim, str)
-            and dim in self._measured
-            and self.same_size(*self._measured[dim], name, axis)
-        )
+        measured = self._measured.get(str(dim))
+        return isinstance(dim, str) and measured is not None and self.same_size(*measured, name, axis)
 
     def _size_in(self, dim: int | str) -> Dim:
         if isinstance(dim, int):

@@ -70,13 +70,13 @@ def check_rewrites(
     deployment = deployment_of(improved.target)
     if not any(map(_is_lossy, edits)):
         with checker(start, tolerance=tolerance, deployment=deployment) as exact:
-            return _check_exact(exact, start, edits)
+            return _check(exact, start, edits)
     reference, unchecked = start, []
     for lossy, run in groupby(edits, _is_lossy):
         part = list(run)
         if not lossy:
             with checker(reference, tolerance=tolerance, deployment=None) as exact:
-                if (check := _check_exact(exact, reference, part)).status == "not checked":
+                if (check := _check(exact, reference, part)).status == "not checked":
                     unchecked.append(
                         f"{' and '.join(_names(part))} could not be checked alone: {check.reason}"
                     )
@@ -84,7 +84,7 @@ def check_rewrites(
     with checker(
         start, tolerance=math.inf if tolerance is None else tolerance, deployment=deployment
     ) as whole:
-        check = _check_lossy(whole, start, edits)
+        check = _check(whole, start, edits, lossy=True)
     return replace(check, notes=(*check.notes, *unchecked)) if check.status == "matches" else check
 
 
@@ -104,22 +104,13 @@ def _is_lossy(edit: Edit) -> bool:
     return any(name in LOSSY for name in _ours([edit]))
 
 
-def _check_exact(checker: Checker, reference: Model, edits: Sequence[Edit]) -> Check:
+def _check(checker: Checker, reference: Model, edits: Sequence[Edit], lossy: bool = False) -> Check:
     def check_first(count: int) -> Check:
-        return checker.check_model(reference.with_proto(edits[count - 1].proto), _holders(edits[:count]))
+        model = reference.with_proto(edits[count - 1].proto)
+        return checker.check_model(model, () if lossy else _holders(edits[:count]), lossy=lossy)
 
     check = check_first(len(edits))
-    if check.status == "differs":
-        raise _blame(check, edits, check_first)
-    return check
-
-
-def _check_lossy(checker: Checker, reference: Model, edits: Sequence[Edit]) -> Check:
-    def check_first(count: int) -> Check:
-        return checker.check_model(reference.with_proto(edits[count - 1].proto), lossy=True)
-
-    check = check_first(len(edits))
-    if check.fault == "results":
+    if lossy and check.fault == "results":
         raise _error([edit for edit in edits if _is_lossy(edit)], check)
     if check.status == "differs":
         raise _blame(check, edits, check_first)
@@ -130,8 +121,8 @@ def _holders(edits: Sequence[Edit]) -> dict[str, str]:
     """For each tensor that the edits touched, the one that holds it now."""
     holders: dict[str, str] = {}
     for edit in edits:
-        moved = {old: new for site in edit.sites.values() for old, new in site.results.items()}
-        holders = moved | {old: moved.get(new, new) for old, new in holders.items()}
+        renamed = {old: new for site in edit.sites.values() for old, new in site.results.items()}
+        holders = renamed | {old: renamed.get(new, new) for old, new in holders.items()}
     return holders
 
 

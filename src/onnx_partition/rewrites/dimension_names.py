@@ -1,7 +1,7 @@
 """Keeps ONNX Runtime from sharing a buffer between tensors that only seem to have one shape.
 
-It goes by the names of dimensions, and fails in the run where two with one name differ. A model may have got
-away with that, so the tensors that a rewrite adds to it get names of their own.
+It goes by the names of dimensions, and fails in the run where two with one name differ. A model may run
+only by luck, so the tensors that a rewrite adds to it get names of their own.
 """
 
 from collections import Counter
@@ -60,9 +60,8 @@ class DimensionNames:
 
 
 def _entry(body: GraphProto, name: str) -> ValueInfoProto:
-    return next((value for value in body.value_info if value.name == name), None) or body.value_info.add(
-        name=name
-    )
+    found = next((value for value in body.value_info if value.name == name), None)
+    return found or body.value_info.add(name=name)
 
 
 def _is_free(found: ValueType) -> bool:

@@ -11,9 +11,9 @@ from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, iden
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.dimension_names import DimensionNames
 from onnx_partition.rewrites.graph import SourceGraph
-from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, require
+from onnx_partition.rewrites.nodes import InapplicableError, OpsetTooOldError, answerable, require
 from onnx_partition.rewrites.opsets.adapters import adapt
-from onnx_partition.rewrites.rule import Edit, NodeRewrite, Site, answerable
+from onnx_partition.rewrites.rule import Edit, NodeRewrite, Site
 
 Choose = Callable[[NodeProto], Sequence[NodeRewrite]]
 """The rewrites to try on a node. The first that applies wins."""

@@ -75,11 +75,6 @@ class Emitter(Tensors):
             self._constants[key] = self.add_initializer(tensor)
         return self._constants[key]
 
-    def constant_of(self, node: NodeProto) -> str:
-        """The value of a Constant node that is held in memory."""
-        value = helper.get_attribute_value(node.attribute[0])
-        return self.constant(numpy_helper.to_array(value) if isinstance(value, TensorProto) else value)
-
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
         return self.ops(1, op_type, *inputs, **attributes)[0]
 
@@ -185,14 +180,15 @@ class Emitter(Tensors):
         if not all(found.name and found.is_tensor for found in types.values()):
             return []
         schema = onnx.defs.get_schema(node.op_type, self.opset)
-        for slot, name in enumerate(node.input):
-            if name and f"tensor({types[name].name})" not in schema.inputs[: slot + 1][-1].types:
-                raise OpsetTooOldError
         protos = {name: type_proto(found) for name, found in types.items()}
         data = {name: TensorProto.FromString(value) for name in types if (value := self._values[name])}
         try:
             inferred = onnx.shape_inference.infer_node_outputs(schema, node, protos, data)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            # This version of the operator lacks a type, or a setting of the model's own node.
+            is_own = isinstance(error, onnx.checker.ValidationError) and node.output == self._replaced.output
+            if is_own or "has unsupported type" in str(error):
+                raise OpsetTooOldError from None
             # A branch that no run takes may hold nodes that are invalid at the model's sizes.
             given = {name: self.type(name) for name in self._replaced.input if name}
             values = {name: value for name in given if (value := self.value(name)) is not None}

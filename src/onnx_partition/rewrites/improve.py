@@ -14,16 +14,18 @@ from onnx_partition.model.walk import all_nodes
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.optimize import optimize
 from onnx_partition.placement.simulate import simulate
+from onnx_partition.plan.machine import Machine
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.catalogue import REWRITES, select
 from onnx_partition.rewrites.editing import prepared
 from onnx_partition.rewrites.families.branches import without_decided_ifs, without_failing_branches
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.graph import SourceGraph
+from onnx_partition.rewrites.nodes import RewriteBugError
 from onnx_partition.rewrites.result import Change, Footprint
-from onnx_partition.rewrites.rule import Edit, Rewrite, RewriteBugError
+from onnx_partition.rewrites.rule import Edit, Rewrite
 from onnx_partition.rewrites.search import RewriteSearch, is_invalid
-from onnx_partition.rewrites.state import Checkpoint
+from onnx_partition.rewrites.state import State
 from onnx_partition.rewrites.user_edits import EditFunction, UserEdit
 from onnx_partition.runtime.messages import plain_message
 from onnx_partition.runtime.text import one_line
@@ -38,7 +40,7 @@ class Improved:
 
     original: Model
     before: Analysis
-    steps: tuple[Checkpoint, ...]
+    steps: tuple[State, ...]
     target: Target
     notes: tuple[str, ...] = ()
     """What was left out, and why."""
@@ -112,7 +114,7 @@ def has_ruled_out_branches(model: Model, target: Target) -> bool:
     return any(without_decided_ifs(graph)) or any(without_failing_branches(graph))
 
 
-def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) -> Checkpoint:
+def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) -> State:
     """The model with its sizes fixed, and without the branches that those sizes rule out."""
     graph = SourceGraph(prepared(fixing.proto), before.optimizer or before.target.release)
     edits = [fixing, *(without_decided_ifs(graph) if may_inline and not is_invalid(before) else ())]
@@ -126,7 +128,7 @@ def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) 
         way_out = "the rewrite inline-if may be needed" if has_ifs and not may_inline else "check the sizes"
         sizes = fixing.notes[FIX_DIMS]
         raise CheckError(f"with {sizes} the model does not load, so nothing was written: {cause}; {way_out}")
-    return Checkpoint(model.with_proto(edits[-1].proto), analysis, tuple(edits))
+    return State(model.with_proto(edits[-1].proto), analysis, Machine.of(before.target), edits)
 
 
 def _fixed(proto: ModelProto, target: Target) -> Edit | None:
@@ -147,7 +149,7 @@ def _fixed(proto: ModelProto, target: Target) -> Edit | None:
     return Edit(fixed, notes={FIX_DIMS: " ".join(f"{name}={size}" for name, size in given)})
 
 
-def _change(name: str, edit: Edit, step: Checkpoint) -> Change:
+def _change(name: str, edit: Edit, step: State) -> Change:
     if isinstance(edit, UserEdit):
         description, lossy = edit.description, False
     elif name == FIX_DIMS:

@@ -1,8 +1,12 @@
-"""Small readers and writers of one node, and how a rewrite declines one."""
+"""Small readers and writers of one node, and how a rewrite declines one or fails on it."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from onnx import NodeProto, helper
+
+from onnx_partition.errors import InputError, MachineError
 
 
 class InapplicableError(Exception):
@@ -11,6 +15,25 @@ class InapplicableError(Exception):
 
 class OpsetTooOldError(InapplicableError):
     """The replacement cannot be written in the model's opset, but might in a later one."""
+
+
+class RewriteBugError(Exception):
+    """One of these rewrites raised something other than InapplicableError, or made an invalid graph."""
+
+    def __init__(self, rewrites: Sequence[str], cause: Exception) -> None:
+        super().__init__(str(cause) if isinstance(cause, RewriteBugError) else repr(cause))
+        self.rewrites = rewrites
+
+
+@contextmanager
+def answerable(rewrite: str) -> Iterator[None]:
+    """Blames a rewrite for any exception but its declining, an unreadable file or a failing machine."""
+    try:
+        yield
+    except (InapplicableError, InputError, MachineError, MemoryError):
+        raise
+    except Exception as error:
+        raise RewriteBugError([rewrite], error) from error
 
 
 def require(condition: object) -> None:

@@ -47,16 +47,14 @@ def stays_in_half(graph: SourceGraph, node: NodeProto) -> bool:
 
 def _has_half_kernel(graph: SourceGraph, node: NodeProto) -> bool:
     schema = find_schema(node.domain, node.op_type, graph.opsets.get(node.domain, 1))
-    kernels = _kernels(
-        operator_key(node.domain, node.op_type), schema.since_version if schema else 1, graph.release
-    )
+    version = schema.since_version if schema else 1
+    kernels = _kernels(operator_key(node.domain, node.op_type), version, graph.release)
     return any("float16" in kinds for kernel in kernels for kinds in kernel.types.values())
 
 
 def _kernels(operator: str, version: int, release: str) -> Iterator[Kernel]:
-    return (
-        each for each in _cpu(release).table.kernels.get(operator, ()) if each.first <= version <= each.last
-    )
+    kernels = _cpu(release).table.kernels.get(operator, ())
+    return (each for each in kernels if each.first <= version <= each.last)
 
 
 @cache

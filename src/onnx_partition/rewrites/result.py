@@ -28,7 +28,7 @@ class Change:
     """How many nodes of each operator it replaced."""
     lossy: bool
     crossings: int
-    """How many were left after it, and after the rewrites that it was kept together with."""
+    """The copies that were left after it, and after the rewrites that it was kept together with."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,17 +80,7 @@ class RewriteResult:
             "model": self.before.model,
             "target": report["target"],
             "files": [str(path) for path in self.files],
-            "changes": [
-                {
-                    "rewrite": change.rewrite,
-                    "description": change.description,
-                    "detail": change.detail,
-                    "operators": dict(change.operators),
-                    "lossy": change.lossy,
-                    "crossings": change.crossings,
-                }
-                for change in self.changes
-            ],
+            "changes": [asdict(change) for change in self.changes],
             "before": summary_document(self.before) | asdict(self.footprints[0]),
             "after": summary_document(self.after) | asdict(self.footprints[1]),
             "left": {key: report[key] for key in ("fallbacks", "hazards")},

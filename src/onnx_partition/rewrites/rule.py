@@ -1,17 +1,18 @@
-"""What a rewrite is. A family registers its rewrites with the two decorators here."""
+"""What a rewrite is. A family registers its rewrites with the decorators here."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import wraps
 from types import ModuleType
+from typing import Any
 
 from onnx import ModelProto, NodeProto
 
-from onnx_partition.errors import InputError, MachineError
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.elements import HALVES
 from onnx_partition.rewrites.graph import SourceGraph
-from onnx_partition.rewrites.nodes import InapplicableError
 
 HAZARD = "hazard"
 """Stands for the code of every hazard that any equal spelling of its node may cure."""
@@ -19,25 +20,6 @@ TYPE_REFUSED = ("type", "adapter")
 REFUSED = ("no-kernel", "version", "attribute", "unknown-operator", "cluster-dropped", "dimension", HAZARD)
 ON_HOST = ("cpu-preferred", "pinned", "control-flow")
 ANY = REFUSED + TYPE_REFUSED + ON_HOST
-
-
-class RewriteBugError(Exception):
-    """One of these rewrites raised something other than InapplicableError, or made an invalid graph."""
-
-    def __init__(self, rewrites: Sequence[str], cause: Exception) -> None:
-        super().__init__(str(cause) if isinstance(cause, RewriteBugError) else repr(cause))
-        self.rewrites = rewrites
-
-
-@contextmanager
-def answerable(rewrite: str) -> Iterator[None]:
-    """Blames a rewrite for any exception but its declining, an unreadable file or a failing machine."""
-    try:
-        yield
-    except (InapplicableError, InputError, MachineError, MemoryError):
-        raise
-    except Exception as error:
-        raise RewriteBugError([rewrite], error) from error
 
 
 @dataclass(frozen=True)
@@ -104,30 +86,14 @@ class ModelRewrite(Rewrite):
 
 
 def rewrite(
-    name: str,
-    operators: str = "",
-    codes: Sequence[str] = REFUSED,
-    *,
-    locate: Locate | None = None,
-    everywhere: bool = False,
-    lossy: bool = False,
-    suggested: bool = True,
+    name: str, operators: str = "", codes: Sequence[str] = REFUSED, **options: Any
 ) -> Callable[[Replace], NodeRewrite]:
     """Makes a rewrite of a function that returns the tensors which replace a node's outputs.
 
-    The first line of its docstring is the description that users see.
+    The first line of its docstring is the description that users see. `options` are fields of `NodeRewrite`.
     """
-    return lambda function: NodeRewrite(
-        name=name,
-        description=_summary(function),
-        codes=tuple(codes),
-        operators=tuple(operators.split()),
-        lossy=lossy,
-        suggested=suggested,
-        replace=function,
-        locate=locate,
-        everywhere=everywhere,
-    )
+    options |= {"name": name, "codes": tuple(codes), "operators": tuple(operators.split())}
+    return lambda function: NodeRewrite(description=_summary(function), replace=function, **options)
 
 
 def model_rewrite(name: str, codes: Sequence[str]) -> Callable[[Propose], ModelRewrite]:
@@ -135,6 +101,23 @@ def model_rewrite(name: str, codes: Sequence[str]) -> Callable[[Propose], ModelR
     return lambda function: ModelRewrite(
         name=name, description=_summary(function), codes=tuple(codes), propose=function
     )
+
+
+def in_float32(replace: Replace) -> Replace:
+    """Makes a rewrite compute 16-bit floats in float32, so that no step of it overflows."""
+
+    @wraps(replace)
+    def widened(g: Builder, node: NodeProto) -> str | Sequence[str]:
+        element = g.type(node.input[0]).name
+        if element not in HALVES:
+            return replace(g, node)
+        wide = deepcopy(node)
+        wide.input[:] = [g.widened(name) for name in node.input]
+        results = replace(g, wide)
+        names = [results] if isinstance(results, str) else results
+        return [name and g.cast(name, element) for name in names]
+
+    return widened
 
 
 def microsoft(operators: str) -> str:

@@ -24,8 +24,8 @@ class Score:
     warnings: Counter[str]
     risks: int
     """The warnings of a failure or a wrong result, as opposed to those of a loss of speed."""
-    crossings: int
-    crossing_bytes: int
+    copies: int
+    copied_bytes: int
     cpu_flops: float
     flops: float
     clusters: int
@@ -43,8 +43,8 @@ class Score:
             errors=Counter(hazard.code for hazard in analysis.errors),
             warnings=Counter(hazard.code for hazard in warnings),
             risks=sum(hazard.when != "speed" for hazard in warnings),
-            crossings=len(analysis.crossings),
-            crossing_bytes=sum(copy.nominal_bytes for copy in analysis.crossings),
+            copies=len(analysis.crossings),
+            copied_bytes=sum(copy.nominal_bytes for copy in analysis.crossings),
             cpu_flops=sum(node.flops for node in on_cpu if node.fallback not in harmless),
             flops=analysis.flops(),
             clusters=len(analysis.groups) if analysis.target.preferred.claims_subgraphs else 0,
@@ -64,9 +64,9 @@ class Score:
             return ""
         if added := self.warnings - other.warnings:
             return f"it adds the warning {min(added)}"
-        if self.crossings > other.crossings:
-            return f"it raises the copies from {other.crossings:,} to {self.crossings:,}"
-        if self.crossing_bytes > 2 * other.crossing_bytes + _SMALL_BYTES:
+        if self.copies > other.copies:
+            return f"it raises the copies from {other.copies:,} to {self.copies:,}"
+        if self.copied_bytes > 2 * other.copied_bytes + _SMALL_BYTES:
             return "it more than doubles the bytes copied"
         more_on_cpu = self.cpu_flops - other.cpu_flops
         if abs(more_on_cpu) <= _FLOPS_NOISE * other.flops:
@@ -90,7 +90,7 @@ class Score:
     def _harms(self) -> tuple[int, ...]:
         return (
             self.errors.total(),
-            self.crossings,
+            self.copies,
             self.warnings.total(),
             self.clusters,
             self.fallback_nodes,
@@ -98,7 +98,7 @@ class Score:
 
     def _ranking(self, more_on_cpu: float) -> tuple[float, ...]:
         return (
-            self.crossings,
+            self.copies,
             self.warnings.total(),
             more_on_cpu,
             self.clusters,

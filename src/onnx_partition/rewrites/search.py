@@ -25,20 +25,12 @@ from onnx_partition.rewrites.editing import Editor, prepared
 from onnx_partition.rewrites.families.branches import without_decided_ifs
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.families.hazards import repair
-from onnx_partition.rewrites.families.opset import moved_to, opset
+from onnx_partition.rewrites.families.opset import converted_to, opset
 from onnx_partition.rewrites.graph import SourceGraph
-from onnx_partition.rewrites.rule import (
-    REFUSED,
-    TYPE_REFUSED,
-    Edit,
-    ModelRewrite,
-    NodeRewrite,
-    Rewrite,
-    RewriteBugError,
-    answerable,
-)
+from onnx_partition.rewrites.nodes import RewriteBugError, answerable
+from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, Edit, ModelRewrite, NodeRewrite, Rewrite
 from onnx_partition.rewrites.score import NO_GAIN
-from onnx_partition.rewrites.state import Checkpoint, State
+from onnx_partition.rewrites.state import State
 from onnx_partition.rewrites.subsets import Sites, likely_subsets, other_subsets
 from onnx_partition.rewrites.user_edits import EditFunction, UserEdit, apply_edit, broken_by, name_of
 from onnx_partition.runtime.messages import plain_message
@@ -63,7 +55,7 @@ class RewriteSearch:
 
     def run(
         self, model: Model, analysis: Analysis, functions: Sequence[EditFunction], everywhere: bool
-    ) -> list[Checkpoint]:
+    ) -> list[State]:
         """The steps that help; none if together they gain nothing that a user would notice.
 
         `everywhere` applies each rewrite once, wherever it fits, whether or not that helps.
@@ -75,21 +67,18 @@ class RewriteSearch:
         codes.update(code for hazard in analysis.hazards for code in hazard_codes(hazard))
         if not (everywhere or functions or any(codes.intersection(each.codes) for each in self._rewrites)):
             return []
-        first = state = self._first_state(model, analysis)
-        steps = []
-        edits_of_user = partial(self._edited_by_user, functions, everywhere)
-        for phase in (edits_of_user, self._forced if everywhere else self._improved):
-            for better in phase(state):
-                steps.append(better.step)
-                state = better
-        if everywhere or state.score.gains_on(first.score):
+        states = [self._first_state(model, analysis)]
+        states += self._edited_by_user(states[-1], functions, everywhere)
+        states += self._forced(states[-1]) if everywhere else self._improved(states[-1])
+        first, *steps = states
+        if everywhere or states[-1].score.gains_on(first.score):
             return steps
         dropped = (edit for step in steps for edit in step.edits if isinstance(edit, UserEdit))
         self.left_out += [(edit.rewrites[0], NO_GAIN) for edit in dropped]
         return []
 
     def _edited_by_user(
-        self, functions: Sequence[EditFunction], forced: bool, state: State
+        self, state: State, functions: Sequence[EditFunction], forced: bool
     ) -> Iterator[State]:
         # An edit is checked against the model before it, which ONNX Runtime must be able to load.
         if functions and repair in self._rewrites and (repaired := self._alone(repair, state)):
@@ -143,8 +132,8 @@ class RewriteSearch:
 
     def _first_state(self, model: Model, analysis: Analysis) -> State:
         ready = model.with_proto(prepared(model.proto))
-        renamed_or_moved = ready.proto.graph.node != model.proto.graph.node
-        return State(ready, simulate(ready, self._target) if renamed_or_moved else analysis, self._machine)
+        is_changed = ready.proto.graph.node != model.proto.graph.node
+        return State(ready, simulate(ready, self._target) if is_changed else analysis, self._machine)
 
     def _alone(self, rewrite: Rewrite, state: State) -> State | None:
         if isinstance(rewrite, NodeRewrite):
@@ -210,13 +199,8 @@ class RewriteSearch:
         if edits := self._edited(trial.graph, offers(trial.graph, fresh, local)):
             return self._simulated(trial, edits, trial.edits)
         codes = {charge.code for charge in fresh}
-        proposed = (
-            edit
-            for each in self._rewrites
-            if each.name not in used
-            for edit in _proposals(each, trial, codes)
-        )
-        edit = next(proposed, None)
+        unused = (each for each in self._rewrites if each.name not in used)
+        edit = next((edit for each in unused for edit in _proposals(each, trial, codes)), None)
         return self._simulated(trial, [edit], trial.edits) if edit else None
 
     def _tried(self, state: State, offered: Offers) -> State | None:
@@ -236,9 +220,9 @@ class RewriteSearch:
             return [edit]
         for version in _NEWER_OPSETS if editor.wants_newer_opset and opset in self._rewrites else ():
             with answerable(opset.name):
-                moved = moved_to(graph, version) if version > graph.opset else None
-            if moved and (edit := Editor(graph.with_proto(moved.proto), choose).run()):
-                return [moved, edit]
+                converted = converted_to(graph, version) if version > graph.opset else None
+            if converted and (edit := Editor(graph.with_proto(converted.proto), choose).run()):
+                return [converted, edit]
         return []
 
     def _simulated(self, state: State, edits: Sequence[Edit], earlier: Sequence[Edit] = ()) -> State:

@@ -1,7 +1,6 @@
 """A model on its way through the search, with what the simulator says of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from onnx_partition.model.files import Model
@@ -12,15 +11,6 @@ from onnx_partition.rewrites.blame import Charge, charges
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import Edit
 from onnx_partition.rewrites.score import Score, is_dearer, price
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """Edits that were kept together, and the model after them."""
-
-    model: Model
-    analysis: Analysis
-    edits: tuple[Edit, ...]
 
 
 class State:
@@ -40,10 +30,6 @@ class State:
     @cached_property
     def price(self) -> float:
         return price(self.analysis, stored_bytes(self.model.proto), self.machine)
-
-    @property
-    def step(self) -> Checkpoint:
-        return Checkpoint(self.model, self.analysis, self.edits)
 
     def objection(self, other: "State") -> str:
         """Empty if it is placed better and pays for its growth. Safety is worth any price."""

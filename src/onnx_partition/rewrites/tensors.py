@@ -86,6 +86,12 @@ class Tensors:
         node = self.made.get(name) or self.graph.producers.get(name)
         return node if node is not None and not node.domain and node.op_type in op_types else None
 
+    def made_by(self, name: str, *op_types: str) -> NodeProto:
+        """The producer, which must be one of these operators."""
+        if (node := self.producer(name, *op_types)) is None:
+            raise InapplicableError
+        return node
+
     def same_size(self, first: str, first_axis: int, second: str, second_axis: int) -> bool:
         """Whether two axes have one size in every run."""
         if (first, first_axis) == (second, second_axis):

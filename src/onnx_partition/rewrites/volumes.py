@@ -29,9 +29,8 @@ def without_first_axis(g: Builder, node: NodeProto) -> str:
     rest = range(4, 4 + len(plane))
     if node.op_type == "ConvTranspose":
         width = first * depth
-        inputs[slot] = g.reshape(
-            g.transpose(weights, (0, 2, 1, *range(3, 3 + len(kernel)))), width, second, *kernel
-        )
+        by_depth = g.transpose(weights, (0, 2, 1, *range(3, 3 + len(kernel))))
+        inputs[slot] = g.reshape(by_depth, width, second, *kernel)
     else:
         width = second * depth * attribute(node, "group", 1)
         inputs[slot] = g.reshape(weights, first, second * depth, *kernel)
@@ -57,8 +56,7 @@ def _planes(g: Builder, node: NodeProto, depth: int) -> tuple[int | str, str]:
         places = g.op("Div", spread, stride)
         places = g.op("Where", g.op("Equal", g.op("Mul", places, stride), spread), places, -1)
     else:
-        room = g.sum([size, before + after - reach + stride])
-        count = room // stride if isinstance(room, int) else g.op("Div", room, stride)
+        count = g.quotient(g.sum([size, before + after - reach + stride]), stride)
         starts = g.op("Sub", g.op("Mul", g.count(count), stride), before)
         places = g.op("Add", g.op("Unsqueeze", starts, [1]), taps)
     is_inside = g.op("Less", places, g.scalar(size))

@@ -62,4 +62,6 @@ REFUSALS = [
         "(float[N] x) => (y) { s = Shape(x) y = Cast<to = 6>(s) }"),
     Refusal("size-on-device", "shape arithmetic", "(float[N] x) => (y) { s = Shape(x) y = Add(s, s) }"),
     Refusal("size-on-device", "no dimension enters", "(float[N] x) => (y) { y = Add(x, x) }"),
+    Refusal("sequences", "the sequence's length is read",
+        "(float[2] x) => (y) { s = SequenceConstruct(x, x) y = SequenceLength(s) }"),
 ]  # fmt: skip

@@ -51,4 +51,8 @@ REFUSALS = [
         """(float[1,2,3] x) => (y) { y = Scan("", x)
         <num_scan_inputs = 1, body = b (float[3] v) => (float[3] w) { w = Neg(v) }> }""", opset=8, to=11),
     Refusal("opset", "a floored Mod of floats", "(float[2] x) => (y) { y = Mod(x, x) }", opset=28, to=21),
+    Refusal("opset", "a result in an 8-bit float",
+        "(float[2] x) => (y) { a = Cast<to = 17>(x) y = Shape(x) }", opset=19, to=18),
+    Refusal("opset", "a scale of another type than the input's",
+        "(int32[2] x, float s) => (y) { y = QuantizeLinear(x, s) }", opset=18, to=21),
 ]  # fmt: skip

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from onnx_partition.model.functions import expand_node
 from onnx_partition.model.schemas import find_schema
@@ -14,8 +14,7 @@ from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.families.elementwise import small_log1p
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
-from onnx_partition.rewrites.precision import in_float32
-from onnx_partition.rewrites.rule import microsoft, rewrite
+from onnx_partition.rewrites.rule import in_float32, microsoft, rewrite
 
 _FIRST_GELU = 20
 """From this opset the optimiser turns the usual spelling of Gelu back into the operator."""
@@ -24,9 +23,7 @@ _FIRST_GELU = 20
 @rewrite("gelu", "Gelu " + microsoft("Gelu BiasGelu FastGelu"))
 def gelu(g: Builder, node: NodeProto) -> str:
     """Gelu and its variants from Erf or Tanh."""
-    x = node.input[0]
-    if bias := input_at(node, 1):
-        x = g.op("Add", x, bias)
+    x = g.plus(node.input[0], input_at(node, 1))
     if node.op_type == "FastGelu" or attribute(node, "approximate") == "tanh":
         # The cube of 41 overflows float16, and the curve is flat long before. The Clip also keeps the
         # optimiser from making a FastGelu, which fails on a scalar.
@@ -128,7 +125,8 @@ def function_body(g: Builder, node: NodeProto) -> list[str]:
         outputs = list(inner.output)
         inner.output[:] = [name and g.fresh(f"{inner.op_type}_output") for name in outputs]
         if inner.op_type == "Constant":
-            results = [g.constant_of(inner)]
+            value = helper.get_attribute_value(inner.attribute[0])
+            results = [g.constant(numpy_helper.to_array(value) if isinstance(value, TensorProto) else value)]
         elif inner.op_type == "CastLike":
             results = [g.cast(inner.input[0], g.element(inner.input[1]))]
         else:

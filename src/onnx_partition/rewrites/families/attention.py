@@ -53,12 +53,11 @@ def attention(g: Builder, node: NodeProto) -> list[str]:
         key, value = g.op("Concat", past_key, key, axis=2), g.op("Concat", past_value, value, axis=2)
     heads = g.size(query, 1)
 
-    scores = product = scaled_scores(
-        g, node, g.cast(query, working), g.cast(_repeat_heads(g, key, heads), working)
-    )
+    query, all_keys = g.cast(query, working), g.cast(_repeat_heads(g, key, heads), working)
+    scores = product = scaled_scores(g, node, query, all_keys)
     caps_first = g.graph.has_release(_FIRST_CAPPED_BEFORE_MASK)
     scores = capped(g, node, scores) if caps_first else scores
-    scores = g.op("Add", scores, bias) if bias else scores
+    scores = g.plus(scores, bias)
     if mask and working == "float16":
         # In a row that is all masked, only rounding the sum hides the scores. The CPU leaves that out, and
         # even drops a Cast, unless two nodes in a row have float16 kernels.
@@ -136,11 +135,8 @@ def _last_seen(g: Builder, query: str, key: str, past_key: str) -> str:
     """For each query of the standard Attention, the position of the last key that it sees."""
     length, past = g.dim(query, 2), g.dim(past_key, 2) if past_key else 0
     masks_alone = g.graph.has_release(_FIRST_CAUSAL_ALONE)
-    if (
-        g.same_size(query, 2, key, 2)
-        or (isinstance(length, int) and length != 1)
-        or (masks_alone and past == 0)
-    ):
+    is_never_alone = isinstance(length, int) and length != 1
+    if g.same_size(query, 2, key, 2) or is_never_alone or (masks_alone and past == 0):
         return g.count(length, start=past)
     skipped = [g.dim(key, 2), 1 if length == 1 else g.cast(g.op("Equal", length, 1), "int64")]
     if masks_alone and isinstance(past, str):
@@ -154,9 +150,9 @@ def _last_seen_when_fused(g: Builder, query: str, key: str, past_key: str) -> st
     if g.same_size(query, 2, key, 2):
         return g.count(length, start=past)
     last = g.count(1, start=_key_count(g, key, past_key))
-    return (
-        last if length in (0, 1) else g.op("Concat", g.count(g.sum([length, -1]), start=past), last, axis=0)
-    )
+    if length in (0, 1):
+        return last
+    return g.op("Concat", g.count(g.sum([length, -1]), start=past), last, axis=0)
 
 
 @rewrite("fused-attention", microsoft("Attention MultiHeadAttention"))
@@ -178,7 +174,7 @@ def fused_attention(g: Builder, node: NodeProto) -> list[str]:
     # Keys and values that come split into heads are a cache, which already holds its share of the bias.
     biases = cut(g, bias, widths) if bias else [""] * 3
     query, key, value = (
-        part if g.rank(part) == 4 else split_heads(g, g.op("Add", part, own) if own else part, heads)
+        part if g.rank(part) == 4 else split_heads(g, g.plus(part, own), heads)
         for part, own in zip(parts, biases, strict=True)
     )
     # Beside a padding penalty, float16 has no digits left for the scores.
@@ -187,15 +183,14 @@ def fused_attention(g: Builder, node: NodeProto) -> list[str]:
         penalties = g.op("Where", _padding(g, mask, query, _key_count(g, key, past_key)), filtered, 0)
     if attribute(node, "unidirectional"):
         last_seen = _last_seen_when_fused(g, query, key, past_key)
-        penalties = _causal_bias(
-            g, last_seen, key, past_key, penalties, g.constant(-largest("float"), "float")
-        )
+        lowest = g.constant(-largest("float"), "float")
+        penalties = _causal_bias(g, last_seen, key, past_key, penalties, lowest)
     if added:
-        penalties = g.op("Add", g.widened(added), penalties) if penalties else g.widened(added)
+        penalties = g.plus(g.widened(added), penalties)
     if past_key:
         key, value = g.op("Concat", past_key, key, axis=2), g.op("Concat", past_value, value, axis=2)
     scores = scaled_scores(g, node, g.widened(query), g.widened(key))
-    weights = g.op("Softmax", g.op("Add", scores, penalties) if penalties else scores, axis=-1)
+    weights = g.op("Softmax", g.plus(scores, penalties), axis=-1)
     result = join_heads(g, g.op("MatMul", g.cast(weights, g.element(value)), value), widths[2])
     if node.op_type == "Attention" and any(node.output[1:]):
         return [result, g.stack([key, value], 0)]
@@ -255,9 +250,8 @@ def rotary_embedding(g: Builder, node: NodeProto) -> str:
     cos, sin = (g.op("Unsqueeze", name, [2 if packed else 1]) for name in (cos, sin))
     size = g.size(x, 3)
     turned = attribute(node, "rotary_embedding_dim") or size
-    require(
-        g.type(cos).shape is None or not isinstance(g.shape(cos)[-1], int) or 2 * g.size(cos, -1) == turned
-    )
+    angles = (g.type(cos).shape or [None])[-1]
+    require(not isinstance(angles, int) or 2 * angles == turned)
     interleaved = attribute(node, "interleaved")
     if interleaved:
         a, b = g.slice(x, 3, 0, turned, 2), g.slice(x, 3, 1, turned, 2)

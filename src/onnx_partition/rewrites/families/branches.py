@@ -33,15 +33,15 @@ def without_decided_ifs(graph: SourceGraph) -> Iterator[Edit]:
 
 def without_failing_branches(graph: SourceGraph) -> Iterator[Edit]:
     """Inlines every If that has only one branch that can run, and then the Ifs which that decides."""
-    survivors, notes = {}, []
+    viable, notes = {}, []
     for node in filter(_is_if, graph.nodes.values()):
         running = [name for name, branch in subgraphs(node) if not _cannot_run(graph, branch)]
         if len(running) == 1:
-            survivors[identity(node)] = running[0]
+            viable[identity(node)] = running[0]
             name = node.name or identity(node)
             notes.append(f"{name} now always takes its {running[0]}, since the other fails at these sizes")
-    if survivors:
-        edit = _keeping(graph, survivors)
+    if viable:
+        edit = _keeping(graph, viable)
         yield replace(edit, notes={inline_if.name: "; ".join(notes)})
         yield from without_decided_ifs(graph.with_proto(edit.proto))
 
@@ -50,14 +50,14 @@ def without_failing_branches(graph: SourceGraph) -> Iterator[Edit]:
 def viable_branch(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Inlines an If whose other branch gives a rank that the nodes after it cannot take."""
     count = 0
-    while survivor := next(_lone_survivors(graph), None):
-        graph, count = survivor, count + 1
+    while shorter := next(_without_one_if(graph), None):
+        graph, count = shorter, count + 1
     if count:
         yield Edit(graph.proto, notes={"viable-branch": f"{count} inlined"})
 
 
-def _lone_survivors(graph: SourceGraph) -> Iterator[SourceGraph]:
-    """The model without one such If. PyTorch writes one for each `squeeze` of a free dimension."""
+def _without_one_if(graph: SourceGraph) -> Iterator[SourceGraph]:
+    """The model with one such If inlined. PyTorch writes one for each `squeeze` of a free dimension."""
     for body in all_graphs(graph.proto.graph):
         for node in filter(_is_if, body.node):
             ranks = ([graph.facts.type(v.name).rank for v in branch.output] for _, branch in subgraphs(node))

@@ -78,11 +78,11 @@ def unroll_loop(g: Builder, node: NodeProto) -> list[str]:
     trips, condition = padded_inputs(node, 2)
     body, count = attribute(node, "body"), int(g.known(trips).item())
     _require_unrollable(body, count)
-    goes_on = body.output[0].name
-    while passed_on := g.producer(goes_on, "Identity"):
-        goes_on = passed_on.input[0]
+    next_condition = body.output[0].name
+    while forwarding := g.producer(next_condition, "Identity"):
+        next_condition = forwarding.input[0]
     require(not condition or g.known(condition).item())
-    require(goes_on == body.input[1].name or g.known(goes_on).item())
+    require(next_condition == body.input[1].name or g.known(next_condition).item())
     carried, scanned = list(node.input[2:]), []
     for index in range(count):
         given = zip(body.input, (index, True), ("int64", "bool"), strict=False)

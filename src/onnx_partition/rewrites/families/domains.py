@@ -6,8 +6,7 @@ from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.families.normalization import rms_normalized
 from onnx_partition.rewrites.nodes import attributes, input_at, require
-from onnx_partition.rewrites.precision import in_float32
-from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, microsoft, rewrite
+from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, in_float32, microsoft, rewrite
 
 
 @rewrite("standard-operator", microsoft("GridSample GatherND"))
@@ -26,17 +25,13 @@ def unfuse_activation(g: Builder, node: NodeProto) -> str:
     require(activation in (None, "Relu", "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid", "Clip"))
     own = {name: entry for name, entry in attributes(node).items() if not name.startswith("activation")}
     result = g.op(node.op_type.removeprefix("Fused"), *node.input[:3], **own)
-    if residual := input_at(node, 3):
-        result = g.op("Add", result, residual)
+    result = g.plus(result, input_at(node, 3))
     stated = [attribute(node, f"activation_{name}") for name in ("alpha", "beta")]
     parameters = attribute(node, "activation_params", stated)
     if activation == "Clip":
         return g.op("Clip", result, *parameters)
-    return (
-        g.op(activation, result, **dict(zip(("alpha", "beta"), parameters, strict=False)))
-        if activation
-        else result
-    )
+    settings = dict(zip(("alpha", "beta"), parameters, strict=False))
+    return g.op(activation, result, **settings) if activation else result
 
 
 @rewrite("unfuse-matmul", microsoft("FusedMatMul TransposeMatMul"))
@@ -61,17 +56,12 @@ def unfuse_matmul(g: Builder, node: NodeProto) -> str:
 def skip_norm(g: Builder, node: NodeProto) -> list[str]:
     """SkipLayerNormalization and its simplified form, as sums and a normalisation."""
     simplified, epsilon = "Simplified" in node.op_type, attribute(node, "epsilon", 1e-12)
-    total = g.op("Add", node.input[0], node.input[1])
-    if bias := input_at(node, 3 if simplified else 4):
-        total = g.op("Add", total, bias)
+    total = g.plus(g.op("Add", node.input[0], node.input[1]), input_at(node, 3 if simplified else 4))
     if simplified:
-        return [rms_normalized(g, node, total, node.input[2], epsilon), "", "", total]
-    return [
-        g.op("LayerNormalization", total, node.input[2], input_at(node, 3), epsilon=epsilon),
-        "",
-        "",
-        total,
-    ]
+        result = rms_normalized(g, node, total, node.input[2], epsilon)
+    else:
+        result = g.op("LayerNormalization", total, node.input[2], input_at(node, 3), epsilon=epsilon)
+    return [result, "", "", total]
 
 
 @rewrite("ml-arithmetic", "ai.onnx.ml:Scaler ai.onnx.ml:LinearRegressor ai.onnx.ml:Binarizer")

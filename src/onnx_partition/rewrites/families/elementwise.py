@@ -9,8 +9,7 @@ from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.elements import FLOATS, largest
 from onnx_partition.rewrites.nodes import padded_inputs, require
-from onnx_partition.rewrites.precision import in_float32
-from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, rewrite
+from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, in_float32, rewrite
 
 
 @rewrite("isnan", "IsNaN")
@@ -199,9 +198,9 @@ def inverse_hyperbolic(g: Builder, node: NodeProto) -> str:
     # Where a square could overflow, the 1 beside it no longer counts.
     large = g.op("Greater", size, math.sqrt(largest(g.element(x))) / 2)
     result = g.op("Where", large, g.op("Add", g.op("Log", size), math.log(2)), _log1p(g, excess))
-    return (
-        result if node.op_type == "Acosh" else g.op("Where", g.op("Less", x, 0), g.op("Neg", result), result)
-    )
+    if node.op_type == "Acosh":
+        return result
+    return g.op("Where", g.op("Less", x, 0), g.op("Neg", result), result)
 
 
 @rewrite("arctangent", "Atan Asin Acos")

@@ -143,8 +143,7 @@ def _regrouped(g: Builder, x: str, own: int, count: int) -> str:
     """The rows that `x` has for each query and head, as `count` matrices a sequence in place of `own`."""
     if own == count:
         return x
-    rows = g.product([g.dim(x, 2), own])
-    rows = rows // count if isinstance(rows, int) else g.op("Div", rows, count)
+    rows = g.quotient(g.product([g.dim(x, 2), own]), count)
     return g.reshape(x, g.dim(x, 0), count, rows, g.dim(x, 3))
 
 

@@ -114,7 +114,7 @@ def pad_channels(g: Builder, node: NodeProto) -> list[str]:
     x, kernel, *bias = node.input
     rank, missing = g.rank(kernel), -g.size(kernel, 1) % 4
     require(missing and attribute(node, "group", 1) == 1)
-    pads = [missing * (index == rank + 1) for index in range(2 * rank)]
+    pads = [missing if index == rank + 1 else 0 for index in range(2 * rank)]
     return g.again(node, [g.op("Pad", x, pads), g.op("Pad", kernel, pads), *bias])
 
 

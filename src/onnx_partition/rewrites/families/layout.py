@@ -9,7 +9,7 @@ from onnx import NodeProto
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import LAST, Builder
 from onnx_partition.rewrites.graph import SourceGraph
-from onnx_partition.rewrites.nodes import InapplicableError, attributes, input_at, require
+from onnx_partition.rewrites.nodes import attributes, input_at, require
 from onnx_partition.rewrites.opsets.lowering import spread
 from onnx_partition.rewrites.rule import HAZARD, REFUSED, TYPE_REFUSED, rewrite
 from onnx_partition.rewrites.tensors import Array
@@ -42,9 +42,8 @@ def _border(g: Builder, x: str, axis: int, mode: str, width: int, fill: str, fir
     if mode == "edge":
         edge = g.slice(x, axis, 0, 1) if first else g.slice(x, axis, -1)
         return g.op("Expand", edge, [width if other == axis else 1 for other in range(g.rank(x))])
-    return g.op(
-        "Expand", fill, g.join(*(width if other == axis else g.dim(x, other) for other in range(g.rank(x))))
-    )
+    shape = g.join(*(width if other == axis else g.dim(x, other) for other in range(g.rank(x))))
+    return g.op("Expand", fill, shape)
 
 
 @rewrite("space-to-depth", "SpaceToDepth DepthToSpace")
@@ -54,29 +53,23 @@ def space_to_depth(g: Builder, node: NodeProto) -> str:
     blocks_first = attribute(node, "mode", "DCR") == "DCR"
     batch, channels, height, width = (g.dim(x, axis) for axis in range(4))
     if node.op_type == "SpaceToDepth":
-        height, width = _divided(g, height, block), _divided(g, width, block)
+        height, width = g.quotient(height, block), g.quotient(width, block)
         tiles = g.reshape(x, batch, channels, height, block, width, block)
         moved = g.transpose(tiles, (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4))
         return g.reshape(moved, batch, g.product([channels, block * block]), height, width)
-    channels = _divided(g, channels, block * block)
+    channels = g.quotient(channels, block * block)
     depth = (block, block, channels) if blocks_first else (channels, block, block)
     tiles = g.reshape(x, batch, *depth, height, width)
     moved = g.transpose(tiles, (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3))
     return g.reshape(moved, batch, channels, g.product([height, block]), g.product([width, block]))
 
 
-def _divided(g: Builder, size: int | str, by: int) -> int | str:
-    return size // by if isinstance(size, int) else g.op("Div", size, by)
-
-
 @rewrite("slice-as-gather", "Slice", (*TYPE_REFUSED, "fused-prefix"), suggested=False)
 def slice_as_gather(g: Builder, node: NodeProto) -> str:
     """Slice with known bounds, as Gather."""
     x, starts, ends = node.input[0], g.setting(node, "starts", 1), g.setting(node, "ends", 2)
-    axes, steps = (
-        g.setting(node, "axes", 3, range(len(starts))),
-        g.setting(node, "steps", 4, [1] * len(starts)),
-    )
+    axes = g.setting(node, "axes", 3, range(len(starts)))
+    steps = g.setting(node, "steps", 4, [1] * len(starts))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         require(step > 0 and g.size(x, axis) <= 2**16)
         x = g.op("Gather", x, np.arange(g.size(x, axis), dtype=np.int64)[start:end:step], axis=axis)
@@ -86,13 +79,11 @@ def slice_as_gather(g: Builder, node: NodeProto) -> str:
 @rewrite("gather-as-slice", "Gather", ("pinned", "fused-range"))
 def gather_as_slice(g: Builder, node: NodeProto) -> str:
     """Gather of a Range, as a Slice whose bounds stay on the host."""
-    if (count := g.producer(node.input[1], "Range")) is None:
-        raise InapplicableError
+    count = g.made_by(node.input[1], "Range")
     start, step = (int(g.known(name).item()) for name in count.input[::2])
     require(start >= 0 and step > 0)
-    end = g.op(
-        "Max", g.reshape(g.cast(count.input[1], "int64"), 1), 0
-    )  # Slice would count back from the end.
+    # From a negative end, Slice would count back.
+    end = g.op("Max", g.reshape(g.cast(count.input[1], "int64"), 1), 0)
     return g.slice(node.input[0], attribute(node, "axis", 0), start, end, step)
 
 
@@ -119,7 +110,7 @@ def _part_sizes(g: Builder, split: NodeProto, axis: int) -> list[int | str]:
         return [g.slice(stated, 0, slot, slot + 1) for slot in range(count - 1)]
     if sizes := g.setting(split, "split", 1):
         return list(sizes[:-1])
-    return [_divided(g, g.sum([g.dim(split.input[0], axis), count - 1]), count)] * (count - 1)
+    return [g.quotient(g.sum([g.dim(split.input[0], axis), count - 1]), count)] * (count - 1)
 
 
 @rewrite("scatter-elements", "ScatterND", (HAZARD,))
@@ -234,9 +225,8 @@ def _sources(places: Array, size: int) -> Array:
 )
 def sequences(g: Builder, node: NodeProto) -> str:
     """Reads of a sequence that was just split or built, as Slice or Concat of the tensors themselves."""
-    source = g.producer(input_at(node, 0), "SplitToSequence", "SequenceConstruct")
-    if source is None or node.op_type not in ("SequenceAt", "ConcatFromSequence"):
-        raise InapplicableError
+    source = g.made_by(input_at(node, 0), "SplitToSequence", "SequenceConstruct")
+    require(node.op_type in ("SequenceAt", "ConcatFromSequence"))
     if node.op_type == "ConcatFromSequence":
         require(source.op_type == "SequenceConstruct")
         axis, stacks = attribute(node, "axis"), attribute(node, "new_axis")

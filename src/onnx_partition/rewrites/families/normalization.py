@@ -5,12 +5,11 @@ import math
 from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
-from onnx_partition.rewrites.builder import Builder
+from onnx_partition.rewrites.builder import LAST, Builder
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
 from onnx_partition.rewrites.opsets import pooling
-from onnx_partition.rewrites.precision import in_float32
-from onnx_partition.rewrites.rule import HAZARD, rewrite
+from onnx_partition.rewrites.rule import HAZARD, in_float32, rewrite
 
 
 def _trailing_axes(g: Builder, x: str, axis: int) -> list[int]:
@@ -48,17 +47,15 @@ def layer_norm(g: Builder, node: NodeProto) -> list[str]:
     root = _root_mean_square(g, centred, axes, attribute(node, "epsilon", 1e-5))
     result = g.op("Mul", g.op("Div", centred, root), g.widened(scale))
     statistics = [g.cast(name, "float") for name in (mean, g.op("Reciprocal", root))]
-    return [g.cast(g.op("Add", result, g.widened(bias)) if bias else result, g.element(x)), *statistics]
+    return [g.cast(g.plus(result, g.widened(bias)), g.element(x)), *statistics]
 
 
 def _per_channel(g: Builder, values: str, rank: int) -> str:
     return g.reshape(values, -1, *[1] * (rank - 2))
 
 
-def _emptiness_in_batch(
-    g: Builder, x: str, batch: int | str, width: int | str
-) -> tuple[int | str, int | str]:
-    """Sizes for a kernel that accepts an empty batch, but fails or crashes on any other empty axis."""
+def _empty_as_batch(g: Builder, x: str, batch: int | str, width: int | str) -> tuple[int | str, int | str]:
+    """Makes the batch empty in place of the width, for a kernel that fails on any other empty axis."""
     if isinstance(width, int):
         return (batch, width) if width else (0, 1)
     if all(g.graph.facts.has_size(x, axis) for axis in range(1, g.rank(x))):
@@ -74,8 +71,8 @@ def group_norm(g: Builder, node: NodeProto) -> str:
     x, scale, bias = node.input
     groups, epsilon = attribute(node, "num_groups"), attribute(node, "epsilon", 1e-5)
     batch, channels, *spatial = dims = g.dims(x)
-    members = channels // groups if isinstance(channels, int) else g.op("Div", channels, groups)
-    rows, width = _emptiness_in_batch(g, x, batch, g.product([members, *spatial]))
+    members = g.quotient(channels, groups)
+    rows, width = _empty_as_batch(g, x, batch, g.product([members, *spatial]))
     grouped = g.reshape(x, rows, groups, width)
     normal = g.op("InstanceNormalization", grouped, [1] * groups, [0] * groups, epsilon=epsilon)
     if g.graph.opset < 21:  # Scale and bias were by group, and are now by channel.
@@ -128,7 +125,7 @@ def lrn(g: Builder, node: NodeProto) -> str:
     """LRN as an average pool over the channels."""
     x, size = node.input[0], attribute(node, "size")
     batch, _, *spatial = dims = g.dims(x)
-    batch, area = _emptiness_in_batch(g, x, batch, g.product(spatial))
+    batch, area = _empty_as_batch(g, x, batch, g.product(spatial))
     squares = g.reshape(g.op("Mul", x, x), batch, 1, g.size(x, 1), area)
     # Before 1.25, AveragePool counts the wrong padding unless all axes but the last have the same.
     padded = pooling.padded(g, squares, [(size - 1) // 2, 0], [size // 2, 0])
@@ -174,14 +171,13 @@ def last_index(g: Builder, node: NodeProto) -> str:
     x, rank = node.input[0], g.rank(node.input[0])
     axis, kind = attribute(node, "axis", 0) % rank, node.op_type.removeprefix("Arg")
     if g.element(x) not in FLOATS:
-        first = g.op(node.op_type, g.reverse(x, axis), **attributes(node, "select_last_index"))
+        first = g.op(node.op_type, g.slice(x, axis, -1, -LAST, -1), **attributes(node, "select_last_index"))
         return g.op("Sub", g.size(x, axis) - 1, first)
     # The kernel passes over NaN, unless it comes first: then nothing beats it.
     is_number = g.op("Equal", x, x)
     numbers = g.op("Where", is_number, x, -math.inf if kind == "Max" else math.inf)
-    wins = g.op(
-        "And", g.op("Equal", x, g.op(f"Reduce{kind}", numbers, [axis])), g.slice(is_number, axis, 0, 1)
-    )
+    is_extreme = g.op("Equal", x, g.op(f"Reduce{kind}", numbers, [axis]))
+    wins = g.op("And", is_extreme, g.slice(is_number, axis, 0, 1))
     places = g.op("Where", wins, g.reshape(g.count(g.dim(x, axis)), -1, *[1] * (rank - axis - 1)), 0)
     return g.cast(g.op("ReduceMax", places, [axis], keepdims=attribute(node, "keepdims", 1)), "int64")
 

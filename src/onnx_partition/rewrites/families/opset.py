@@ -37,7 +37,7 @@ def opset(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Moves the model to the opset that the provider covers best, with a fitting IR version."""
     tried = 0
     for version in _better_opsets(graph, analysis):
-        if _pools_agree(graph, analysis.target.release, version) and (edit := moved_to(graph, version)):
+        if _pools_agree(graph, analysis.target.release, version) and (edit := converted_to(graph, version)):
             yield edit
             if (tried := tried + 1) == _MOST_TRIED:
                 break
@@ -49,15 +49,17 @@ def opset(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
 
 
 def _pools_agree(graph: SourceGraph, release: str, version: int) -> bool:
-    """Whether the averages are moved alike for the release that runs the check and for the target's."""
+    """Whether the averages are converted alike for the release that runs the check and for the target's."""
     if not any(node.op_type == "AveragePool" for node in without_functions(graph).nodes.values()):
         return True
 
-    def moved(each: SourceGraph) -> tuple[ModelProto, list[str]]:
+    def converted(each: SourceGraph) -> tuple[ModelProto, list[str]]:
         editor = Editor(each, lambda node: [_adapted] if node.op_type == "AveragePool" else [], version)
         return editor.run().proto, editor.refused
 
-    return moved(without_functions(graph)) == moved(without_functions(SourceGraph(graph.proto, release)))
+    return converted(without_functions(graph)) == converted(
+        without_functions(SourceGraph(graph.proto, release))
+    )
 
 
 def _better_opsets(graph: SourceGraph, analysis: Analysis) -> list[int]:
@@ -103,7 +105,7 @@ def _adapted(g: Builder, node: NodeProto) -> list[str]:
     return g.emit(deepcopy(node), g.graph.opset)
 
 
-def moved_to(graph: SourceGraph, version: int) -> Edit | None:
+def converted_to(graph: SourceGraph, version: int) -> Edit | None:
     """The model at another opset; None if one of its nodes cannot be written there."""
     graph = without_functions(graph)
 

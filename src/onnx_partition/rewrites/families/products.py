@@ -25,10 +25,9 @@ def merge_batches(g: Builder, node: NodeProto) -> str:
         rest = [g.dim(x, axis) for axis in range(count, rank)]
         if len(whole) > 1 and not (single or alike):
             # The kernel broadcasts 1 to 0 only for a lone matrix, which this may no longer be.
-            may_be_empty = not all(
-                isinstance(g.shape(each)[count], int) and g.shape(each)[count] for each in whole
-            )
-            rest[0] = _broadcast_dim(g, whole, count) if may_be_empty else rest[0]
+            sizes = [g.shape(each)[count] for each in whole]
+            if not all(isinstance(size, int) and size > 0 for size in sizes):
+                rest[0] = _broadcast_dim(g, whole, count)
             x = g.op("Expand", x, g.join(*batches, rest[0], 1, 1))
         merged[name] = g.reshape(x, 1 if single else g.product(batches), *rest)
     product = g.op("MatMul", *(merged.get(name, name) for name in node.input))

@@ -44,23 +44,21 @@ def dequantize(g: Builder, node: NodeProto) -> str | list[str]:
     if node.op_type == "Mul":
         return _rescaled_product(g, node)
     if node.op_type == "DequantizeLinear":
-        if (rounded := g.producer(node.input[0], "QuantizeLinear")) is None:
-            raise InapplicableError
+        rounded = g.made_by(node.input[0], "QuantizeLinear")
         pairs = zip(node.input[1:], rounded.input[1:], strict=False)
         require(all(np.array_equal(g.known(ours), g.known(theirs)) for ours, theirs in pairs))
         return _clipped(g, rounded)
     if node.op_type in _INTEGER:
-        return g.cast(
-            g.op("Round", _product(g, node, _real(g, node.input[0], "", input_at(node, 2)), "")), "int32"
-        )
+        product = _product(g, node, _real(g, node.input[0], "", input_at(node, 2)), "")
+        return g.cast(g.op("Round", product), "int32")
     if node.op_type == "DynamicQuantizeLSTM":
         return _lstm(g, node)
     if node.op_type == "DynamicQuantizeMatMul":
         x, weights, scale, zero, bias = padded_inputs(node, 5)
-        return _plus(g, g.op("MatMul", x, _real(g, weights, scale, zero)), bias)
+        return g.plus(g.op("MatMul", x, _real(g, weights, scale, zero)), bias)
     if node.op_type == "MatMulIntegerToFloat":
         a, b, a_scale, b_scale, a_zero, b_zero, bias = padded_inputs(node, 7)
-        return _plus(g, g.op("MatMul", _real(g, a, a_scale, a_zero), _real(g, b, b_scale, b_zero)), bias)
+        return g.plus(g.op("MatMul", _real(g, a, a_scale, a_zero), _real(g, b, b_scale, b_zero)), bias)
     return _linear(g, node)
 
 
@@ -88,19 +86,14 @@ def _clipped(g: Builder, quantize: NodeProto) -> str:
     return g.op("Clip", quantize.input[0], *((end - zero) * scale for end in integer_range(g, quantize)))
 
 
-def _plus(g: Builder, name: str, bias: str) -> str:
-    return g.op("Add", name, bias) if bias else name
-
-
 def _product(g: Builder, node: NodeProto, x: str, weight_scale: str) -> str:
     """MatMulInteger or ConvInteger on a float input."""
     weights, zero = node.input[1], input_at(node, 3)
     require(not input_at(node, 2) or g.type(node.input[2]).elements == 1)
     if node.op_type == "MatMulInteger":
         return g.op("MatMul", x, _real(g, weights, weight_scale, zero))
-    return g.op(
-        "Conv", x, _real(g, weights, weight_scale, zero, trailing=g.rank(weights) - 1), **attributes(node)
-    )
+    kernel = _real(g, weights, weight_scale, zero, trailing=g.rank(weights) - 1)
+    return g.op("Conv", x, kernel, **attributes(node))
 
 
 def _rescaled_product(g: Builder, last: NodeProto) -> str:
@@ -108,25 +101,18 @@ def _rescaled_product(g: Builder, last: NodeProto) -> str:
     cast, scale = _either(g, last, "Cast")
     require(g.element(scale) == "float")
     total = g.producer(cast.input[0], "Add")
-    product, bias = _either(g, total, *_INTEGER) if total else (g.producer(cast.input[0], *_INTEGER), "")
-    if product is None:
-        raise InapplicableError
+    product, bias = _either(g, total, *_INTEGER) if total else (g.made_by(cast.input[0], *_INTEGER), "")
     quantize, scales = g.producer(product.input[0], "DynamicQuantizeLinear"), g.producer(scale, "Mul")
-    if not (
-        quantize
-        and scales
-        and quantize.output[1] in scales.input
-        and input_at(product, 2) == quantize.output[2]
-    ):
-        whole = _product(g, product, _real(g, product.input[0], "", input_at(product, 2)), "")
-        return g.op("Mul", _plus(g, whole, bias and g.cast(bias, "float")), scale)
-    weight_scale = scales.input[scales.input[0] == quantize.output[1]]
-    folds = g.rank(weight_scale) <= 1 and (
-        product.op_type == "MatMulInteger" or g.type(weight_scale).elements == 1
-    )
+    zero = input_at(product, 2)
+    if not (quantize and scales and quantize.output[1] in scales.input and zero == quantize.output[2]):
+        whole = _product(g, product, _real(g, product.input[0], "", zero), "")
+        return g.op("Mul", g.plus(whole, bias and g.cast(bias, "float")), scale)
+    weight_scale = scales.input[1] if scales.input[0] == quantize.output[1] else scales.input[0]
+    broadcasts = product.op_type == "MatMulInteger" or g.type(weight_scale).elements == 1
+    folds = g.rank(weight_scale) <= 1 and broadcasts
     result = _product(g, product, quantize.input[0], weight_scale if folds else "")
     result = result if folds else g.op("Mul", result, weight_scale)
-    return _plus(g, result, bias and _real_bias(g, bias, scale))
+    return g.plus(result, bias and _real_bias(g, bias, scale))
 
 
 def _either(g: Builder, node: NodeProto, *op_types: str) -> tuple[NodeProto, str]:
@@ -144,11 +130,11 @@ def _real_bias(g: Builder, bias: str, scale: str) -> str:
     while rounding := g.producer(name, "Cast", "Floor", "Round"):
         name = rounding.input[0]
     division = g.producer(name, "Div")
-    factors = [
-        set(node.input) if (node := g.producer(x, "Mul")) else x
-        for x in (scale, *(division.input[1:] if division else [""]))
-    ]
-    if division is None or factors[0] != factors[1]:
+
+    def factors(tensor: str) -> set[str] | str:
+        return set(product.input) if (product := g.producer(tensor, "Mul")) else tensor
+
+    if division is None or factors(scale) != factors(division.input[1]):
         return g.op("Mul", g.cast(bias, "float"), scale)
     return g.op("Reshape", division.input[0], reshape.input[1]) if reshape else division.input[0]
 

@@ -23,12 +23,10 @@ def zero_points(g: Builder, node: NodeProto) -> list[str]:
     scale_slot, zero_slot = _SLOTS.get(node.op_type, (1, 2))
     inputs = padded_inputs(node, max(len(node.input), zero_slot + 1))
     scale, zero = inputs[scale_slot], inputs[zero_slot]
-    element = g.element(
-        node.output[0] if node.op_type == "QuantizeLinear" else zero or inputs[scale_slot - 1]
-    )
-    require(
-        element in (*SMALL, "int32") and (not zero or g.type(zero).elements == 1 != g.type(scale).elements)
-    )
+    quantized = node.output[0] if node.op_type == "QuantizeLinear" else zero or inputs[scale_slot - 1]
+    element = g.element(quantized)
+    has_too_few = not zero or (g.type(zero).elements == 1 and g.type(scale).elements != 1)
+    require(element in (*SMALL, "int32") and has_too_few)
     inputs[zero_slot] = g.op("Expand", zero or g.constant(0, element), g.join(*g.dims(scale)))
     return g.again(node, inputs)
 
@@ -44,8 +42,8 @@ def quantize_arithmetic(g: Builder, node: NodeProto) -> str:
     x, scale = g.cast(node.input[0], "float"), _spread(g, node, node.input[1])
     zero = input_at(node, 2) and _spread(g, node, node.input[2])
     if quantizes:
-        whole = g.op("Round", g.op("Div", x, scale))
-        whole, (low, high) = g.op("Add", whole, zero) if zero else whole, integer_range(g, node)
+        whole = g.plus(g.op("Round", g.op("Div", x, scale)), zero)
+        low, high = integer_range(g, node)
         result = g.op("Where", g.op("Greater", whole, low), g.op("Clip", whole, low, high), low)  # NaN too.
     else:
         result = g.op("Mul", g.op("Sub", x, zero) if zero else x, scale)
@@ -70,4 +68,4 @@ def unfuse_quantizer(g: Builder, node: NodeProto) -> str:
     whole, scale, zero = g.ops(3, "DynamicQuantizeLinear", x)
     product = g.cast(g.op("MatMulInteger", whole, weights, zero, weight_zero), "float")
     result = g.op("Mul", product, g.op("Mul", scale, weight_scale))
-    return g.op("Add", result, bias) if bias else result
+    return g.plus(result, bias)

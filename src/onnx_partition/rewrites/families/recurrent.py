@@ -11,8 +11,7 @@ from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.families import attention
 from onnx_partition.rewrites.nodes import padded_inputs, require
-from onnx_partition.rewrites.precision import in_float32
-from onnx_partition.rewrites.rule import HAZARD, rewrite
+from onnx_partition.rewrites.rule import HAZARD, in_float32, rewrite
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -76,7 +75,7 @@ class _Direction:
         weights, recurrent = (g.transpose(self._own(slot), (1, 0)) for slot in (1, 2))
         projected, bias = g.op("MatMul", x, weights), self._own(3)
         biases = self._parts(bias, 2) if bias else ["", ""]
-        projected = self._plus(projected, biases[0])
+        projected = g.plus(projected, biases[0])
         matrices = self._parts(recurrent, _GATES[kind])
         offsets = self._parts(biases[1], _GATES[kind]) if bias else [""] * _GATES[kind]
         peepholes = self._parts(self._own(7), 3) if self._own(7) else [""] * 3
@@ -111,7 +110,7 @@ class _Direction:
         g, hidden, (gate, *others) = self.g, states[0], self.activations
 
         def activated(function: Activation, slot: int, recurrence: str = "", extra: str = "") -> str:
-            total = self._plus(g.op("Add", inputs[slot], recurrence or recurrences[slot](hidden)), extra)
+            total = g.plus(g.op("Add", inputs[slot], recurrence or recurrences[slot](hidden)), extra)
             clip = attribute(self.node, "clip")
             return function(g.op("Clip", total, -clip, clip) if clip else total)
 
@@ -143,11 +142,8 @@ class _Direction:
         width = self.g.size(name, -1) // count
         return attention.cut(self.g, name, [width] * count) if count > 1 else [name]
 
-    def _plus(self, name: str, other: str) -> str:
-        return self.g.op("Add", name, other) if other else name
-
     def _affine(self, matrix: str, offset: str, x: str) -> str:
-        return self._plus(self.g.op("MatMul", x, matrix), offset)
+        return self.g.plus(self.g.op("MatMul", x, matrix), offset)
 
     def _formal(self, element: int, width: int) -> ValueInfoProto:
         value = helper.make_tensor_value_info(self.g.fresh("step_input"), element, [None, width])

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import TYPE_CHECKING
 
 from onnx import NodeProto, TensorShapeProto
 
 from onnx_partition.model.types import Dim
 from onnx_partition.model.walk import all_graphs, attribute
+from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.graph import SourceGraph
@@ -15,24 +15,18 @@ from onnx_partition.rewrites.nodes import input_at, padded_inputs, require
 from onnx_partition.rewrites.opsets import pooling
 from onnx_partition.rewrites.rule import Edit, model_rewrite, rewrite
 
-if TYPE_CHECKING:
-    from onnx_partition.placement.analysis import Analysis
-
 _FIRST_WITH_ROI = 11
 
 
 @model_rewrite("free-sizes", ("stale-size",))
-def free_sizes(graph: SourceGraph, analysis: "Analysis") -> Iterator[Edit]:
+def free_sizes(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Frees the declared sizes of outputs and inner tensors that need not hold, and corrects their ranks."""
     proto, count = deepcopy(graph.proto), 0
     for inner in all_graphs(proto.graph):
         for value in (*inner.output, *inner.value_info):
             real = graph.facts.type(value.name).shape
-            if (
-                value.name in graph.producers
-                and real is not None
-                and value.type.tensor_type.HasField("shape")
-            ):
+            states_shape = value.type.tensor_type.HasField("shape")
+            if states_shape and real is not None and value.name in graph.producers:
                 count += _correct(value.type.tensor_type.shape, real)
     if count:
         yield Edit(proto, notes={"free-sizes": f"{count} corrected"})

@@ -7,8 +7,7 @@ from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites import volumes
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.nodes import attributes, input_at, padded_inputs, require
-from onnx_partition.rewrites.precision import in_float32
-from onnx_partition.rewrites.rule import REFUSED, rewrite
+from onnx_partition.rewrites.rule import REFUSED, in_float32, rewrite
 from onnx_partition.rewrites.tensors import Array
 
 
@@ -17,9 +16,8 @@ from onnx_partition.rewrites.tensors import Array
 def resize(g: Builder, node: NodeProto) -> str:
     """Linear and cubic Resize, antialiased or not, as weighted sums of neighbours."""
     x, rank = node.input[0], g.rank(node.input[0])
-    require(
-        g.graph.opset >= 11 and attribute(node, "mode") in ("linear", "cubic") and "int" not in g.element(x)
-    )
+    interpolates = attribute(node, "mode") in ("linear", "cubic")
+    require(g.graph.opset >= 11 and interpolates and "int" not in g.element(x))
     require(attribute(node, "keep_aspect_ratio_policy", "stretch") == "stretch")
     require(attribute(node, "coordinate_transformation_mode") != "tf_crop_and_resize")
     if all(g.same_size(x, axis, node.output[0], axis) for axis in range(rank)):
@@ -88,12 +86,8 @@ def _cubic_terms(node: NodeProto) -> tuple[list[float], list[float]]:
 def _enlarge(g: Builder, node: NodeProto, x: str, axis: int, scale: float) -> str:
     """A whole scale repeats the same weights along the axis, so its length need not be known."""
     mode = attribute(node, "coordinate_transformation_mode")
-    require(
-        scale.is_integer()
-        and scale <= 16
-        and mode != "align_corners"
-        and not attribute(node, "exclude_outside")
-    )
+    repeats = scale.is_integer() and mode != "align_corners" and not attribute(node, "exclude_outside")
+    require(repeats and scale <= 16)
     rank, phases, margin = g.rank(x), int(scale), 2
     places, weights = _taps(node, _centres(node, 1, phases, scale), scale)
     first, last = g.slice(x, axis, 0, 1), g.slice(x, axis, -1)  # Pad fails on an empty axis.
@@ -126,9 +120,8 @@ def _stretch(g: Builder, node: NodeProto, x: str, axis: int, size: str) -> str:
     weights = g.cast(g.op("Where", np.array([False, True, True, False]), near, far), g.element(x))
     trailing = [1] * (g.rank(x) - axis - 1)
     neighbours = g.op("Gather", x, g.cast(g.op("Clip", places, 0, length - 1), "int32"), axis=axis)
-    return g.op(
-        "ReduceSum", g.op("Mul", neighbours, g.reshape(weights, -1, 4, *trailing)), [axis + 1], keepdims=0
-    )
+    weighted = g.op("Mul", neighbours, g.reshape(weights, -1, 4, *trailing))
+    return g.op("ReduceSum", weighted, [axis + 1], keepdims=0)
 
 
 @rewrite("affine-grid", "AffineGrid")
@@ -160,7 +153,8 @@ def conv_transpose_pads(g: Builder, node: NodeProto) -> str:
         )
         total = (np.array(kernel) - 1) * dilations + 1 - strides
         require(total.min() >= 0)
-        pads = np.array([total // 2, total - total // 2][:: 1 if automatic == "SAME_UPPER" else -1])
+        less, more = total // 2, total - total // 2
+        pads = np.array([less, more] if automatic == "SAME_UPPER" else [more, less])
     else:
         require((pads[0] != pads[1]).any())
     result = g.op("ConvTranspose", *node.input, **attributes(node, "pads", "auto_pad"))
@@ -177,13 +171,8 @@ def _with_stated_pads(g: Builder, node: NodeProto) -> str:
     sizes = np.array([g.size(node.input[0], axis) for axis in range(2, 2 + count)])
     strides, dilations = (np.array(attribute(node, name, [1] * count)) for name in ("strides", "dilations"))
     extra = np.array(attribute(node, "output_padding", [0] * count))
-    excess = (
-        (sizes - 1) * strides
-        + (kernel - 1) * dilations
-        + 1
-        + extra
-        - attribute(node, "output_shape")[-count:]
-    )
+    unpadded = (sizes - 1) * strides + (kernel - 1) * dilations + 1 + extra
+    excess = unpadded - attribute(node, "output_shape")[-count:]
     total, extra = excess.clip(min=0), extra - excess.clip(max=0)
     require((extra < strides).all())
     before = total // 2 if attribute(node, "auto_pad") == "SAME_UPPER" else total - total // 2
@@ -206,7 +195,7 @@ def conv_2d(g: Builder, node: NodeProto) -> str:
     lifted = attributes(node)
     for name in ("kernel_shape", "strides", "dilations", "output_padding", "output_shape"):
         if sizes := attribute(node, name):
-            lifted[name] = [int(name != "output_padding"), sizes[-1]]
+            lifted[name] = [0 if name == "output_padding" else 1, sizes[-1]]
     if pads := attribute(node, "pads"):
         lifted["pads"] = [0, pads[0], 0, pads[1]]
     tall = [g.op("Unsqueeze", name, [2]) for name in (x, weights)]

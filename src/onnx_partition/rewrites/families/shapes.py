@@ -8,7 +8,7 @@ from onnx_partition.model.walk import attribute, subgraphs
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.graph import SourceGraph
-from onnx_partition.rewrites.nodes import InapplicableError, input_at, require
+from onnx_partition.rewrites.nodes import input_at, require
 from onnx_partition.rewrites.rule import ANY, HAZARD, ON_HOST, REFUSED, TYPE_REFUSED, rewrite
 
 _ARITHMETIC = "Add Sub Mul Div Mod Min Max Where Equal Less LessOrEqual Greater GreaterOrEqual"
@@ -40,8 +40,7 @@ def fold_comparison(g: Builder, node: NodeProto) -> str:
     require(bound.size == 1 and bound.ndim <= g.rank(positions))
     while step := g.producer(positions, "Unsqueeze", "Reshape", "Expand", "Slice"):
         positions = step.input[0]
-    if (count := g.producer(positions, "Range")) is None:
-        raise InapplicableError
+    count = g.made_by(positions, "Range")
     require(g.known(count.input[0]) >= bound and g.known(count.input[2]) > 0)
     return g.op("Expand", g.constant(node.op_type != "Less", "bool"), g.op("Shape", node.input[0]))
 
@@ -59,14 +58,10 @@ def explicit_reshape(g: Builder, node: NodeProto) -> str:
     """Gives Reshape a constant shape, with no -1 where the size is known."""
     x, before, after = node.input[0], g.type(node.input[0]).shape or (), g.shape(node.output[0])
     require(0 not in after)
-    sizes = [
-        size
-        if isinstance(size, int)
-        else 0
-        if size is not None and before[axis : axis + 1] == (size,)
-        else -1
-        for axis, size in enumerate(after)
-    ]
+    # A free size is copied from the input, by 0, or else inferred, by -1.
+    copied = [size is not None and before[axis : axis + 1] == (size,) for axis, size in enumerate(after)]
+    free = [0 if is_copied else -1 for is_copied in copied]
+    sizes = [size if isinstance(size, int) else free[axis] for axis, size in enumerate(after)]
     # A -1 beside a dimension that turns out empty is an error, which the original may not have had.
     require(sizes.count(-1) + (0 in sizes) <= 1)
     stated = g.value(node.input[1])

@@ -115,7 +115,7 @@ def cast_early(g: Builder, node: NodeProto) -> str:
     require(node.op_type in ("Cast", "Gather") and not node.domain and saturates(node))
     gathers = node.op_type == "Gather"
     require(not gathers or g.size(node.input[0], attribute(node, "axis", 0)) < 2**31)
-    name = node.input[gathers]
+    name = node.input[1 if gathers else 0]
     chain: list[NodeProto] = []
     while len(chain) < 16 and (step := g.producer(name, *_RESHAPES.split())):
         chain.append(step)

@@ -196,11 +196,10 @@ def _quantization_axis(g: Builder, node: NodeProto) -> None:
 
 
 def _quantization(g: Builder, node: NodeProto) -> None:
-    """Below 23 the optimiser repeats it ahead of such nodes, and in float16 that changes the result."""
-    is_rearranged = g.producer(
-        node.input[0], "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"
-    )
-    require(not (is_rearranged and g.type(node.input[0]).name == "float16"))
+    """Below 23 the optimiser quantises ahead of these operators too, which changes float16 results."""
+    x = node.input[0]
+    is_rearranged = g.producer(x, "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+    require(not (is_rearranged and g.type(x).name == "float16"))
 
 
 def _gemm(g: Builder, node: NodeProto) -> None:

@@ -41,11 +41,9 @@ class _Window:
 
     @property
     def overhangs(self) -> bool:
-        if self.rounds_up and not isinstance(self.size, int):
-            return self.stride > 1
-        return self.stride > 1 and (
-            self.least_room % self.stride > 0 if self.rounds_up else self.least_room < 0
-        )
+        if not self.rounds_up:
+            return self.stride > 1 and self.least_room < 0
+        return self.stride > 1 and (not isinstance(self.size, int) or self.least_room % self.stride > 0)
 
     @property
     def drops_one(self) -> bool:
@@ -81,9 +79,8 @@ def _windows(g: Builder, node: NodeProto) -> list[_Window]:
                 return []
             before = total // 2 if automatic == "SAME_UPPER" else (total + 1) // 2
             after = total - before
-        windows.append(
-            _Window(size, width, (width - 1) * dilations[axis] + 1, stride, before, after, rounds_up)
-        )
+        reach = (width - 1) * dilations[axis] + 1
+        windows.append(_Window(size, width, reach, stride, before, after, rounds_up))
     return windows
 
 
@@ -94,9 +91,8 @@ def _counts_overhang(g: Builder, node: NodeProto, opset: int) -> bool:
 
 def _misreads(g: Builder, pads: list[int]) -> bool:
     """Whether the kernel of opset 19 may divide by a wrong number. No `pads` stands for unknown ones."""
-    return not g.graph.has_release(_FIRST_WITH_RIGHT_PADS) and (
-        not pads or pads[1::2] != pads[len(pads) // 2 :]
-    )
+    matters = not pads or pads[1::2] != pads[len(pads) // 2 :]
+    return matters and not g.graph.has_release(_FIRST_WITH_RIGHT_PADS)
 
 
 def adapted(g: Builder, node: NodeProto, source: int) -> list[str] | None:
@@ -120,9 +116,8 @@ def without_ceil_mode(g: Builder, node: NodeProto) -> list[str]:
     """The same pool in the same opset, with as much padding at the end as its last window needs."""
     windows = _windows(g, node)
     pads = [window.before for window in windows] + [window.after for window in windows]
-    is_miscounted = (
-        attribute(node, "count_include_pad") and g.opset >= _FIRST_CLIPPED_OPSET and _misreads(g, pads)
-    )
+    counts_padding = attribute(node, "count_include_pad")
+    is_miscounted = counts_padding and g.opset >= _FIRST_CLIPPED_OPSET and _misreads(g, pads)
     require(not is_miscounted)  # Other padding would change the CPU's results.
     return rounded_down(g, node, _counts_overhang(g, node, g.opset))
 
@@ -139,10 +134,8 @@ def rounded_down(g: Builder, node: NodeProto, counts_overhang: bool) -> list[str
     """The same pool without `ceil_mode`. `counts_overhang` is about an average that counts the padding."""
     x, windows = node.input[0], _windows(g, node)
     require(windows)
-    before, after = (
-        [window.before for window in windows],
-        [window.padding_to_round_down for window in windows],
-    )
+    before = [window.before for window in windows]
+    after = [window.padding_to_round_down for window in windows]
     own = attributes(node, "ceil_mode", "pads", "auto_pad")
     overhangs = any(window.overhangs for window in windows)
     if attribute(node, "count_include_pad") and (overhangs or _misreads(g, before + after)):
@@ -168,8 +161,7 @@ def rounded_down(g: Builder, node: NodeProto, counts_overhang: bool) -> list[str
         if window.rounds_up and room < 0 and window.stride > 1:
             # The kernel rounds toward zero, which would give a window where there was none.
             slack = window.before + window.after + 2 * window.stride - 1 - window.reach
-            end = g.sum([g.dim(node.input[0], axis), slack])
-            count = end // window.stride if isinstance(end, int) else g.op("Div", end, window.stride)
+            count = g.quotient(g.sum([g.dim(node.input[0], axis), slack]), window.stride)
             results = [g.slice(name, axis, 0, count) for name in results]
     return results
 

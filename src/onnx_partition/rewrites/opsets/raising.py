@@ -36,10 +36,7 @@ def _split(g: Builder, node: NodeProto) -> None:
     if g.graph.facts.has_size(x, axis):
         set_attribute(node, "num_outputs", count)
         return
-    size = g.dim(x, axis)
-    set_input(
-        node, 1, g.join(*[size // count if isinstance(size, int) else g.op("Div", size, count)] * count)
-    )
+    set_input(node, 1, g.join(*[g.quotient(g.dim(x, axis), count)] * count))
 
 
 def _resize_optionals(g: Builder, node: NodeProto) -> None:
