@@ -9,7 +9,7 @@ import pytest
 
 import onnx_partition
 from onnx_partition.cli.main import main
-from onnx_partition.live.observing.reality import confront, with_real_failure
+from onnx_partition.live.observing.reality import run_live, with_real_failure
 from onnx_partition.model.files import read_model
 from onnx_partition.plan.profiles import load_profile
 from tools.lab.models import load
@@ -70,7 +70,7 @@ def test_a_failed_load_is_narrowed_to_its_node_even_if_unforeseen(launcher, obse
     model = read_model(MODELS / f"{name}.onnxtxt")
     blind = replace(onnx_partition.analyze(model, key), hazards=())
     blind = replace(blind, target=replace(blind.target, python=launcher(key)))
-    reality = confront(model, blind, "", lambda _: None)
+    reality = run_live(model, blind, "", lambda _: None)
     assert [op_type for _, op_type in reality.culprits] == [culprit]
     assert observe(reality.reproducer.proto, key).error
     assert [hazard.op_type for hazard in with_real_failure(blind, reality).errors] == [culprit]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnx_partition.live.agreement import Yardstick
+from onnx_partition.live.agreement import ExpectedOutputs
 from onnx_partition.live.timing import Timing, fastest
 
 X = np.linspace(1, 2, 8, dtype=np.float32)
@@ -24,7 +24,7 @@ def test_a_lower_median_by_luck_does_not_unseat_the_incumbent():
 
 
 def test_one_that_fails_or_is_wrong_never_wins():
-    wrong = timing("wrong", 0.1, check=Yardstick({"y": X}, {"y": X}).judge({"y": -X}))
+    wrong = timing("wrong", 0.1, check=ExpectedOutputs({"y": X}, {"y": X}).judge({"y": -X}))
     failed, slow = Timing("failed", failure="fails to load"), timing("slow", 9.0)
     assert fastest([failed, wrong, slow], failed) is slow
 
@@ -41,4 +41,4 @@ def test_one_that_fails_or_is_wrong_never_wins():
     ],
 )
 def test_outputs_may_differ_by_a_device_s_rounding_or_the_model_s_own_randomness(again, actual, status):
-    assert Yardstick({"y": X}, {"y": again}).judge(actual).status == status
+    assert ExpectedOutputs({"y": X}, {"y": again}).judge(actual).status == status

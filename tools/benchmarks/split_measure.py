@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from onnx_partition import PartitionError, split
-from onnx_partition.live.timing import Entrant, time_interleaved
+from onnx_partition.live.timing import TimedModel, time_interleaved
 from onnx_partition.plan.writing import write_plan
 from tools.benchmarks.split_corpus import steady_feeds
 from tools.lab.corpus import fetch_models
@@ -26,8 +26,8 @@ def row(model: Path, scratch: Path, target: str, seconds: float) -> list[str]:
         if not trial.kept:
             folder.mkdir()
             write_plan(trial.plan, folder)
-        entrants.append(Entrant(trial.timing.name, folder))
-    timings = time_interleaved(entrants, feeds, python=python, seconds=seconds, race=True)
+        entrants.append(TimedModel(trial.timing.name, folder))
+    timings = time_interleaved(entrants, feeds, python=python, seconds=seconds, drop_slow=True)
     (kept,) = (timing for timing, trial in zip(timings, result.trials, strict=True) if trial.kept)
     best = min((timing for timing in timings if timing.usable), key=lambda timing: timing.seconds)
     default = "fails" if timings[1].failure else f"{timings[1].seconds * 1e3:.3g}"

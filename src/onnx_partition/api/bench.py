@@ -14,7 +14,7 @@ from onnx_partition.api.split import split
 from onnx_partition.errors import CheckError, InputError, MachineError
 from onnx_partition.live.calibration import measure_profile
 from onnx_partition.live.installed import installed_options
-from onnx_partition.live.timing import Entrant, Timing, check_timing_options, time_interleaved
+from onnx_partition.live.timing import TimedModel, Timing, check_timing_options, time_interleaved
 from onnx_partition.model.files import Model, read_model
 from onnx_partition.model.text import TEXT_SUFFIXES
 from onnx_partition.model.writing import save_model
@@ -24,13 +24,12 @@ from onnx_partition.runtime.feeds import read_feeds
 from onnx_partition.runtime.manifest_file import read_manifest
 from onnx_partition.runtime.staging import staged_file
 from onnx_partition.runtime.text import StrPath
-from onnx_partition.runtime.values import Value
+from onnx_partition.runtime.values import Values
 from onnx_partition.verify.checker import Checker
 from onnx_partition.verify.pipeline_inputs import candidate_feeds
 
 CPU_ONLY, DEFAULT, REWRITTEN, SPLIT = "CPU only", "default", "rewritten", "split"
 _INPUT_TRIES = 6
-Feeds = Mapping[str, Value]
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Bench:
     runtime: str
     timings: tuple[Timing, ...]
     """The first is what the others' outputs and times are held against."""
-    feeds: Feeds
+    feeds: Values
     generated: bool
     notes: tuple[str, ...]
 
@@ -67,19 +66,19 @@ def bench(
     target = make_target(**options)
     notes: list[str] = []
     with tempfile.TemporaryDirectory(prefix="partition-", ignore_cleanup_errors=True) as name:
-        scratch, entrants = Path(name), []
+        scratch, timed = Path(name), []
         for number, (path, source) in enumerate(zip(paths, sources, strict=True)):
             if not isinstance(source, Model):
-                entrants.append(Entrant(str(path), path, provider_options=adapters))
+                timed.append(TimedModel(str(path), path, provider_options=adapters))
                 continue
             is_text = path.suffix.lower() in TEXT_SUFFIXES
             file = save_model(source, scratch / f"{number}.onnx")[0] if is_text else path
             if not number:
-                entrants.append(Entrant(CPU_ONLY, file, target.only(target.cpu)))
+                timed.append(TimedModel(CPU_ONLY, file, target.only(target.cpu)))
             if number or not target.preferred.is_cpu:
-                entrants.append(Entrant(str(path) if number else DEFAULT, file, target))
+                timed.append(TimedModel(str(path) if number else DEFAULT, file, target))
         progress("Making the inputs")
-        candidates: Iterable[Feeds]
+        candidates: Iterable[Values]
         if isinstance(first, Model):
             with Checker(
                 first, inputs=inputs, dims=target.dims, shapes=target.shapes, python=target.python
@@ -92,9 +91,9 @@ def bench(
         if target.preferred.is_cpu and isinstance(first, Model):
             notes.append("No other provider runs here, so the default is the CPU; see `partition doctor`.")
         elif len(paths) == 1 and isinstance(first, Model):
-            entrants += _variants(first, scratch, options, device, notes, progress)
+            timed += _variants(first, scratch, options, device, notes, progress)
         measure = partial(
-            time_interleaved, entrants, python=target.python, workers=workers, seconds=seconds,
+            time_interleaved, timed, python=target.python, workers=workers, seconds=seconds,
             tolerance=tolerance, progress=progress,
         )  # fmt: skip
         feeds, timings = _first_that_runs(candidates, measure)
@@ -104,8 +103,8 @@ def bench(
 
 
 def _first_that_runs(
-    candidates: Iterable[Feeds], measure: Callable[[Feeds], list[Timing]]
-) -> tuple[Feeds, list[Timing]]:
+    candidates: Iterable[Values], measure: Callable[[Values], list[Timing]]
+) -> tuple[Values, list[Timing]]:
     """A pipeline comes without its model, so only a run shows which generated sizes it takes."""
     tried = []
     for feeds in candidates:
@@ -125,12 +124,12 @@ def _variants(
     device: StrPath | None,
     notes: list[str],
     progress: Callable[[str], None],
-) -> list[Entrant]:
+) -> list[TimedModel]:
     """Those that differ from the default and from CPU only. Their outputs are checked as they are timed."""
-    entrants, target = [], make_target(**options)
+    timed, target = [], make_target(**options)
     try:
         if rewrite(model, scratch / "rewritten.onnx", check=False, progress=progress, **options).changes:
-            entrants.append(Entrant(REWRITTEN, scratch / "rewritten.onnx", target))
+            timed.append(TimedModel(REWRITTEN, scratch / "rewritten.onnx", target))
         else:
             notes.append("No rewrite helps, so none was timed.")
     except CheckError as error:
@@ -142,11 +141,11 @@ def _variants(
                 model, folder, objective=objective, device=device, check=False, progress=progress, **options
             )
             if len(result.plan.stages) > 1:
-                return [*entrants, Entrant(SPLIT if objective == "time" else f"{SPLIT} for copies", folder)]
+                return [*timed, TimedModel(SPLIT if objective == "time" else f"{SPLIT} for copies", folder)]
         notes.append("The planner keeps the model whole, so no split was timed.")
     except CheckError as error:
         notes.append(f"No split was timed: {error}.")
-    return entrants
+    return timed
 
 
 def calibrate(

@@ -7,16 +7,16 @@ from typing import Any
 
 from onnx_partition.errors import InputError
 from onnx_partition.live.diagnosis import Diagnosis
-from onnx_partition.live.explaining.causes import Cause, find_causes
+from onnx_partition.live.explaining.causes import SeenCause, find_causes
 from onnx_partition.live.explaining.hazards import hazards_in
 from onnx_partition.live.explaining.logs import read_log
-from onnx_partition.live.explaining.nodes import Fate, close_names, find_nodes
+from onnx_partition.live.explaining.nodes import NodeInFile, close_names, find_nodes
 from onnx_partition.live.explaining.profiles import is_profile, read_profile
 from onnx_partition.live.explaining.record import Record
 from onnx_partition.live.failed_nodes import failed_node
 from onnx_partition.live.known_errors import recognise
 from onnx_partition.live.pasted import Pasted, as_printed
-from onnx_partition.model.files import ModelSource, read_model
+from onnx_partition.model.files import Model, read_model
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.provider import Provider
@@ -24,7 +24,7 @@ from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.cures import name_cures
 from onnx_partition.runtime.log_text import log_text
 from onnx_partition.runtime.providers import CPU, PROVIDERS
-from onnx_partition.runtime.text import one_line
+from onnx_partition.runtime.text import StrPath, one_line
 
 _SIGNS = {key: known.log_signs for key, known in PROVIDERS.items() if known.log_signs}
 _SHORTEST_MESSAGE = 4
@@ -32,22 +32,22 @@ _SHORTEST_MESSAGE = 4
 
 
 @dataclass(frozen=True)
-class Session:
+class ExplainedSession:
     record: Record
-    causes: tuple[Cause, ...]
+    causes: tuple[SeenCause, ...]
 
 
 @dataclass(frozen=True)
 class Explanation:
-    sessions: tuple[Session, ...] = ()
+    sessions: tuple[ExplainedSession, ...] = ()
     diagnoses: tuple[Diagnosis, ...] = ()
     analysis: Analysis | None = None
-    nodes: tuple[Fate, ...] = ()
+    nodes: tuple[NodeInFile, ...] = ()
     """Those that were asked about, or that a message names."""
     notes: tuple[str, ...] = ()
 
 
-def explain(text: str, source: ModelSource | None, options: Mapping[str, Any]) -> Explanation:
+def explain(text: str, source: StrPath | Model | None, options: Mapping[str, Any]) -> Explanation:
     """`text` is a log, a profile, a message, or the name of a node. `options` are those of `analyze`."""
     model = None if source is None else read_model(source)
     if not text.strip():
@@ -66,7 +66,7 @@ def explain(text: str, source: ModelSource | None, options: Mapping[str, Any]) -
         options = {**options, "providers": shown}
     target = make_target(**options)
     analysis = name_cures(simulate(model, target)) if model else None
-    nodes: list[Fate] = []
+    nodes: list[NodeInFile] = []
     notes: list[str] = []
     if model and analysis:
         name = (failed.name or failed.operator) if failed else words
@@ -83,7 +83,7 @@ def explain(text: str, source: ModelSource | None, options: Mapping[str, Any]) -
         fitting = (
             analysis if analysis and provider and analysis.target.preferred.key == provider.key else None
         )
-        sessions.append(Session(record, find_causes(record, provider, fitting)))
+        sessions.append(ExplainedSession(record, find_causes(record, provider, fitting)))
     return Explanation(tuple(sessions), tuple(diagnoses), analysis, tuple(nodes), tuple(notes))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnx_partition.errors import MachineError
 from onnx_partition.live.installed import installed_options
-from onnx_partition.live.observing.reality import Reality, confront, with_real_failure
+from onnx_partition.live.observing.reality import LiveRun, run_live, with_real_failure
 from onnx_partition.live.trials import ask_adapter
 from onnx_partition.model.dims import fix_dims
 from onnx_partition.model.files import Model
@@ -21,7 +21,7 @@ from onnx_partition.runtime.text import StrPath
 
 def analyze_live(
     model: Model, options: Mapping[str, Any], progress: Callable[[str], None], inputs: StrPath | None = None
-) -> tuple[Analysis, Reality]:
+) -> tuple[Analysis, LiveRun]:
     """`options` are those of `analyze`. The provider and the release are this machine's by default."""
     settled, runtime = installed_options(options)
     target = make_target(**settled)
@@ -34,6 +34,6 @@ def analyze_live(
         signature = manifest_for(fix_dims(model.proto, target.dims, target.shapes), ())
         given = read_feeds(inputs, signature.inputs, signature.overridable)
     analysis = name_cures(simulate(model, target))
-    reality = confront(model, analysis, runtime, progress, given)
+    live = run_live(model, analysis, runtime, progress, given)
     adapter = ask_adapter(target.preferred.key, dict(target.preferred.options), target.python)
-    return with_real_failure(analysis, reality), replace(reality, adapter=adapter)
+    return with_real_failure(analysis, live), replace(live, adapter=adapter)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx_partition.errors import MachineError
-from onnx_partition.live.timing import Entrant, Timing, fastest, time_interleaved
+from onnx_partition.live.timing import TimedModel, Timing, fastest, time_interleaved
 from onnx_partition.plan.advice import Verdict
 from onnx_partition.plan.candidates import Candidate
 from onnx_partition.plan.plan import Plan
@@ -31,25 +31,25 @@ def keep_fastest(
     progress: Callable[[str], None],
 ) -> tuple[Plan, tuple[Trial, ...]]:
     """Leaves the winner's files in the empty `folder`. The candidates start with CPU only and the default."""
-    entrants = []
+    timed = []
     for number, candidate in enumerate(candidates):
         progress(f"Writing the candidates, step {number + 1} of {len(candidates)}")
-        entrants.append(Entrant(candidate.name, folder / str(number)))
-        entrants[-1].path.mkdir()
-        write_plan(candidate.plan, entrants[-1].path)
+        timed.append(TimedModel(candidate.name, folder / str(number)))
+        timed[-1].path.mkdir()
+        write_plan(candidate.plan, timed[-1].path)
     python = candidates[0].plan.analysis.target.python
     timings = time_interleaved(
-        entrants, feeds, python=python, workers=workers, tolerance=tolerance, race=True, progress=progress
+        timed, feeds, python=python, workers=workers, tolerance=tolerance, drop_slow=True, progress=progress
     )
     default = timings[min(1, len(timings) - 1)]
     best = fastest(timings, default)
     if not best.usable:
         raise MachineError(f"--measure found no candidate that runs; on the CPU: {timings[0].failure}")
     winner = timings.index(best)
-    for file in list(entrants[winner].path.iterdir()):
+    for file in list(timed[winner].path.iterdir()):
         file.rename(folder / file.name)
-    for entrant in entrants:
-        shutil.rmtree(entrant.path)
+    for each in timed:
+        shutil.rmtree(each.path)
     plan = candidates[winner].plan
     verdict, text = _judge(plan, best, default)
     trials = (

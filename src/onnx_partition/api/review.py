@@ -14,7 +14,7 @@ from onnx_partition.plan.advice import Advice, advise
 from onnx_partition.runtime.text import StrPath
 
 if TYPE_CHECKING:
-    from onnx_partition.live.observing.reality import Reality
+    from onnx_partition.live.observing.reality import LiveRun
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Review:
     checks: Sequence[GateResult]
     others: Sequence[Analysis] = ()
     """The same model on other providers."""
-    live: "Reality | None" = None
+    live: "LiveRun | None" = None
 
     def to_dict(self) -> dict[str, Any]:
         checks = [vars(check) for check in self.checks]

@@ -44,7 +44,7 @@ def split(
         typer.Option(metavar="best|ort", help="Choose each node's provider, or keep ONNX Runtime's choice."),
     ] = "best",
     objective: Annotated[
-        str, typer.Option(metavar="time|copies", help="Least estimated time, or fewest crossings.")
+        str, typer.Option(metavar="time|copies", help="Least estimated time, or fewest copies.")
     ] = "time",
     pin: Annotated[
         list[str] | None,

@@ -1,11 +1,10 @@
 """Whether outputs from a real device agree with the CPU's, allowing for a device's coarser rounding."""
 
-import math
 from dataclasses import dataclass
 
 from onnx_partition.runtime.values import Values
 from onnx_partition.verify.check import Check
-from onnx_partition.verify.compare import TOLERANCES, describe_difference, relative_error
+from onnx_partition.verify.compare import TOLERANCES, describe_error, relative_error
 
 # Devices compute float32 models in float16, bfloat16 or TF32 by default.
 _DEVICE_TOLERANCE = TOLERANCES["bfloat16"]
@@ -14,7 +13,7 @@ _STEADY = 1e-3
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class ExpectedOutputs:
     expected: Values
     again: Values
     """From a second run, on inputs changed in their last bit."""
@@ -37,12 +36,8 @@ class Yardstick:
             return Check(
                 "not checked", f"{worst!r} is random, or amplifies rounding, on the CPU too", *figures
             )
-        if error == math.inf:
-            return Check(
-                "differs", f"{worst!r} {describe_difference(self.expected[worst], actual[worst])}", *figures
-            )
-        reason = f"{worst!r} is off by {error:.2g} of its size, over the tolerance of {tolerance:g}"
-        return Check("differs", reason, *figures)
+        fault = describe_error(self.expected[worst], actual[worst], error, tolerance)
+        return Check("differs", f"{worst!r} {fault}", *figures)
 
     def _errors(self, actual: Values) -> dict[str, float]:
         return {name: relative_error(value, actual[name]) for name, value in self.expected.items()}

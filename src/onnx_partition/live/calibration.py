@@ -10,7 +10,7 @@ import numpy as np
 from onnx_partition.errors import MachineError
 from onnx_partition.live import calibration_models as models
 from onnx_partition.live.calibration_models import Pair
-from onnx_partition.live.timing import Entrant, time_interleaved
+from onnx_partition.live.timing import TimedModel, time_interleaved
 from onnx_partition.model.files import read_model
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.plan.advice import advise
@@ -113,23 +113,23 @@ class _Calibration:
 
     def _cost(self, pair: Pair, target: Target) -> float:
         """The seconds for each unit of what the larger model has more."""
-        entrants = [self._file(pair.smaller, target), self._file(pair.larger, target)]
-        smaller, larger = self._time(entrants, pair.larger.feeds)
+        timed = [self._file(pair.smaller, target), self._file(pair.larger, target)]
+        smaller, larger = self._time(timed, pair.larger.feeds)
         return max(larger - smaller, 0) / pair.units
 
-    def _time(self, entrants: list[Entrant], feeds: Mapping[str, Value] | None = None) -> list[float]:
+    def _time(self, timed: list[TimedModel], feeds: Mapping[str, Value] | None = None) -> list[float]:
         feeds = feeds or {"x": np.ones((models.SMALL, models.SMALL), np.float32)}
-        timings = time_interleaved(entrants, feeds, python=self._python, seconds=self._seconds / 2)
+        timings = time_interleaved(timed, feeds, python=self._python, seconds=self._seconds / 2)
         if failure := next((timing.failure for timing in timings if timing.failure), None):
             raise MachineError(f"the model that measures {self._subject} {failure}")
         return [timing.seconds for timing in timings]
 
-    def _file(self, sample: models.Sample, target: Target) -> Entrant:
+    def _file(self, sample: models.SmallModel, target: Target) -> TimedModel:
         path = Path(tempfile.mkdtemp(dir=self._folder), "model.onnx")
         path.write_bytes(sample.proto.SerializeToString())
-        return Entrant(self._subject, path, target)
+        return TimedModel(self._subject, path, target)
 
-    def _stages(self, count: int, nodes: int) -> Entrant:
+    def _stages(self, count: int, nodes: int) -> TimedModel:
         """A pipeline of like stages, all on the device."""
         provider, sample = self._device.preferred, models.chain(nodes)
         file = self._file(sample, self._device).path
@@ -146,7 +146,7 @@ class _Calibration:
             settings = SessionSettings(threads=1, config=config)
             stages.append(Stage(copy.name, provider.known, ports[0], ports[1], options, settings))
         write_manifest(file.parent, manifest_for(sample.proto, stages))
-        return Entrant(self._subject, file.parent)
+        return TimedModel(self._subject, file.parent)
 
     def _announce(self, subject: str) -> None:
         self._step, self._subject = self._step + 1, subject

@@ -16,7 +16,7 @@ _Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
-class Sample:
+class SmallModel:
     proto: ModelProto
     shapes: _Shapes
 
@@ -30,15 +30,15 @@ class Sample:
 class Pair:
     """Two models with the same inputs."""
 
-    smaller: Sample
-    larger: Sample
+    smaller: SmallModel
+    larger: SmallModel
     units: int
     """How many more nodes, inputs, operations or bytes the larger one has."""
     nodes: int = 0
     """The further nodes that those operations or bytes come in."""
 
 
-def chain(nodes: int) -> Sample:
+def chain(nodes: int) -> SmallModel:
     """Tiny nodes. A Softmax between the others keeps a compiler from making one node of all."""
     return _repeated(["{y} = Softmax({x})", "{y} = Sigmoid({x})"], nodes, (SMALL, SMALL))
 
@@ -64,7 +64,7 @@ def more_inputs() -> Pair:
     """The same nodes, which read one input or seventeen. An unread input is never copied."""
     shapes: _Shapes = {f"x{number}": (SMALL, SMALL) for number in range(17)}
 
-    def adding(names: list[str]) -> Sample:
+    def adding(names: list[str]) -> SmallModel:
         nodes = [f"t{number + 1} = Add(t{number}, {name})" for number, name in enumerate(names[1:])]
         return _sample(shapes, f"t0 = Relu(x0) {' '.join(nodes)} y = Relu(t16)", (SMALL, SMALL))
 
@@ -96,7 +96,7 @@ def large_output(size: int) -> Pair:
     return Pair(smaller, larger, _ROWS[size] * _ROW * _FLOAT_BYTES)
 
 
-def held_out() -> dict[str, Sample]:
+def held_out() -> dict[str, SmallModel]:
     """Blocks of real networks, on which the finished profile is tried."""
     random = np.random.default_rng(0)
 
@@ -113,7 +113,7 @@ def held_out() -> dict[str, Sample]:
 
 def _repeated(
     blocks: list[str], count: int, shape: tuple[int, ...], weights: dict[str, np.ndarray] | None = None
-) -> Sample:
+) -> SmallModel:
     names = ["x", *(f"t{number}" for number in range(1, count)), "y"]
     nodes = [
         blocks[number % len(blocks)].format(x=names[number], y=names[number + 1]) for number in range(count)
@@ -123,11 +123,11 @@ def _repeated(
 
 def _sample(
     shapes: _Shapes, nodes: str, result: tuple[int, ...], weights: dict[str, np.ndarray] | None = None
-) -> Sample:
+) -> SmallModel:
     inputs = ", ".join(f"float{list(shape)} {name}" for name, shape in shapes.items())
     header = '<ir_version: 7, opset_import: ["" : 13]>'
     proto = onnx.parser.parse_model(f"{header} sample ({inputs}) => (float{list(result)} y) {{ {nodes} }}")
     proto.graph.initializer.extend(
         numpy_helper.from_array(array, name) for name, array in (weights or {}).items()
     )
-    return Sample(proto, shapes)
+    return SmallModel(proto, shapes)

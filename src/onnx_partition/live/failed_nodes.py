@@ -24,7 +24,7 @@ class FailedNode:
     name: str
 
     @property
-    def is_group(self) -> bool:
+    def is_compiled(self) -> bool:
         """Whether the provider made it of many nodes, so that the model has none of this name."""
         return self.operator.startswith(("OpenVINO-EP-", "DmlFused", "DmlRuntimeFused"))
 
@@ -32,13 +32,13 @@ class FailedNode:
     def place(self) -> str:
         if self.operator.startswith("OpenVINO-EP-"):
             return f"the OpenVINO cluster {self.operator}"
-        if self.is_group:
+        if self.is_compiled:
             return f"the fused graph {self.operator}"
         return f"the {self.operator} node {self.name}" if self.name else f"a {self.operator} node"
 
 
 def failed_node(pasted: Pasted) -> FailedNode | None:
-    """The first that the text names. One of the model's goes before the group that holds it."""
+    """The first that the text names. A node of the model goes before its cluster or fused graph."""
     nodes = []
     for pattern in (_RUNNING, _IN_BROWSER, *_AT_LOAD):
         if match := next(pasted.find(pattern), None):
@@ -46,7 +46,7 @@ def failed_node(pasted: Pasted) -> FailedNode | None:
                 pasted.spelled(match, key) if match[key] else "" for key in ("operator", "name")
             )
             nodes.append(FailedNode(operator.replace("\n", ""), name.replace("\n", "")))
-    return min(nodes, key=lambda node: node.is_group, default=None)
+    return min(nodes, key=lambda node: node.is_compiled, default=None)
 
 
 def failed_node_at(pasted: Pasted, match: re.Match[str]) -> FailedNode | None:

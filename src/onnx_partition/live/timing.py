@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from onnx_partition.errors import InputError, PartitionError
-from onnx_partition.live.agreement import Yardstick
+from onnx_partition.live.agreement import ExpectedOutputs
 from onnx_partition.live.setups import describe_session
 from onnx_partition.providers.target import Target
 from onnx_partition.runtime.child import Child, Message
@@ -31,11 +31,11 @@ _MOST_SECONDS = 3600
 _SECONDS_A_LOAD, _SECONDS_A_RUN = 1800, 600
 _SMALLEST_GAIN = 0.01
 _CHANCE = 0.05
-_RACE_ROUNDS, _HOPELESS = 2, 1.5
+_ROUNDS_BEFORE_DROPPING, _FAR_SLOWER = 2, 1.5
 
 
 @dataclass(frozen=True)
-class Entrant:
+class TimedModel:
     name: str
     path: Path
     target: Target | None = None
@@ -72,7 +72,7 @@ class Timing:
         pairs = list(zip(self.rounds, other.rounds, strict=False))
         wins = sum(mine < theirs for mine, theirs in pairs)
         chance = sum(math.comb(len(pairs), count) for count in range(wins, len(pairs) + 1)) / 2 ** len(pairs)
-        far_ahead = all(mine * _HOPELESS < theirs for mine, theirs in pairs)
+        far_ahead = all(mine * _FAR_SLOWER < theirs for mine, theirs in pairs)
         return far_ahead or (chance < _CHANCE and self.seconds < other.seconds * (1 - _SMALLEST_GAIN))
 
 
@@ -91,55 +91,57 @@ def check_timing_options(seconds: float, tolerance: float | None) -> None:
 
 
 def time_interleaved(
-    entrants: Sequence[Entrant],
+    models: Sequence[TimedModel],
     feeds: Mapping[str, Value],
     *,
     python: StrPath | None = None,
     workers: Mapping[str, StrPath] | None = None,
     seconds: float = 2.0,
     tolerance: float | None = None,
-    race: bool = False,
+    drop_slow: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> list[Timing]:
-    """Times each entrant for about `seconds`, and holds its outputs against those of the first that runs.
+    """Times each model for about `seconds`, and holds its outputs against those of the first that runs.
 
     `python` is the interpreter that has the providers, and `workers` gives a provider one of its own. With
-    `race`, those far behind are timed no further. An entrant that fails has a `failure`, and stops no other.
+    `drop_slow`, those far behind are timed no further. One that fails has a `failure`, and stops no other.
     """
     check_timing_options(seconds, tolerance)
     report = progress or (lambda _: None)
     with contextlib.ExitStack() as stack:
         shared = stack.enter_context(contextlib.closing(SharedMemory()))
-        lanes = [
-            stack.enter_context(contextlib.closing(_Lane(entrant, shared, python, workers or {})))
-            for entrant in entrants
+        timers = [
+            stack.enter_context(contextlib.closing(_Timer(model, shared, python, workers or {})))
+            for model in models
         ]
-        yardstick = None
-        for number, (entrant, lane) in enumerate(zip(entrants, lanes, strict=True), 1):
-            report(f"Loading and warming up, {number} of {len(lanes)}: {entrant.name}")
-            with lane.attempt():
-                lane.load()
-                outputs = lane.compute(feeds)
-                if yardstick is None:
-                    again = lane.compute({name: nudged(value) for name, value in feeds.items()})
-                    yardstick = Yardstick(outputs, again, tolerance)
-                    lane.check = Check("not checked", "the others are held against it")
+        expected = None
+        for number, (model, timer) in enumerate(zip(models, timers, strict=True), 1):
+            report(f"Loading and warming up, {number} of {len(timers)}: {model.name}")
+            with timer.attempt():
+                timer.load()
+                outputs = timer.compute(feeds)
+                if expected is None:
+                    again = timer.compute({name: nudged(value) for name, value in feeds.items()})
+                    expected = ExpectedOutputs(outputs, again, tolerance)
+                    timer.check = Check("not checked", "the others are held against it")
                 else:
-                    lane.check = yardstick.judge(outputs)
-                lane.compute(feeds)  # The first run compiles shaders, and the second plans memory.
-        _take_turns(lanes, seconds, race, report)
-        return [lane.timing() for lane in lanes]
+                    timer.check = expected.judge(outputs)
+                timer.compute(feeds)  # The first run compiles shaders, and the second plans memory.
+        _take_turns(timers, seconds, drop_slow, report)
+        return [timer.timing() for timer in timers]
 
 
-def _take_turns(lanes: list["_Lane"], seconds: float, race: bool, report: Callable[[str], None]) -> None:
+def _take_turns(
+    timers: list["_Timer"], seconds: float, drop_slow: bool, report: Callable[[str], None]
+) -> None:
     order = np.random.default_rng(0)
     for number in range(_ROUNDS):
-        running = [lane for lane in lanes if lane.failure is None]
-        if race and number >= _RACE_ROUNDS:
-            running = [lane for lane in running if not any(lane.is_far_behind(other) for other in running)]
+        running = [timer for timer in timers if timer.failure is None]
+        if drop_slow and number >= _ROUNDS_BEFORE_DROPPING:
+            running = [timer for timer in running if not any(timer.is_far_behind(other) for other in running)]
             if len(running) < 2:
                 return
-        if number >= _FEWEST_ROUNDS and all(lane.spent > seconds * 2 for lane in running):
+        if number >= _FEWEST_ROUNDS and all(timer.spent > seconds * 2 for timer in running):
             return
         report(f"Timing, round {number + 1} of {_ROUNDS}")
         for index in order.permutation(len(running)):
@@ -148,16 +150,16 @@ def _take_turns(lanes: list["_Lane"], seconds: float, race: bool, report: Callab
                     running[index].burst(seconds / _ROUNDS)
 
 
-class _Lane:
-    """One entrant's child process, and what has been measured of it."""
+class _Timer:
+    """One model's child process, and what has been measured of it."""
 
     def __init__(
-        self, entrant: Entrant, feeds: SharedMemory, python: StrPath | None, workers: Mapping[str, StrPath]
+        self, model: TimedModel, feeds: SharedMemory, python: StrPath | None, workers: Mapping[str, StrPath]
     ) -> None:
-        self._entrant, self._feeds, self._results = entrant, feeds, SharedMemory()
+        self._model, self._feeds, self._results = model, feeds, SharedMemory()
         self._workers = {find_provider(key).key: str(path) for key, path in workers.items()}
-        if entrant.target:
-            python = self._workers.get(entrant.target.preferred.key, python)
+        if model.target:
+            python = self._workers.get(model.target.preferred.key, python)
         self._tokens = [feeds.token, self._results.token]
         descriptors = [token for token in self._tokens if isinstance(token, int)]
         self._child = Child("onnx_partition.live.timing_child", python, descriptors=descriptors)
@@ -177,17 +179,17 @@ class _Lane:
             yield
         except PartitionError as error:
             phase = "load" if self._load_seconds is None else "run"
-            message = str(error).replace(str(self._entrant.path.absolute()), "the model")
+            message = str(error).replace(str(self._model.path.absolute()), "the model")
             self.failure = f"fails to {phase}: {message}"
             self._child.close()
 
     def load(self) -> None:
-        target = self._entrant.target
+        target = self._model.target
         request = {
             "do": "load",
-            "path": str(self._entrant.path.absolute()),
+            "path": str(self._model.path.absolute()),
             "session": target and describe_session(target),
-            "provider_options": self._entrant.provider_options,
+            "provider_options": self._model.provider_options,
             "workers": self._workers,
             "memory": self._tokens,
         }
@@ -207,13 +209,13 @@ class _Lane:
     def burst(self, seconds: float) -> None:
         self._bursts.append(self._child.call({"do": "burst", "seconds": seconds}, _SECONDS_A_RUN)["times"])
 
-    def is_far_behind(self, other: "_Lane") -> bool:
+    def is_far_behind(self, other: "_Timer") -> bool:
         pairs = zip(self._medians(), other._medians(), strict=False)
-        return other.check.status != "differs" and all(mine > theirs * _HOPELESS for mine, theirs in pairs)
+        return other.check.status != "differs" and all(mine > theirs * _FAR_SLOWER for mine, theirs in pairs)
 
     def timing(self) -> Timing:
         timing = Timing(
-            self._entrant.name, load_seconds=self._load_seconds, check=self.check, adapters=self._adapters
+            self._model.name, load_seconds=self._load_seconds, check=self.check, adapters=self._adapters
         )
         if self.failure:
             return replace(timing, failure=self.failure)

@@ -25,7 +25,7 @@ _MOST_SETTLING_SECONDS = 0.3
 _WAKING_SHARE = 0.25
 
 
-class _Contender:
+class _LoadedModel:
     def __init__(self, request: dict[str, Any]) -> None:
         self._incoming, self._outgoing = map(SharedMemory, request["memory"])
         self._feeds: dict[str, Value] = {}
@@ -84,17 +84,17 @@ def _settle() -> None:
             return
 
 
-_contender: _Contender
+_model: _LoadedModel
 
 
 def handle(request: dict[str, Any]) -> dict[str, Any]:
-    global _contender
+    global _model
     try:
         if request["do"] == "load":
-            _contender = _Contender(request)
-            return {"seconds": _contender.load_seconds, "adapters": _adapters(request)}
+            _model = _LoadedModel(request)
+            return {"seconds": _model.load_seconds, "adapters": _adapters(request)}
         if request["do"] == "compute":
-            return _contender.compute(request)
-        return {"times": _contender.burst(request["seconds"])}
+            return _model.compute(request)
+        return {"times": _model.burst(request["seconds"])}
     except Exception as error:
         raise MachineError(plain_message(error) or type(error).__name__) from None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.size_advice import size_advice
-from onnx_partition.report.console import WIDTH, Line, diagnostic, styled, table, wrap
+from onnx_partition.report.console import WIDTH, Line, diagnostic, note_lines, paragraphs, styled, table, wrap
 from onnx_partition.report.findings import Finding, closing_notes, findings
 from onnx_partition.report.phrases import target_title
 from onnx_partition.report.tables import (
@@ -39,24 +39,24 @@ def analysis_lines(
         table(*provider_table(analysis)) if analysis.nodes else [],
     ]
     if everything:
-        return _join(
+        return paragraphs(
             *opening,
             table(*partition_table(analysis)) if len(analysis.partitions) > 1 else [],
             _copies(analysis, None),
             *(_in_full(finding, everything=True) for finding in found),
-            _notes(analysis),
+            note_lines(closing_notes(analysis)),
         )
 
     causes = [finding for finding in found if finding.severity != "note"]
     remarks = {finding.code: finding for finding in reversed(found) if _is_remark(finding)}
     notes = [line for note in remarks.values() for line in diagnostic("note", note.code, note.message)]
-    notes += _notes(analysis)
+    notes += note_lines(closing_notes(analysis))
 
     def report(in_full: int, copies: int, briefs: int = _MOST_BRIEFS) -> list[Line]:
         cut = in_full < len(causes) or copies < len(analysis.copies)
-        closing = notes + wrap("--all lists everything", style="dim") * cut
+        closing = notes + wrap("--all lists everything", style="dim") if cut else notes
         told = [*map(_in_full, causes[:in_full]), _in_brief(causes[in_full:], briefs)]
-        return _join(*opening, _copies(analysis, copies), *told, closing)
+        return paragraphs(*opening, _copies(analysis, copies), *told, closing)
 
     # The causes get the room first, and the list of copies what is left.
     in_full = min(len(causes), SCREEN // 3)
@@ -76,10 +76,6 @@ def analysis_lines(
 def _is_remark(finding: Finding) -> bool:
     """What fails only on an input of size 0 holds for most models, and waits for `--all`."""
     return finding.severity == "note" and finding.needs != "empty-tensor"
-
-
-def _join(*blocks: list[Line]) -> list[Line]:
-    return [line for block in blocks if block for line in ("", *block)][1:]
 
 
 def _overview(analyses: Sequence[Analysis]) -> list[Line]:
@@ -151,7 +147,3 @@ def _short_help(finding: Finding, room: int) -> str:
         return finding.help
     first = finding.help.partition(", or ")[0]
     return f"rewrite: {finding.rewrite}" if finding.rewrite and columns(first) > room else first
-
-
-def _notes(analysis: Analysis) -> list[Line]:
-    return [line for note in closing_notes(analysis) for line in diagnostic("note", "", note)]

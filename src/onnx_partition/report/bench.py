@@ -35,7 +35,7 @@ def bench_lines(bench: Bench) -> list[Line]:
     rows = [["", "median", "spread", "speed-up", "runs", "load", "outputs"]]
     rows += [_row(timing, base) for timing in bench.timings]
     preferred = bench.target.preferred
-    where = f" on {provider_title(preferred, release=False)}" * (not preferred.is_cpu)
+    where = "" if preferred.is_cpu else f" on {provider_title(preferred, release=False)}"
     adapters = dict.fromkeys(name for each in bench.timings if not each.failure for name in each.adapters)
     lines: list[Line] = [
         *wrap(f"{bench.model}{where}, ONNX Runtime {bench.runtime}", style="bold"),
@@ -46,18 +46,17 @@ def bench_lines(bench: Bench) -> list[Line]:
         "",
         *wrap(_verdict(bench)),
     ]
-    is_noisy = any(timing.runs and _spread(timing) > _NOISY for timing in bench.timings)
-    for note in (*bench.notes, *["The times vary widely: is the machine busy?"] * is_noisy):
+    for note in bench.notes:
         lines += wrap(note, style="dim")
+    if any(timing.runs and _spread(timing) > _NOISY for timing in bench.timings):
+        lines += wrap("The times vary widely: is the machine busy?", style="dim")
     for timing in bench.timings:
         if timing.failure:
             lines += ["", *diagnostic("warning", "fails", f"{timing.name} {timing.failure}")]
         elif timing.check.status == "differs":
             advice = "give real inputs with --inputs; if it still differs, don't deploy it"
-            lines += [
-                "",
-                *diagnostic("error", "differs", f"{timing.name}: {timing.check.reason}", ("help", advice)),
-            ]
+            message = f"{timing.name}: {timing.check.reason}"
+            lines += ["", *diagnostic("error", "differs", message, ("help", advice))]
     unchecked = [timing.check.reason for timing in bench.timings if _outputs(timing, base) == "not checked"]
     return lines + (wrap(f"Not checked: {unchecked[0]}.", style="dim") if unchecked else [])
 
@@ -149,7 +148,7 @@ def _inputs(bench: Bench) -> str:
         f"{name} {'x'.join(map(str, _shape(value) or ()))}".strip() for name, value in bench.feeds.items()
     ]
     more = len(shown) - _INPUTS_SHOWN
-    return (", ".join(shown[:_INPUTS_SHOWN]) or "none") + f", and {more} more" * (more > 0)
+    return (", ".join(shown[:_INPUTS_SHOWN]) or "none") + (f", and {more} more" if more > 0 else "")
 
 
 def _shape(value: Any) -> list[int] | None:
@@ -158,9 +157,9 @@ def _shape(value: Any) -> list[int] | None:
 
 
 def _figure(number: float) -> str:
-    return (
-        f"{number:,.0f}" if number >= 99.5 else f"{number:.2f}" if 0.1 <= number < 9.995 else f"{number:.2g}"
-    )
+    if number >= 99.5:
+        return f"{number:,.0f}"
+    return f"{number:.2f}" if 0.1 <= number < 9.995 else f"{number:.2g}"
 
 
 def _precise(seconds: float) -> str:

@@ -8,7 +8,7 @@ from onnx_partition.report.console import Line, styled, table, wrap
 from onnx_partition.report.findings import findings
 from onnx_partition.report.markdown import escape, markdown_table
 from onnx_partition.report.phrases import target_title
-from onnx_partition.report.tables import size_cell
+from onnx_partition.report.tables import size_cell, starred_title
 from onnx_partition.report.verdict import doubt
 
 Models = Sequence[tuple[str, Sequence[Comparison]]]
@@ -37,7 +37,7 @@ def _table(comparisons: Sequence[Comparison]) -> tuple[list[list[str]], str]:
         analysis = comparison.analysis
         rows.append(
             [
-                f" {target_title(analysis)}" + "*" * bool(doubt(analysis)),
+                f" {starred_title(analysis)}",
                 _hazards(analysis),
                 f"{len(analysis.crossings):,}",
                 size_cell(analysis.crossings),
@@ -78,7 +78,7 @@ def _legend(models: Models) -> list[str]:
     for analysis in analyses:
         hazards = (hazard.code for hazard in analysis.hazards if hazard.severity != "note")
         if codes := ", ".join(dict.fromkeys(hazards)):
-            which = f"{analysis.model} on " * (len(models) > 1)
+            which = f"{analysis.model} on " if len(models) > 1 else ""
             notes.append(f"hazards of {which}{target_title(analysis)}: {codes}")
     if any(map(doubt, analyses)):
         notes.append("* may be off; `partition analyze` says why")

@@ -99,6 +99,10 @@ def diagnostic(severity: str, code: str, message: str, *details: tuple[str, str]
     return lines
 
 
+def note_lines(notes: Iterable[str]) -> list[Line]:
+    return [line for text in notes for line in diagnostic("note", "", text)]
+
+
 def plain(lines: Iterable[Line]) -> str:
     """The lines as uncoloured text."""
     return "".join(_render(line, colour=False) + "\n" for line in lines)

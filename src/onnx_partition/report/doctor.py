@@ -8,7 +8,7 @@ from typing import Any
 from onnx_partition.live.diagnosis import Diagnosis
 from onnx_partition.live.doctor.application import Application
 from onnx_partition.live.doctor.binaries import Binary, spelled
-from onnx_partition.live.doctor.machine import Checkup, Outcome
+from onnx_partition.live.doctor.machine import Attempt, Checkup
 from onnx_partition.report.console import Line, styled, table, wrap
 from onnx_partition.report.diagnoses import diagnosis_documents, diagnosis_lines
 from onnx_partition.runtime.providers import PROVIDERS
@@ -36,12 +36,12 @@ def checkup_document(checkup: Checkup) -> dict[str, Any]:
         "adapters": [asdict(adapter) for adapter in checkup.adapters],
         "providers": [
             {
-                "provider": outcome.subject.label,
-                "status": outcome.status,
-                "devices": list(outcome.devices),
-                "adapter": outcome.adapter or None,
+                "provider": attempt.subject.label,
+                "status": attempt.status,
+                "devices": list(attempt.devices),
+                "adapter": attempt.adapter or None,
             }
-            for outcome in checkup.outcomes
+            for attempt in checkup.attempts
         ],
         "directml": directml and {"path": directml.path, "version": spelled(directml.version)},
         "diagnoses": diagnosis_documents(checkup.diagnoses),
@@ -51,7 +51,8 @@ def checkup_document(checkup: Checkup) -> dict[str, Any]:
 def checkup_lines(checkup: Checkup) -> list[Line]:
     interpreter = checkup.interpreter
     adapters = [
-        each.name + " (no driver)" * bool(each.vendor and not each.has_driver) for each in checkup.adapters
+        f"{each.name} (no driver)" if each.vendor and not each.has_driver else each.name
+        for each in checkup.adapters
     ]
     facts = [
         ["Python", f"{interpreter.version}, {interpreter.executable}"],
@@ -62,8 +63,8 @@ def checkup_lines(checkup: Checkup) -> list[Line]:
     if checkup.directml:
         facts.append(["DirectML", f"{spelled(checkup.directml.version)}, {checkup.directml.path}"])
     lines = table(facts, "<<", header=False, indent=0, fold=True)
-    if checkup.outcomes:
-        lines += ["", *table([["provider", "a tiny model", "devices"], *map(_row, checkup.outcomes)], "<<<")]
+    if checkup.attempts:
+        lines += ["", *table([["provider", "a tiny model", "devices"], *map(_row, checkup.attempts)], "<<<")]
     return [*lines, *diagnosis_lines(checkup.diagnoses), "", _summary(checkup.diagnoses)]
 
 
@@ -107,10 +108,10 @@ def application_lines(application: Application) -> list[Line]:
     ]
 
 
-def _row(outcome: Outcome) -> list[str]:
-    status = styled(outcome.status, _STYLES.get(outcome.status, "error"))
-    ran = outcome.adapter.partition(" ")[2] if "(" in outcome.adapter else ""
-    return [outcome.subject.title, status, ran or ", ".join(dict.fromkeys(outcome.devices))]
+def _row(attempt: Attempt) -> list[str]:
+    status = styled(attempt.status, _STYLES.get(attempt.status, "error"))
+    ran = attempt.adapter.partition(" ")[2] if "(" in attempt.adapter else ""
+    return [attempt.subject.title, status, ran or ", ".join(dict.fromkeys(attempt.devices))]
 
 
 def _binary_row(binary: Binary, folder: Path) -> list[str]:
@@ -122,8 +123,8 @@ def _summary(diagnoses: Sequence[Diagnosis]) -> Line:
     faults, warnings = (
         sum(each.severity == severity for each in diagnoses) for severity in ("error", "warning")
     )
-    more = f", and {plural(warnings, 'warning')}" * bool(warnings)
-    return [
-        styled(f"{plural(faults, 'fault')} found", "error") if faults else styled("No fault found", "good"),
-        f"{more}.",
-    ]
+    more = f", and {plural(warnings, 'warning')}" if warnings else ""
+    found = (
+        styled(f"{plural(faults, 'fault')} found", "error") if faults else styled("No fault found", "good")
+    )
+    return [found, f"{more}."]

@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from typing import Any
 
-from onnx_partition.api.explain import Explanation, Session
-from onnx_partition.live.explaining.causes import Cause
+from onnx_partition.api.explain import ExplainedSession, Explanation
+from onnx_partition.live.explaining.causes import SeenCause
 from onnx_partition.live.explaining.record import Record
 from onnx_partition.report.analyze import analysis_lines
-from onnx_partition.report.console import Line, diagnostic, styled, table, wrap
+from onnx_partition.report.console import Line, diagnostic, note_lines, styled, table, wrap
 from onnx_partition.report.diagnoses import diagnosis_documents, diagnosis_lines
 from onnx_partition.report.explain_node import node_document, node_lines
 from onnx_partition.report.phrases import operator_counts
@@ -39,7 +39,7 @@ def explanation_document(explanation: Explanation) -> dict[str, Any]:
         "format": FORMAT,
         "diagnoses": diagnosis_documents(explanation.diagnoses),
         "sessions": [_session_document(session) for session in explanation.sessions],
-        "nodes": [node_document(fate, report) for fate in explanation.nodes],
+        "nodes": [node_document(asked, report) for asked in explanation.nodes],
         "hazards": report.get("hazards", []),
         "notes": list(explanation.notes),
     }
@@ -51,22 +51,26 @@ def explanation_lines(explanation: Explanation, everything: bool) -> list[Line]:
     analysis, sessions, nodes = explanation.analysis, explanation.sessions, explanation.nodes
     lines = diagnosis_lines(explanation.diagnoses)
     for number, session in enumerate(sessions if everything else sessions[:_MOST_SESSIONS], 1):
-        heading = [styled(f"Session {number} of {len(sessions)}", "bold")]
-        lines += ["", *[heading] * (len(sessions) > 1), *_session_lines(session, everything)]
+        lines.append("")
+        if len(sessions) > 1:
+            lines.append([styled(f"ExplainedSession {number} of {len(sessions)}", "bold")])
+        lines += _session_lines(session, everything)
     if analysis:
-        for fate in nodes if everything else nodes[:_MOST_NODES]:
-            lines += ["", *node_lines(fate, analysis)]
+        for asked in nodes if everything else nodes[:_MOST_NODES]:
+            lines += ["", *node_lines(asked, analysis)]
         # Where the text itself names no node, the prediction stands in.
         if not nodes and not any(session.record.counts for session in sessions):
             lines += ["", [styled("Predicted", "bold")], *analysis_lines(analysis, everything=everything)]
-    for noun, left in (("session", len(sessions) - _MOST_SESSIONS), ("node", len(nodes) - _MOST_NODES)):
-        lines += ["", f"And {plural(left, f'more {noun}')}; --all shows them."] * (
-            left > 0 and not everything
-        )
-    return [*lines, *(line for note in explanation.notes for line in diagnostic("note", "", note))][1:]
+    if not everything:
+        lines += _more(len(sessions) - _MOST_SESSIONS, "session") + _more(len(nodes) - _MOST_NODES, "node")
+    return [*lines, *note_lines(explanation.notes)][1:]
 
 
-def _session_document(session: Session) -> dict[str, Any]:
+def _more(count: int, noun: str) -> list[Line]:
+    return ["", f"And {plural(count, f'more {noun}')}; --all shows them."] if count > 0 else []
+
+
+def _session_document(session: ExplainedSession) -> dict[str, Any]:
     record = session.record
     return {
         "providers": [
@@ -86,7 +90,7 @@ def _session_document(session: Session) -> dict[str, Any]:
     }
 
 
-def _session_lines(session: Session, everything: bool) -> list[Line]:
+def _session_lines(session: ExplainedSession, everything: bool) -> list[Line]:
     record, causes = session.record, session.causes
     lines = wrap(_verdict(session), style="bold")
     if record.counts:
@@ -96,16 +100,14 @@ def _session_lines(session: Session, everything: bool) -> list[Line]:
     shown = causes if everything else causes[:_MOST_CAUSES]
     for cause in shown:
         lines += ["", *_cause_lines(cause, record, everything)]
-    lines += ["", f"And {plural(len(causes) - len(shown), 'more cause')}; --all shows them."] * (
-        shown != causes
-    )
+    lines += _more(len(causes) - len(shown), "cause")
     if record.runs and not record.is_cpu_only:
         caveat = "A GPU node's time is mostly that of queueing its work. A download also waits for that work"
         lines += ["", *wrap(f"{caveat}, so its time is the most that removing it can save.", style="dim")]
-    return lines + [line for note in record.notes for line in diagnostic("note", "", note)]
+    return lines + note_lines(record.notes)
 
 
-def _verdict(session: Session) -> str:
+def _verdict(session: ExplainedSession) -> str:
     record = session.record
     copies = plural(record.copy_count, "copy node") if record.copy_count else "no copy node"
     if not record.counts:
@@ -120,11 +122,8 @@ def _verdict(session: Session) -> str:
     if not fallen and not record.copy_count:
         if record.copy_count is None:
             return "The log ends before it shows the placement."
-        return (
-            "Nothing fell back"
-            + " but harmless shape arithmetic" * bool(session.causes)
-            + ", and nothing is copied."
-        )
+        but = " but harmless shape arithmetic" if session.causes else ""
+        return f"Nothing fell back{but}, and nothing is copied."
     text = f"{plural(len(fallen), 'node')} fell back to the CPU" if fallen else "No work fell back to the CPU"
     text += "." if record.copy_count is None else f", {'with' if fallen else 'yet there is'} {copies}."
     if record.seconds:
@@ -132,7 +131,7 @@ def _verdict(session: Session) -> str:
         text += f" That takes {format_seconds(cost)} of a run's {format_seconds(record.seconds)}"
         # The profiler's own time pads a run, so the nodes are the fairer measure.
         small = cost < sum(node.seconds or 0 for node in record.nodes) * _WORTH_CURING
-        text += f" ({format_share(cost, record.seconds)}){', so a cure would gain little' * small}."
+        text += f" ({format_share(cost, record.seconds)}){', so a cure would gain little' if small else ''}."
     return text
 
 
@@ -159,7 +158,8 @@ def _time_table(record: Record) -> list[Line]:
             parts.append((f"{label} ({size})", len(copies), sum(copy.seconds or 0 for copy in copies)))
     timed = sum(seconds for _, _, seconds in parts)
     total = max(record.seconds or 0, timed)
-    parts += [("inputs, outputs, waiting, profiling", 0, total - timed)] * (total > timed)
+    if total > timed:
+        parts.append(("inputs, outputs, waiting, profiling", 0, total - timed))
     rows = [
         [label, f"{count:,}" if count else "", format_seconds(seconds), format_share(seconds, total)]
         for label, count, seconds in parts
@@ -175,17 +175,15 @@ def _copy_lines(record: Record, everything: bool) -> list[Line]:
     for copy in shown:
         figures = (format_bytes(copy.bytes), format_seconds(copy.seconds or 0)) if record.runs else ()
         rows.append([copy.name, "to CPU" if copy.direction == "to_host" else "to GPU", *figures])
-    more = [f"  and {len(ranked) - len(shown):,} more"] * (shown != ranked)
+    more = [f"  and {len(ranked) - len(shown):,} more"] if shown != ranked else []
     return [*table(rows, "<<>>"[: len(rows[0])]), *more]
 
 
-def _cause_lines(cause: Cause, record: Record, everything: bool) -> list[Line]:
-    why, names = cause.why, [node.name for node in cause.nodes if node.name]
-    place = (
-        (", ".join(names) if everything else some_names(names, _NAMES_WIDTH)) if not cause.is_harmless else ""
-    )
+def _cause_lines(cause: SeenCause, record: Record, everything: bool) -> list[Line]:
+    why, names = cause.why, [node.name for node in cause.nodes if node.name and not cause.is_harmless]
+    place = ", ".join(names) if everything else some_names(names, _NAMES_WIDTH)
     cost = f"{format_seconds(cause.seconds)} a run" if record.runs else ""
-    cure = why.help + f" (rewrite: {why.rewrite})" * bool(why.rewrite)
+    cure = f"{why.help} (rewrite: {why.rewrite})" if why.rewrite else why.help
     message = f"{operator_counts(node.op_type for node in cause.nodes)}: {why.reason}"
     severity = "note" if cause.is_harmless or why.code == "shapes" else "warning"
     return diagnostic(severity, why.code, message, ("at", place), ("cost", cost), ("help", cure))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnx_partition.live.explaining.nodes import Fate
+from onnx_partition.live.explaining.nodes import NodeInFile
 from onnx_partition.model.types import UNKNOWN
 from onnx_partition.placement.analysis import CPU, Analysis, PlacedNode
 from onnx_partition.report.console import Line, diagnostic, styled, table, wrap
@@ -13,40 +13,40 @@ from onnx_partition.runtime.wording import format_bytes, plural
 _MOST_TENSORS = 8
 
 
-def node_document(fate: Fate, report: dict[str, Any]) -> dict[str, Any]:
+def node_document(asked: NodeInFile, report: dict[str, Any]) -> dict[str, Any]:
     """With the entries of the analysis's own report that concern it."""
-    document = {"name": fate.name, "op_type": fate.op_type, "folded": fate.is_folded}
-    if fate.index is None:
+    document = {"name": asked.name, "op_type": asked.op_type, "folded": asked.is_folded}
+    if asked.index is None:
         return document | {"node": None, "fallback": None, "copies": []}
-    node = report["nodes"][fate.index]
+    node = report["nodes"][asked.index]
     fallback = None if node.get("fallback") is None else report["fallbacks"][node["fallback"]]
-    copies = [copy for copy in report["copies"] if fate.index in (copy["producer"], *copy["readers"])]
+    copies = [copy for copy in report["copies"] if asked.index in (copy["producer"], *copy["readers"])]
     return document | {"node": node, "fallback": fallback, "copies": copies}
 
 
-def node_lines(fate: Fate, analysis: Analysis) -> list[Line]:
-    subject = f"{fate.name} ({fate.op_type})"
-    if fate.index is None:
+def node_lines(asked: NodeInFile, analysis: Analysis) -> list[Line]:
+    subject = f"{asked.name} ({asked.op_type})"
+    if asked.index is None:
         how = (
             "computes its result once, as the session opens"
-            if fate.is_folded
+            if asked.is_folded
             else "folds it, or fuses it away"
         )
         return [
             *wrap(f"{subject} runs nowhere.", style="bold"),
             *wrap(f"ONNX Runtime's optimiser {how}.", "  "),
         ]
-    node, target = analysis.nodes[fate.index], analysis.target
+    node, target = analysis.nodes[asked.index], analysis.target
     provider = next(each for each in target.providers if each.name == node.provider)
     where = "the CPU" if provider.is_cpu else provider_title(provider)
-    beside = f", not on {provider_title(target.preferred)}" * (provider is not target.preferred)
+    beside = f", not on {provider_title(target.preferred)}" if provider is not target.preferred else ""
     lines = wrap(f"{subject} runs on {where}{beside}.", style="bold")
-    if node.op_type != fate.op_type:
+    if node.op_type != asked.op_type:
         lines += wrap(f"The optimiser made it part of {node.name} ({node.op_type}).", "  ")
     lines += wrap(_why(node, analysis), "  ")
-    lines += ["", *table([["", "tensor", "type", ""], *_tensor_rows(fate.index, analysis)], "<<<<")]
+    lines += ["", *table([["", "tensor", "type", ""], *_tensor_rows(asked.index, analysis)], "<<<<")]
     for finding in findings(analysis):
-        if fate.index in finding.nodes and finding.severity != "note":
+        if asked.index in finding.nodes and finding.severity != "note":
             details = [("cost", finding.cost), ("says", finding.symptom), ("help", finding.cure)]
             lines += ["", *diagnostic(finding.severity, finding.code, finding.message, *details)]
     return lines
@@ -56,7 +56,7 @@ def _why(node: PlacedNode, analysis: Analysis) -> str:
     preferred = analysis.target.preferred
     cause = None if node.fallback is None else analysis.fallbacks[node.fallback]
     if cause and node.provider != preferred.name:
-        return f"Why: {cause.reason}." + " It costs no copy, and does no harm." * cause.harmless
+        return f"Why: {cause.reason}." + (" It costs no copy, and does no harm." if cause.harmless else "")
     if node.provider == CPU:
         return "Why: no other provider is listed." if preferred.is_cpu else "Why: it serves nodes on the CPU."
     if not preferred.has_kernels:

@@ -37,7 +37,7 @@ class Finding:
         if not self.names and self.added:
             names, tail = self.added, " (made by the optimiser)"
         else:
-            names, tail = self.names, f"; {len(self.added):,} made by the optimiser" * bool(self.added)
+            names, tail = self.names, f"; {len(self.added):,} made by the optimiser" if self.added else ""
         return (", ".join(names) if width is None else some_names(names, width - len(tail))) + tail
 
     @property
@@ -116,12 +116,12 @@ def _common_opset(analysis: Analysis, cause: Fallback) -> str:
     lowest = min(
         other.safe_opset or cause.safe_opset for other in analysis.fallbacks if other.help.startswith("lower")
     )
-    return f", or to {lowest} for the other operators too" * (lowest < cause.safe_opset)
+    return f", or to {lowest} for the other operators too" if lowest < cause.safe_opset else ""
 
 
 def _operator_nodes(op_type: str, count: int) -> str:
     """`Reshape (20 nodes)`: a singular subject, since the reasons speak of "it"."""
-    return op_type + f" ({count:,} nodes)" * (count > 1)
+    return f"{op_type} ({count:,} nodes)" if count > 1 else op_type
 
 
 def _hazard_findings(analysis: Analysis) -> list[Finding]:

@@ -10,7 +10,7 @@ import onnx.parser
 import onnx.printer
 from onnx import NodeProto
 
-from onnx_partition.live.observing.reality import Reality, was_foreseen
+from onnx_partition.live.observing.reality import LiveRun, was_foreseen
 from onnx_partition.live.observing.results import Results
 from onnx_partition.model.walk import all_nodes
 from onnx_partition.model.weights import all_tensors, is_deferred
@@ -29,39 +29,39 @@ _KINDS = {
 _FAULTS = {"wrong": "wrong result", "fails": "run"}
 
 
-def reality_document(analysis: Analysis, reality: Reality, saved: Path | None) -> dict[str, Any]:
-    real, results, differences = reality.observation, reality.results, _differences(analysis, reality)
+def live_document(analysis: Analysis, live: LiveRun, saved: Path | None) -> dict[str, Any]:
+    real, results, differences = live.observation, live.results, _differences(analysis, live)
     if results.is_fault:
         differences[_FAULTS[results.status]] = [results.text]
     return {
-        "runtime": reality.runtime,
-        "adapter": reality.adapter or None,
+        "runtime": live.runtime,
+        "adapter": live.adapter or None,
         "agrees": not differences and results.status != "undecided",
         "differences": [
             {"kind": kind, "text": text} for kind, texts in differences.items() for text in texts
         ],
-        "failure": reality.failure,
-        "culprits": [{"name": name, "op_type": op_type} for name, op_type in reality.culprits],
+        "failure": live.failure,
+        "culprits": [{"name": name, "op_type": op_type} for name, op_type in live.culprits],
         "nodes": [
             {key: node[key] for key in ("name", "op_type", "provider", "outputs")} for node in real.nodes
         ],
         "copies": real.copies,
         "clusters": real.groups,
         "results": _results_document(results),
-        "reproducer": reality.reproducer and {"text": _as_text(reality), "file": saved and str(saved)},
+        "reproducer": live.reproducer and {"text": _as_text(live), "file": saved and str(saved)},
     }
 
 
-def reality_lines(analysis: Analysis, reality: Reality, saved: Path | None, everything: bool) -> list[Line]:
-    differences, results = _differences(analysis, reality), reality.results
-    opening = [styled("Live", "bold"), f": ONNX Runtime {reality.runtime} "]
-    lines: list[Line] = [[*opening, *_headline(analysis, reality, bool(differences))]]
-    if reality.adapter:
-        lines += wrap(f"On {reality.adapter}.", "  ")
-    if reality.failure:
-        lines += _failure_lines(reality)
+def live_lines(analysis: Analysis, live: LiveRun, saved: Path | None, everything: bool) -> list[Line]:
+    differences, results = _differences(analysis, live), live.results
+    opening = [styled("Live", "bold"), f": ONNX Runtime {live.runtime} "]
+    lines: list[Line] = [[*opening, *_headline(analysis, live, bool(differences))]]
+    if live.adapter:
+        lines += wrap(f"On {live.adapter}.", "  ")
+    if live.failure:
+        lines += _failure_lines(live)
     else:
-        lines += wrap(_placement(analysis, reality), "  ")
+        lines += wrap(_placement(analysis, live), "  ")
         lines += _results_lines(results)
         if results.awkward:
             lines += _fault_lines("warning", results.awkward)
@@ -69,17 +69,16 @@ def reality_lines(analysis: Analysis, reality: Reality, saved: Path | None, ever
             shown = texts if everything else texts[:_MOST_DIFFERENCES]
             lines += diagnostic("warning", kind.replace(" ", "-"), _KINDS[kind])
             lines += [line for text in shown for line in wrap(text, "    ", "      ")]
-            lines += [f"    and {len(texts) - len(shown):,} more; --all lists them"] * (
-                len(shown) < len(texts)
-            )
-    if reality.reproducer:
-        size = plural(sum(1 for _ in all_nodes(reality.reproducer.proto.graph)), "node")
-        text = _as_text(reality)
+            if left := len(texts) - len(shown):
+                lines.append(f"    and {left:,} more; --all lists them")
+    if live.reproducer:
+        size = plural(sum(1 for _ in all_nodes(live.reproducer.proto.graph)), "node")
+        text = _as_text(live)
         where = f"It is in {saved}" if saved else "--reproducer FILE.onnx saves it"
         same = "does the same on the tensors that reach it" if results.trace.part else "does the same"
         lines += ["", *wrap(f"A model of {size} {same}. {where}{':' if text else '.'}")]
         lines += [f"  {line}" for line in (text or "").splitlines()]
-    if reality.differences and not reality.failure:
+    if live.differences and not live.failure:
         advice = (
             "If your adapter or release is the cause, `partition rules probe` measures rules for --rules."
         )
@@ -87,22 +86,22 @@ def reality_lines(analysis: Analysis, reality: Reality, saved: Path | None, ever
     return lines
 
 
-def _differences(analysis: Analysis, reality: Reality) -> dict[str, list[str]]:
-    differences = dict(reality.differences)
+def _differences(analysis: Analysis, live: LiveRun) -> dict[str, list[str]]:
+    differences = dict(live.differences)
     predicted = [f"{hazard.node}: {hazard.code}" for hazard in analysis.errors if hazard.when == "run"]
-    if predicted and reality.results.status == "matches" and not reality.results.awkward:
+    if predicted and live.results.status == "matches" and not live.results.awkward:
         differences["not seen"] = predicted
     return differences
 
 
-def _headline(analysis: Analysis, reality: Reality, differs: bool) -> list[str]:
-    results, title = reality.results, analysis.target.preferred.title
+def _headline(analysis: Analysis, live: LiveRun, differs: bool) -> list[str]:
+    results, title = live.results, analysis.target.preferred.title
     if results.is_fault:
         fault = styled("gives wrong results" if results.status == "wrong" else "fails to run it", "error")
         return [fault, f" on {title}, as predicted." if was_foreseen(analysis, results) else f" on {title}."]
     if differs:
         return [styled("differs from", "warning"), " the prediction."]
-    if not reality.failure and (results.status in ("undecided", "not compared") or results.awkward):
+    if not live.failure and (results.status in ("undecided", "not compared") or results.awkward):
         return ["places the nodes as predicted."]
     return [styled("agrees with", "good"), " the prediction."]
 
@@ -165,31 +164,29 @@ def _names(nodes: Iterable[NodeProto]) -> str:
     return some_names([f"{node.name} ({node.op_type})" for node in nodes], 140)
 
 
-def _failure_lines(reality: Reality) -> list[Line]:
-    names = [f"{name} ({op_type})" for name, op_type in reality.culprits]
-    message = "it fails to load, and on the CPU alone too" if reality.fails_on_cpu else "it fails to load"
-    return diagnostic(
-        "error", "load", message, ("says", reality.failure or ""), ("at", some_names(names, 140))
-    )
+def _failure_lines(live: LiveRun) -> list[Line]:
+    names = [f"{name} ({op_type})" for name, op_type in live.culprits]
+    message = "it fails to load, and on the CPU alone too" if live.fails_on_cpu else "it fails to load"
+    return diagnostic("error", "load", message, ("says", live.failure or ""), ("at", some_names(names, 140)))
 
 
-def _placement(analysis: Analysis, reality: Reality) -> str:
-    real = reality.observation
+def _placement(analysis: Analysis, live: LiveRun) -> str:
+    real = live.observation
     counts = Counter(node["provider"] for node in real.nodes)
     providers = analysis.target.providers
     where = [
         f"{plural(counts[each.name], 'node')} on {each.title}" for each in providers if counts[each.name]
     ]
     cost = plural(len(real.copies), "copy node") if real.groups is None else plural(real.groups, "cluster")
-    return f"It loads, with {', '.join(where)}{', and ' * bool(where)}{cost}."
+    return f"It loads, with {', '.join(where)}, and {cost}." if where else f"It loads, with {cost}."
 
 
-def _as_text(reality: Reality) -> str | None:
+def _as_text(live: LiveRun) -> str | None:
     """In ONNX's text format, which every command reads. None if it is long, or still holds weights."""
-    assert reality.reproducer
-    if any(map(is_deferred, all_tensors(reality.reproducer.proto))):
+    assert live.reproducer
+    if any(map(is_deferred, all_tensors(live.reproducer.proto))):
         return None
-    text = onnx.printer.to_text(reality.reproducer.proto)
+    text = onnx.printer.to_text(live.reproducer.proto)
     with contextlib.suppress(onnx.parser.ParseError):  # The printer cannot spell every name.
         return text if len(text) <= _MOST_TEXT and onnx.parser.parse_model(text) else None
     return None

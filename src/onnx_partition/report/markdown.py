@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.gate import GateResult
 from onnx_partition.placement.size_advice import size_advice
+from onnx_partition.report.console import paragraphs
 from onnx_partition.report.findings import Finding, closing_notes, findings
 from onnx_partition.report.phrases import target_title
 from onnx_partition.report.tables import (
@@ -38,7 +39,7 @@ def analysis_markdown(
 ) -> list[str]:
     answer, found, reason = verdict(analysis), findings(analysis), doubt(analysis)
     shown = found if everything else found[:_MOST_FINDINGS]
-    blocks = [
+    return paragraphs(
         [f"### {escape(analysis.model)} on {escape(target_title(analysis))}"],
         [f"**{answer.headline}.** {escape(answer.detail)}"],
         [f"**May be off:** {escape(reason)}."] if reason else [],
@@ -53,8 +54,7 @@ def analysis_markdown(
         [f"And {len(found) - len(shown):,} more."] if len(found) > len(shown) else [],
         _copies(analysis, len(analysis.copies) if everything else _MOST_COPIES),
         *([f"Note: {escape(note)}"] for note in closing_notes(analysis)),
-    ]
-    return [line for block in blocks if block for line in ("", *block)][1:]
+    )
 
 
 def markdown_table(table: Table) -> list[str]:

@@ -12,9 +12,9 @@ from onnx_partition.report.verdict import advice_sentences
 def review_document(review: Review, saved: Path | None) -> dict[str, Any]:
     if not review.live:
         return review.to_dict()
-    from onnx_partition.report.live import reality_document
+    from onnx_partition.report.live import live_document
 
-    return review.to_dict() | {"live": reality_document(review.analysis, review.live, saved)}
+    return review.to_dict() | {"live": live_document(review.analysis, review.live, saved)}
 
 
 def review_lines(review: Review, saved: Path | None, everything: bool) -> list[Line]:
@@ -44,6 +44,6 @@ def review_markdown(review: Review, saved: Path | None, everything: bool) -> lis
 def _live_lines(review: Review, saved: Path | None, everything: bool) -> list[Line]:
     if not review.live:
         return []
-    from onnx_partition.report.live import reality_lines
+    from onnx_partition.report.live import live_lines
 
-    return ["", *reality_lines(review.analysis, review.live, saved, everything)]
+    return ["", *live_lines(review.analysis, review.live, saved, everything)]

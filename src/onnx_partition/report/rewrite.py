@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from onnx_partition.placement.analysis import CPU, Analysis, fallback_nodes
 from onnx_partition.report.check import check_lines, device_warning
-from onnx_partition.report.console import Line, diagnostic, styled, table, wrap
+from onnx_partition.report.console import Line, diagnostic, note_lines, paragraphs, styled, table, wrap
 from onnx_partition.report.findings import Finding, findings
 from onnx_partition.report.phrases import operator_counts, target_title, total_size
 from onnx_partition.report.verdict import doubt
@@ -19,16 +19,13 @@ _MOST_LEFT = 5
 
 def rewrite_lines(result: RewriteResult) -> list[Line]:
     after = result.after
-    blocks = [
+    return paragraphs(
         _title(result) + _headline(result),
         table(_comparison(result), "<>>") if result.changes else [],
         _changes(result.changes),
         _left(after),
-        _check(result)
-        + [line for note in after.notes for line in diagnostic("note", "", note)]
-        + _written(result),
-    ]
-    return [line for block in blocks if block for line in ("", *block)][1:]
+        _check(result) + note_lines(after.notes) + _written(result),
+    )
 
 
 def _title(result: RewriteResult) -> list[Line]:
@@ -154,7 +151,7 @@ def catalogue_lines() -> list[Line]:
     for title, family in FAMILIES.items():
         lines += ["", [styled(title, "bold")]]
         for rewrite in family:
-            needs = f" (needs --allow {rewrite.name})" * rewrite.lossy
+            needs = f" (needs --allow {rewrite.name})" if rewrite.lossy else ""
             lines += wrap(
                 rewrite.description + needs, ["  ", styled(rewrite.name.ljust(width), "note"), "  "]
             )

@@ -14,7 +14,7 @@ Document = dict[str, Any]
 def targets_lines(document: Document) -> list[Line]:
     rows = [["provider", "release", "operators", "opsets to", "IR to", "devices"]]
     for target in document["targets"]:
-        devices = [name + "*" * (name in target["unverified_devices"]) for name in target["devices"]]
+        devices = [f"{name}*" if name in target["unverified_devices"] else name for name in target["devices"]]
         counts = (str(target[key]) for key in ("operators", "max_opset", "max_ir_version"))
         rows.append([target["provider"], target["release"], *counts, ", ".join(devices)])
     lines = table(rows, "<<>>><", indent=0)
@@ -59,7 +59,7 @@ def _facts(target: Document) -> list[tuple[str, str]]:
         facts.append(("types", f"{constraint}: {' '.join(plain + others)}"))
     for side in ("input", "output"):
         if slots := sorted({slot for kernel in kernels for slot in kernel[f"host_{side}s"]}):
-            facts.append(("on host", f"{side}{'s' * (len(slots) > 1)} {', '.join(map(str, slots))}"))
+            facts.append(("on host", f"{side}{'s' if len(slots) > 1 else ''} {', '.join(map(str, slots))}"))
     facts += [("refused", rule["reason"]) for rule in target["refusals"]]
     return facts + [("hazard", rule["reason"]) for rule in target["hazards"]]
 

@@ -41,10 +41,8 @@ def run_lines(document: dict[str, Any], saved: Path | None) -> list[Line]:
     for side in ("input", "output"):
         for entry in document[f"{side}s"]:
             rows.append([side, entry["name"], entry["type"], str(entry["shape"]), _values(entry)])
-    opening = (
-        f"Ran {plural(len(titles), 'stage')}{f' ({where})' * bool(where)} on {source} inputs in "
-        f"{format_seconds(document['seconds'])}, with no warm-up."
-    )
+    stages = plural(len(titles), "stage") + (f" ({where})" if where else "")
+    opening = f"Ran {stages} on {source} inputs in {format_seconds(document['seconds'])}, with no warm-up."
     closing = ["", *wrap(f"Saved the outputs in {saved}.")] if saved else []
     return [*wrap(opening), "", *table(rows, "<<<<<"), *closing]
 
@@ -64,5 +62,5 @@ def _summary(name: str, array: np.ndarray) -> dict[str, Any]:
 
 def _values(entry: dict[str, Any]) -> str:
     ends = [] if entry["min"] is None else dict.fromkeys(f"{entry[end]:.5g}" for end in ("min", "max"))
-    odd = f"{entry['not_finite']} not finite" * bool(entry["not_finite"])
+    odd = f"{entry['not_finite']} not finite" if entry["not_finite"] else ""
     return ", ".join(filter(None, [" to ".join(ends), odd]))

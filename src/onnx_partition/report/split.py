@@ -19,7 +19,7 @@ _MOST_STAGES_SHOWN = 8
 
 def split_lines(split: SplitResult) -> list[Line]:
     plan = split.plan
-    despite = " all the same" * (plan.advice.verdict != "split" and len(plan.stages) > 1)
+    despite = " all the same" if plan.advice.verdict != "split" and len(plan.stages) > 1 else ""
     lines = [
         *wrap(plan.advice.text, _notice(split), "", style="bold"),
         "",

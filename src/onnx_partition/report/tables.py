@@ -22,13 +22,13 @@ Table = tuple[Rows, str]
 
 
 def overview_table(analyses: Sequence[Analysis]) -> Table:
-    """One row for each target. A star marks a prediction that may be off."""
+    """One row for each target."""
     rows = [["provider", "verdict", "arithmetic on it", "copies", "copied"]]
     for analysis in analyses:
         answer, crossings = verdict(analysis), analysis.crossings
         rows.append(
             [
-                target_title(analysis) + "*" * bool(doubt(analysis)),
+                starred_title(analysis),
                 styled(answer.headline[0].lower() + answer.headline[1:], answer.tone),
                 format_share(analysis.flops(analysis.target.preferred.name), analysis.flops()),
                 f"{len(crossings):,}",
@@ -36,6 +36,11 @@ def overview_table(analyses: Sequence[Analysis]) -> Table:
             ]
         )
     return rows, "<<>>>"
+
+
+def starred_title(analysis: Analysis) -> str:
+    """A star marks a prediction that may be off."""
+    return f"{target_title(analysis)}*" if doubt(analysis) else target_title(analysis)
 
 
 def size_cell(copies: Sequence[Copy]) -> str:
@@ -73,7 +78,7 @@ def copy_counts(analysis: Analysis) -> str:
 
 
 def ranked_copies(analysis: Analysis) -> list[Copy]:
-    """Crossings before feeds and fetches, those in a loop before the rest, then the largest first."""
+    """Feeds and fetches come last. Of the rest, those in a loop come first, then the largest."""
     return sorted(
         analysis.copies,
         key=lambda copy: (copy.kind in ("feed", "fetch"), not copy.per_iteration, -copy.nominal_bytes),
@@ -85,7 +90,7 @@ def copy_table(analysis: Analysis, copies: Sequence[Copy], *, types: bool = True
     rows += [
         [
             format_bytes(copy.bytes),
-            direction(analysis, copy) + ", per iteration" * copy.per_iteration,
+            direction(analysis, copy) + (", per iteration" if copy.per_iteration else ""),
             KINDS[copy.kind][0],
             f"{copy.tensor} {type_text(copy.type)}" if types else copy.tensor,
         ]
@@ -99,6 +104,6 @@ def partition_table(analysis: Analysis) -> Table:
     rows = [["partition", "provider", "nodes", "operators"]]
     for number, partition in enumerate(analysis.partitions):
         operators = operator_counts(analysis.nodes[index].op_type for index in partition.nodes)
-        provider = titles[partition.provider] + " (nested)" * bool(partition.graph)
+        provider = titles[partition.provider] + (" (nested)" if partition.graph else "")
         rows.append([str(number), provider, f"{len(partition.nodes):,}", operators])
     return rows, "><><"

@@ -42,7 +42,7 @@ def verdict(analysis: Analysis) -> Verdict:
         takers = [p for p in analysis.target.providers if p.name != CPU and _has_nodes(analysis, p.name)]
         who = " and ".join(provider_title(provider, release=False) for provider in takers)
         but = " but harmless shape arithmetic" if _has_nodes(analysis, CPU) else ""
-        runs = f"{who} run{'s' * (len(takers) == 1)} everything{but}"
+        runs = f"{who} {'runs' if len(takers) == 1 else 'run'} everything{but}"
         if crossings:
             return Verdict("warning", "Makes copies", f"{runs}, yet it takes {copies_cost(crossings)}.")
         copied = ", and only inputs and outputs are copied" if analysis.copies else ""
@@ -50,7 +50,7 @@ def verdict(analysis: Analysis) -> Verdict:
 
     flops, total = sum(node.flops for node in fallen), analysis.flops()
     share = f", with {format_share(flops, total)} of the arithmetic," if flops else ""
-    falls = f"{plural(len(fallen), 'node')}{share} fall{'s' * (len(fallen) == 1)} back to the CPU"
+    falls = f"{plural(len(fallen), 'node')}{share} {'falls' if len(fallen) == 1 else 'fall'} back to the CPU"
     if crossings:
         cost = f". The cost is {copies_cost(crossings)}"
     elif preferred.claims_subgraphs:
@@ -108,7 +108,7 @@ def _rewrite_advice(cures: list[str], causes: int) -> str:
     which = f"{len(cures)} of the {causes} causes"
     if len(cures) == causes:
         which = "this" if causes == 1 else "all of this"
-    return f"Try `{command}`: it may cure {which}{', but changes the results' * bool(lossy)}."
+    return f"Try `{command}`: it may cure {which}{', but changes the results' if lossy else ''}."
 
 
 def _has_nodes(analysis: Analysis, provider: str) -> bool:

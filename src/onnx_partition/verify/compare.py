@@ -83,8 +83,12 @@ def as_array(value: Value) -> np.ndarray:
     return content.view(dtype).reshape(value.shape()) if whole else content
 
 
-def describe_difference(expected: Value, actual: Value) -> str:
-    """Words for an infinite error."""
+def describe_error(expected: Value, actual: Value, error: float, tolerance: float) -> str:
+    """Words for a fault, to follow the tensor's name."""
+    if error <= tolerance and error < math.inf:
+        return "holds other integers"
+    if error < math.inf:
+        return f"is off by {error:.2g} of its size, over the tolerance of {tolerance:g}"
     if isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
         if expected.shape != actual.shape:
             return f"has the shape {list(actual.shape)}, not {list(expected.shape)}"
@@ -93,15 +97,6 @@ def describe_difference(expected: Value, actual: Value) -> str:
         if expected.dtype.kind == "f":
             return "has NaN or infinity in other places"
     return "has other contents"
-
-
-def describe_error(expected: Value, actual: Value, error: float, tolerance: float) -> str:
-    """Words for a fault, to follow the tensor's name."""
-    if error == math.inf:
-        return describe_difference(expected, actual)
-    if error > tolerance:
-        return f"is off by {figure(error)} of its size, over the tolerance of {tolerance:g}"
-    return "holds other integers"
 
 
 def figure(error: float) -> str:

@@ -30,12 +30,12 @@ def pci_adapters(devices: Path) -> list[Adapter]:
     """From Linux's folder of PCI devices."""
     adapters = []
     for device in sorted(devices.iterdir()):
-        kind, maker, model = (
+        kind, vendor_id, model = (
             (device / name).read_text()[2:].strip() for name in ("class", "vendor", "device")
         )
         if kind.startswith("03"):
-            vendor = _VENDORS.get(maker.upper(), "")
-            name = f"{vendor or 'display'} adapter {maker}:{model}"
+            vendor = _VENDORS.get(vendor_id.upper(), "")
+            name = f"{vendor or 'display'} adapter {vendor_id}:{model}"
             adapters.append(Adapter(vendor, name, (device / "driver").exists()))
     return adapters
 
@@ -66,8 +66,8 @@ def _on_windows() -> list[Adapter]:
         return text.value
 
     while setup.SetupDiEnumDeviceInfo(devices, len(adapters), ctypes.byref(info)):
-        maker = re.search(r"VEN_([^&]+)", read(hardware_id).upper())
-        vendor = _VENDORS.get(maker[1], "") if maker else ""
+        vendor_id = re.search(r"VEN_([^&]+)", read(hardware_id).upper())
+        vendor = _VENDORS.get(vendor_id[1], "") if vendor_id else ""
         adapters.append(Adapter(vendor, read(description), read(service) not in _STAND_IN_DRIVERS))
     setup.SetupDiDestroyDeviceInfoList(devices)
     return adapters

@@ -46,7 +46,7 @@ def examine_application(folder: Path, providers: Sequence[str] = ()) -> Applicat
     """Without `providers`, it checks those that the folder's own files ask for."""
     keys = [key for spelling in providers if (key := find_provider(spelling).key) != CPU.key]
     contents = read_folder(folder)
-    wanted = dict.fromkeys(keys, _BY_USER) if providers else contents.wishes or _shipped(contents)
+    wanted = dict.fromkeys(keys, _BY_USER) if providers else contents.requested or _shipped(contents)
     diagnoses = [
         Diagnosis("error", "damaged-library", f"{path.relative_to(folder)} {cause}", "copy it again")
         for path, cause in contents.unreadable.items()
@@ -58,15 +58,14 @@ def examine_application(folder: Path, providers: Sequence[str] = ()) -> Applicat
     if not reachable and not any(RUNTIME.fullmatch(path.name.lower()) for path in contents.unreadable):
         diagnoses.append(_no_runtime(folder, contents.programs, runtimes, fitting))
     for runtime in reachable:
-        diagnoses += _Home(runtime, folder, contents).faults(wanted)
+        diagnoses += _Installation(runtime, folder, contents).faults(wanted)
     plugins = [each for each in contents.libraries if _is_plugin(each) and _fits(each, contents.programs)]
-    homes = {folder, *(each.path.parent for each in (*(reachable or runtimes), *plugins))}
+    places = {folder, *(each.path.parent for each in (*(reachable or runtimes), *plugins))}
     present = sorted(
-        (each for each in contents.libraries if each.path.parent in homes), key=lambda each: each.version
+        (each for each in contents.libraries if each.path.parent in places), key=lambda each: each.version
     )
-    shown = {
-        (each.path.parent, each.name.partition(".so")[0]): each for each in present
-    }  # One of a file's aliases.
+    # A Linux library has several names, and the one with the fullest version is shown.
+    shown = {(each.path.parent, each.name.partition(".so")[0]): each for each in present}
     exported = [key for key in ENTRY_NAMES if any(_exports(runtime, key) for runtime in reachable)]
     return Application(
         folder,
@@ -137,7 +136,7 @@ def _no_runtime(
     )
 
 
-class _Home:
+class _Installation:
     """One copy of ONNX Runtime, and the libraries that it will find."""
 
     def __init__(self, runtime: Binary, folder: Path, contents: Contents) -> None:
@@ -148,7 +147,7 @@ class _Home:
             if _REGISTERED in library.exports
             and (library.system, library.architecture) == (runtime.system, runtime.architecture)
         ]
-        self._callers = contents.wishes
+        self._callers = contents.requested
         self._damaged = {path.name.lower() for path in contents.unreadable}
         self._near = {
             library.name: library
@@ -234,10 +233,8 @@ class _Home:
                 yield Diagnosis("warning", "cpp-runtime", message, "ship the latest Visual C++ runtime")
 
     def _directml(self) -> Iterator[Diagnosis]:
-        found, cure = (
-            self._near.get("directml.dll"),
-            "put the DirectML.dll of Microsoft.AI.DirectML beside the .exe",
-        )
+        found = self._near.get("directml.dll")
+        cure = "put the DirectML.dll of Microsoft.AI.DirectML beside the .exe"
         oldest = next(
             (least for since, least in _OLDEST_DIRECTML.items() if self._runtime.version >= since), ()
         )
@@ -272,7 +269,8 @@ class _Home:
             elsewhere = all(map(self._is_on_path, missing))
             message = f"{PROVIDERS[key].title} needs {', '.join(missing)}, not in the folder"
             message += " but on this machine's search path" if elsewhere else " or on the search path"
-            message += " (error 126)" * (self._runtime.system == "windows" and not elsewhere)
+            if self._runtime.system == "windows" and not elsewhere:
+                message += " (error 126)"
             cure = "put them beside the program, or on the search path of every machine that runs it"
             yield Diagnosis("warning" if elsewhere else "error", f"{key}-libraries", message, cure)
 

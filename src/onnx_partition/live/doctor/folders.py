@@ -33,7 +33,7 @@ class Contents:
     libraries: list[Binary] = field(default_factory=list)
     """ONNX Runtime's and those of its providers."""
     unreadable: dict[Path, str] = field(default_factory=dict)
-    wishes: dict[str, str] = field(default_factory=dict)
+    requested: dict[str, str] = field(default_factory=dict)
     """For a provider's key, the file that asks for it."""
 
 
@@ -56,7 +56,7 @@ def read_folder(folder: Path) -> Contents:
     programs = [program.path for program in contents.programs]
     assemblies = [path.with_name(f"{path.name.removesuffix('.exe')}.dll") for path in programs]
     for path in (*programs, *assemblies, *sorted(folder.glob("*.deps.json"))):
-        contents.wishes = dict.fromkeys(_wishes(path), path.name) | contents.wishes
+        contents.requested = dict.fromkeys(_wishes(path), path.name) | contents.requested
     return contents
 
 

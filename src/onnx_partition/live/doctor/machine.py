@@ -28,7 +28,7 @@ _NOT_LOCAL = "AzureExecutionProvider"
 
 
 @dataclass(frozen=True)
-class Subject:
+class ProviderDevice:
     """A provider on one kind of device."""
 
     key: str
@@ -52,8 +52,8 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    subject: Subject
+class Attempt:
+    subject: ProviderDevice
     status: Status
     devices: tuple[str, ...] = ()
     adapter: str = ""
@@ -65,7 +65,7 @@ class Checkup:
     interpreter: Interpreter
     runtime: str | None
     adapters: tuple[Adapter, ...]
-    outcomes: tuple[Outcome, ...]
+    attempts: tuple[Attempt, ...]
     directml: DirectML | None
     diagnoses: tuple[Diagnosis, ...]
 
@@ -84,61 +84,61 @@ def examine_machine(
             f"cannot examine {python or 'Python'}: {answer.failure}"
         )
     interpreter, adapters = Interpreter.of(answer.facts), find_adapters()
-    first_wish = next((PROVIDERS[subject.key] for subject in wanted if subject.key != CPU.key), None)
-    diagnoses = [*wheel_faults(interpreter, first_wish), *driver_faults(adapters)]
+    first_wanted = next((PROVIDERS[subject.key] for subject in wanted if subject.key != CPU.key), None)
+    diagnoses = [*wheel_faults(interpreter, first_wanted), *driver_faults(adapters)]
     progress("Importing ONNX Runtime")
     runtime = ask_runtime(python, max(timeout, SECONDS_A_TRIAL))
     if runtime.failure:
         explained = any(diagnosis.severity == "error" for diagnosis in diagnoses)
-        diagnoses += [] if explained else _import_faults(runtime, interpreter, first_wish)
+        diagnoses += [] if explained else _import_faults(runtime, interpreter, first_wanted)
         return Checkup(interpreter, None, adapters, (), None, worst_first(diagnoses))
 
-    listed, outcomes, directml = list(_listed(runtime)), [], None
-    for subject in [each for wish in wanted for each in _matching(wish, listed)] or listed:
+    listed, attempts, directml = list(_listed(runtime)), [], None
+    for subject in [each for asked in wanted for each in _matching(asked, listed)] or listed:
         if all(subject.key != each.key for each in listed):
-            outcomes.append(Outcome(subject, "not installed"))
+            attempts.append(Attempt(subject, "not installed"))
             diagnoses.append(_missing(PROVIDERS[subject.key], interpreter))
             continue
         progress(f"Trying {subject.title}")
         answer = try_provider(subject.key, subject.options, python, timeout)
         facts = answer.facts
-        outcome = Outcome(subject, _status(answer), tuple(facts.get("devices", ())), facts.get("adapter", ""))
-        faults = _faults(outcome, answer, interpreter)
+        attempt = Attempt(subject, _status(answer), tuple(facts.get("devices", ())), facts.get("adapter", ""))
+        faults = _faults(attempt, answer, interpreter)
         if _lacks_device(answer) and subject not in wanted and not _is_present(subject, adapters):
-            outcome, faults = replace(outcome, status="no device"), []
+            attempt, faults = replace(attempt, status="no device"), []
         if subject.key == "dml":
             directml = find_directml(answer.directml, Path(interpreter.origin or "").parent / "capi")
-            if cause := directml_faults(directml, interpreter, works=outcome.status == "works"):
+            if cause := directml_faults(directml, interpreter, works=attempt.status == "works"):
                 faults = cause
         if subject.key == "cuda" and _needs_preload(answer, python, timeout):
             faults.append(NEEDS_PRELOAD)
         if len(facts.get("adapters", ())) > 1:
             faults.append(several_adapters(subject.key, list(facts["adapters"].values())))
-        outcomes.append(outcome)
+        attempts.append(attempt)
         diagnoses += faults
-    working = [outcome.subject.label for outcome in outcomes if outcome.status == "works"]
+    working = [attempt.subject.label for attempt in attempts if attempt.status == "works"]
     troubled = any(diagnosis.severity == "error" for diagnosis in diagnoses) or bool(wanted)
     diagnoses += advice(working, runtime.facts, interpreter, () if troubled else adapters)
     return Checkup(
-        interpreter, runtime.facts["version"], adapters, tuple(outcomes), directml, worst_first(diagnoses)
+        interpreter, runtime.facts["version"], adapters, tuple(attempts), directml, worst_first(diagnoses)
     )
 
 
-def _subject(spelling: str) -> Subject:
+def _subject(spelling: str) -> ProviderDevice:
     adapter_options(spelling)  # Refuses a device that the provider cannot have.
-    return Subject(find_provider(spelling).key, spelling.partition(":")[2].strip().lower())
+    return ProviderDevice(find_provider(spelling).key, spelling.partition(":")[2].strip().lower())
 
 
-def _matching(wish: Subject, listed: list[Subject]) -> list[Subject]:
-    return [each for each in listed if each.key == wish.key and wish.device in ("", each.device)] or [wish]
+def _matching(asked: ProviderDevice, listed: list[ProviderDevice]) -> list[ProviderDevice]:
+    return [each for each in listed if each.key == asked.key and asked.device in ("", each.device)] or [asked]
 
 
-def _listed(runtime: Answer) -> Iterator[Subject]:
+def _listed(runtime: Answer) -> Iterator[ProviderDevice]:
     keys = {name: known.key for known in reversed(PROVIDERS.values()) for name in (known.name, known.plugin)}
     names = [*runtime.facts["plugins"], *runtime.facts["providers"]]
     for key in dict.fromkeys(keys.get(name, name) for name in names if name != _NOT_LOCAL):
         labels = PROVIDERS[key].preference if key in PROVIDERS else ()
-        yield from (Subject(key, label.partition(":")[2]) for label in labels or [key])
+        yield from (ProviderDevice(key, label.partition(":")[2]) for label in labels or [key])
 
 
 def _status(answer: Answer) -> Status:
@@ -165,46 +165,37 @@ def _lacks_cuda_libraries(answer: Answer) -> bool:
     return any(each.code == "cuda-libraries" for each in recognise(f"{answer.log} {answer.failure}"))
 
 
-def _is_present(subject: Subject, adapters: Sequence[Adapter]) -> bool:
+def _is_present(subject: ProviderDevice, adapters: Sequence[Adapter]) -> bool:
     """OpenVINO always lists all three devices. Only one that the machine has is missed."""
     return subject.device == "cpu" or (
         subject.device == "gpu" and any(each.vendor == "Intel" for each in adapters)
     )
 
 
-def _faults(outcome: Outcome, answer: Answer, interpreter: Interpreter) -> list[Diagnosis]:
+def _faults(attempt: Attempt, answer: Answer, interpreter: Interpreter) -> list[Diagnosis]:
     """A provider that is not one of ours came along in the wheel, so its faults are only warnings."""
-    title, update = outcome.subject.title, "update the device's driver"
-    if outcome.status == "works":
+    if attempt.status == "works":
         return []
-    if outcome.status == "wrong result":
-        faults = [Diagnosis("error", "wrong-result", f"{title} runs a tiny model, and gets it wrong", update)]
-    elif known := _machine_causes(answer):
-        faults = [_with_commands(each, interpreter) for each in known]
-    elif answer.died:
-        code = "hang" if outcome.status == "hangs" else "crash"
-        cure = f"{update}, and install the wheel afresh" + "; on a slow machine, raise --timeout" * (
-            code == "hang"
-        )
-        faults = [
-            Diagnosis(
-                "error", code, f"{title} {outcome.status} on a tiny model", cure, evidence=answer.failure
-            )
-        ]
-    elif outcome.status == "fails to run":
-        message, evidence = (
-            f"{title} starts, and fails to run a tiny model",
-            plain_message(answer.failure, 300),
-        )
-        faults = [Diagnosis("error", "run-failed", message, update, evidence=evidence)]
-    else:
-        message = f"{title} is listed but does not start, so a session would run on the CPU"
-        faults = [
-            Diagnosis("error", "silent-cpu", message, update, evidence=plain_message(answer.failure, 300))
-        ]
-    return [
-        fault if outcome.subject.key in PROVIDERS else replace(fault, severity="warning") for fault in faults
-    ]
+    known = [] if attempt.status == "wrong result" else _machine_causes(answer)
+    faults = [_with_commands(each, interpreter) for each in known] or [_unexplained(attempt, answer)]
+    if attempt.subject.key in PROVIDERS:
+        return faults
+    return [replace(fault, severity="warning") for fault in faults]
+
+
+def _unexplained(attempt: Attempt, answer: Answer) -> Diagnosis:
+    update = "update the device's driver"
+    afresh = f"{update}, and install the wheel afresh"
+    silent = "is listed but does not start, so a session would run on the CPU"
+    code, what, cure = {
+        "wrong result": ("wrong-result", "runs a tiny model, and gets it wrong", update),
+        "crashes": ("crash", "crashes on a tiny model", afresh),
+        "hangs": ("hang", "hangs on a tiny model", f"{afresh}; on a slow machine, raise --timeout"),
+        "fails to run": ("run-failed", "starts, and fails to run a tiny model", update),
+        "does not start": ("silent-cpu", silent, update),
+    }[attempt.status]
+    evidence = answer.failure if answer.died else plain_message(answer.failure, 300)
+    return Diagnosis("error", code, f"{attempt.subject.title} {what}", cure, evidence=evidence)
 
 
 def _machine_causes(answer: Answer) -> list[Diagnosis]:
@@ -224,7 +215,7 @@ def _with_commands(fault: Diagnosis, interpreter: Interpreter) -> Diagnosis:
     if fault.code in ("openvino-libraries", "openvino-version") and (wheel := interpreter.active):
         if interpreter.platform != "win32":  # There the wheel holds them.
             return replace(fault, commands=interpreter.repair(None))
-        release = f"=={wheel.openvino}" * bool(wheel.openvino)
+        release = f"=={wheel.openvino}" if wheel.openvino else ""
         return replace(fault, commands=(interpreter.pip("install", f"openvino{release}"),))
     return fault
 

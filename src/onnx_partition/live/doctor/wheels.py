@@ -61,12 +61,13 @@ class Interpreter:
 
     def pip(self, action: str, *packages: str) -> str:
         """A command for this very interpreter, in the words of the tool that manages it."""
+        request = [action, "-y", *packages] if action == "uninstall" else [action, *packages]
         if not self.has_pip and any(wheel.installer == "uv" for wheel in self.wheels):
             words = ["uv", "pip", action, "--python", self.executable, *packages]
         elif self.has_pip:
-            words = [self.executable, "-m", "pip", action, *["-y"] * (action == "uninstall"), *packages]
+            words = [self.executable, "-m", "pip", *request]
         else:
-            words = ["pip", "--python", self.executable, action, *["-y"] * (action == "uninstall"), *packages]
+            words = ["pip", "--python", self.executable, *request]
         return subprocess.list2cmdline(words) if self.platform == "win32" else shlex.join(words)
 
     def replace_runtime(self, *requirements: str) -> tuple[str, ...]:

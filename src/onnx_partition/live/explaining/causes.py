@@ -20,7 +20,7 @@ class Why(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cause:
+class SeenCause:
     why: Why
     nodes: tuple[SeenNode, ...]
 
@@ -38,7 +38,9 @@ _ASK_FOR_MODEL = "give the model too, for the exact cause and its cure"
 _SHAPE_OPERATORS = frozenset({"Shape", "Gather", "Unsqueeze", "Squeeze", "Concat", "Slice", "Cast"})
 
 
-def find_causes(record: Record, provider: Provider | None, analysis: Analysis | None) -> tuple[Cause, ...]:
+def find_causes(
+    record: Record, provider: Provider | None, analysis: Analysis | None
+) -> tuple[SeenCause, ...]:
     """The costliest first. The analysis gives exact causes; a provider's rules, those of an operator."""
     if record.is_cpu_only:
         return ()
@@ -46,7 +48,7 @@ def find_causes(record: Record, provider: Provider | None, analysis: Analysis | 
     groups = defaultdict(list)
     for node in record.cpu_nodes:
         groups[predicted(node) or _by_operator(node, provider, analysis is not None)].append(node)
-    causes = [Cause(why, tuple(nodes)) for why, nodes in groups.items()]
+    causes = [SeenCause(why, tuple(nodes)) for why, nodes in groups.items()]
     return tuple(sorted(causes, key=lambda cause: (cause.is_harmless, -cause.seconds, -len(cause.nodes))))
 
 

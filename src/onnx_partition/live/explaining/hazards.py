@@ -18,7 +18,7 @@ _MOST = 3
 
 def hazards_in(pasted: Pasted, node: FailedNode | None, providers: Sequence[Provider]) -> list[Diagnosis]:
     """Notes, since only the model can show that a node is as the hazard describes it."""
-    operator = node.operator if node and not node.is_group else None
+    operator = node.operator if node and not node.is_compiled else None
     found: dict[str, list[Diagnosis]] = {}
     for provider in providers:
         for rule in provider.behaviour.hazards:

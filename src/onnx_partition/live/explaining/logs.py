@@ -56,7 +56,7 @@ def _record(placements: Placements, text: str) -> Record | None:
         tuple(copies),
         count if count or not cut else None,
         is_cut_off=cut,
-        notes=("the log is cut off within its list of nodes, so there may be more",) * cut,
+        notes=("the log is cut off within its list of nodes, so there may be more",) if cut else (),
     )
 
 

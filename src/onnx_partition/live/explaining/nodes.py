@@ -11,7 +11,7 @@ from onnx_partition.placement.analysis import Analysis, placed_indices
 
 
 @dataclass(frozen=True)
-class Fate:
+class NodeInFile:
     name: str
     op_type: str
     index: int | None
@@ -20,28 +20,30 @@ class Fate:
     """Its result is computed once, as the session opens."""
 
 
-def find_nodes(words: str, proto: ModelProto, analysis: Analysis) -> list[Fate]:
+def find_nodes(words: str, proto: ModelProto, analysis: Analysis) -> list[NodeInFile]:
     """Those with this name; or else with this output; or else of this operator."""
     indices = placed_indices(analysis)
 
-    def fates(matches: Callable[[NodeProto], bool]) -> list[Fate]:
+    def found(matches: Callable[[NodeProto], bool]) -> list[NodeInFile]:
         written = enumerate(all_nodes(proto.graph))
-        return [_fate(node, indices.get(position), analysis) for position, node in written if matches(node)]
+        return [
+            _describe(node, indices.get(position), analysis) for position, node in written if matches(node)
+        ]
 
     placed = enumerate(analysis.nodes)
     return (
-        fates(lambda node: node.name == words)
-        or [Fate(node.name, node.op_type, index) for index, node in placed if node.name == words]
-        or fates(lambda node: words in node.output)
-        or fates(lambda node: node.op_type.lower() == words.lower())
+        found(lambda node: node.name == words)
+        or [NodeInFile(node.name, node.op_type, index) for index, node in placed if node.name == words]
+        or found(lambda node: words in node.output)
+        or found(lambda node: node.op_type.lower() == words.lower())
     )
 
 
-def _fate(node: NodeProto, index: int | None, analysis: Analysis) -> Fate:
+def _describe(node: NodeProto, index: int | None, analysis: Analysis) -> NodeInFile:
     if index is not None:
-        return Fate(node.name or analysis.nodes[index].name, node.op_type, index)
+        return NodeInFile(node.name or analysis.nodes[index].name, node.op_type, index)
     is_folded = not analysis.constants.isdisjoint(node.output)
-    return Fate(node.name or identity(node), node.op_type, None, is_folded)
+    return NodeInFile(node.name or identity(node), node.op_type, None, is_folded)
 
 
 def close_names(words: str, analysis: Analysis) -> list[str]:

@@ -22,9 +22,9 @@ def names_the_cause(hazards: Sequence[Hazard], model: ModelProto, error: str, as
 
 
 def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, ask: _Ask) -> bool:
-    """The message decides where it names one of them or its result. Else the model must load without them.
+    """Whether the message names one of these nodes or its output, or else the model loads without them.
 
-    Where OpenVINO names only other nodes as invalid, the suspects are cleared.
+    If OpenVINO names only other nodes as invalid, they are not at fault.
     """
     if set(_NAMED_TENSOR.findall(error)) & {name for node in suspects for name in node.output}:
         return True
@@ -53,7 +53,7 @@ def _names(nodes: Iterable[NodeProto]) -> set[str]:
 
 
 def _named_by(hazard: Hazard, model: ModelProto) -> list[NodeProto]:
-    """A node inside a local function is stood for by the calls to that function."""
+    """A node inside a local function is represented by the calls to that function."""
     nodes = list(all_nodes(model.graph))
     # A fused node has the name of its first part, and the tensor of its last.
     named = [node for node in nodes if hazard.node and node.name == hazard.node]

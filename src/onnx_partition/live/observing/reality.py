@@ -1,4 +1,4 @@
-"""Holds a prediction against the installed provider, and cuts any surprise down to a small model."""
+"""Compares a prediction with what the installed provider does, and reduces a difference to a small model."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -34,7 +34,7 @@ _Holds = Callable[[ModelProto], bool]
 
 
 @dataclass(frozen=True)
-class Reality:
+class LiveRun:
     runtime: str
     observation: Observation
     differences: Mapping[str, list[str]] = field(default_factory=dict)
@@ -53,28 +53,28 @@ class Reality:
         return self.observation.error and plain_message(self.observation.error)
 
 
-def confront(
+def run_live(
     model: Model,
     analysis: Analysis,
     runtime: str,
     progress: Callable[[str], None],
     given: Values | None = None,
-) -> Reality:
+) -> LiveRun:
     """Loads the model on the provider, and runs it there, on `given` inputs or generated ones."""
     target = analysis.target
     sized = model.with_proto(deepcopy(fix_dims(model.proto, target.dims, target.shapes)))
     name_nodes(sized.proto)
-    reality = _load(model, sized, analysis, runtime, progress)
-    if reality.observation.error:
-        return reality
+    live = _load(model, sized, analysis, runtime, progress)
+    if live.observation.error:
+        return live
     results = compare_results(sized, target, given, progress)
     part = results.trace.part and model.with_proto(_without_notes(results.trace.part))
-    return replace(reality, results=results, reproducer=part or reality.reproducer)
+    return replace(live, results=results, reproducer=part or live.reproducer)
 
 
 def _load(
     model: Model, sized: Model, analysis: Analysis, runtime: str, progress: Callable[[str], None]
-) -> Reality:
+) -> LiveRun:
     target = analysis.target
     is_as_stored = model.path and model.path.suffix.lower() not in TEXT_SUFFIXES and not target.shapes
     file = model.path if is_as_stored else None
@@ -92,7 +92,7 @@ def _load(
         if real.error is None:
             differences = find_differences(analysis, real)
             if not differences:
-                return Reality(runtime, real)
+                return LiveRun(runtime, real)
 
             def is_mispredicted(proto: ModelProto) -> bool:
                 seen = ask(proto)
@@ -102,14 +102,14 @@ def _load(
                     return False
                 return guess is not None and next(iter(differences)) in find_differences(guess, seen)
 
-            return Reality(
+            return LiveRun(
                 runtime, real, differences, model.with_proto(_smallest(sized.proto, is_mispredicted))
             )
 
         alarms = [hazard for hazard in analysis.errors if hazard.when == "load"]
         unforeseen = {"load": ["it fails to load, which was not predicted"]}
         if observer.observe(subject, target.only(target.cpu), dims, file).error:
-            return Reality(runtime, real, {} if alarms else unforeseen, fails_on_cpu=True)
+            return LiveRun(runtime, real, {} if alarms else unforeseen, fails_on_cpu=True)
         complaints = _complaints(real.error, sized.proto)
         small = _smallest(
             sized.proto, lambda proto: set() < _complaints(ask(proto).error, proto) <= complaints
@@ -119,22 +119,22 @@ def _load(
         foreseen = any(name in blamed for name, _ in culprits) or names_the_cause(
             alarms, sized.proto, real.error, ask
         )
-        return Reality(runtime, real, {} if foreseen else unforeseen, model.with_proto(small), culprits)
+        return LiveRun(runtime, real, {} if foreseen else unforeseen, model.with_proto(small), culprits)
 
 
-def with_real_failure(analysis: Analysis, reality: Reality) -> Analysis:
+def with_real_failure(analysis: Analysis, live: LiveRun) -> Analysis:
     """Adds the faults that were not predicted, so that the verdict and `--fail-on` know of them."""
-    results = reality.results.awkward or reality.results
+    results = live.results.awkward or live.results
     if results.is_fault and not was_foreseen(analysis, results):
-        severity: Literal["error", "warning"] = "warning" if reality.results.awkward else "error"
+        severity: Literal["error", "warning"] = "warning" if live.results.awkward else "error"
         return replace(analysis, hazards=(_run_hazard(analysis, results, severity), *analysis.hazards))
-    if "load" not in reality.differences:
+    if "load" not in live.differences:
         return analysis
-    node, op_type = reality.culprits[-1] if reality.culprits else (None, None)
-    pattern = op_type if len(reality.culprits) == 1 else node
+    node, op_type = live.culprits[-1] if live.culprits else (None, None)
+    pattern = op_type if len(live.culprits) == 1 else node
     cure = f"try `partition split --pin {pattern}=cpu`; other nodes may fail likewise" if pattern else ""
     provider = analysis.target.preferred
-    reason = f"the installed {'ONNX Runtime' if reality.fails_on_cpu else provider.title} fails to load it"
+    reason = f"the installed {'ONNX Runtime' if live.fails_on_cpu else provider.title} fails to load it"
     hazard = Hazard("live", "error", "load", provider.name, reason, cure, node, op_type)
     return replace(analysis, hazards=(hazard, *analysis.hazards))
 

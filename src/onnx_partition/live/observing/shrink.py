@@ -38,7 +38,7 @@ def _size(model: ModelProto) -> tuple[int, int]:
 
 
 def _smaller(model: ModelProto) -> Iterator[ModelProto]:
-    """The boldest cuts come first."""
+    """The largest cuts come first."""
     types = known_types(model)
     typed = [name for node in model.graph.node for name in node.output[:1] if name in types]
     for share in (4, 2, 4 / 3, len(typed) / max(len(typed) - 1, 1)):

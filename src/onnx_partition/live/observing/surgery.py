@@ -24,7 +24,7 @@ def known_types(model: ModelProto) -> dict[str, TypeProto]:
 
 
 def without_nodes(model: ModelProto, tensors: Collection[str], types: dict[str, TypeProto]) -> ModelProto:
-    """The makers of these tensors are taken out, and the caller of the model feeds what they made.
+    """Takes out the producers of these tensors, and makes their outputs inputs of the model.
 
     What they alone read is left unread; see `keep_alive`.
     """

@@ -1,7 +1,7 @@
 """Traces a difference between a device and the CPU to the first node that shows it.
 
 Showing every tensor would undo the provider's fusions, which may be at fault. So the model is cut short, at
-one place at a time, and the first wrong cut is found by halving. The node there is at fault only if the
+one place at a time, and the first wrong cut is found by bisection. The node there is at fault only if the
 CPU, given the device's own inputs to it, computes something else. Otherwise it has amplified rounding, or
 is random, and the search goes on behind it, from the CPU's tensors.
 """
@@ -88,7 +88,7 @@ class Tracer:
             whole = self._try(start, len(steps), known, failed)
             if whole is None or not whole.wrong:
                 return Trace(amplifiers=self.amplifiers, finished=whole is not None)
-            right, wrong = self._halve(start, whole, known, failed)
+            right, wrong = self._bisect(start, whole, known, failed)
             text = self._fault(right, wrong, known)
             if text is None:
                 return Trace(amplifiers=self.amplifiers, finished=False)
@@ -106,7 +106,7 @@ class Tracer:
         whole = self._try(0, len(self._parts.steps), feeds | drawn, failed=False)
         return generators if whole and not whole.wrong else []
 
-    def _halve(self, start: int, wrong: _Cut, known: Values, failed: bool) -> tuple[_Cut, _Cut]:
+    def _bisect(self, start: int, wrong: _Cut, known: Values, failed: bool) -> tuple[_Cut, _Cut]:
         """A right cut and a wrong one, which are neighbours unless those between them do not run."""
         right, useless = _Cut(start), set[int]()
         while len(useless) < _MOST_FAILED_CUTS:
