@@ -46,7 +46,7 @@ class Model:
         return f"Model({self.name!r}, {len(self.proto.graph.node)} nodes)"
 
 
-ModelSource: TypeAlias = "str | os.PathLike[str] | ModelProto | Model | ForeignModel"
+ModelSource: TypeAlias = str | os.PathLike[str] | ModelProto | Model | ForeignModel
 
 
 def read_model(source: ModelSource) -> Model:

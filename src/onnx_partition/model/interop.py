@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     import onnx_graphsurgeon
     import onnx_ir
 
-ForeignModel: TypeAlias = "onnx_graphsurgeon.Graph | onnx_ir.Model"
+    ForeignModel: TypeAlias = onnx_graphsurgeon.Graph | onnx_ir.Model
+else:
+    ForeignModel = Any
 
 
 def exported(source: object) -> tuple[ModelProto, Path | None] | None:
