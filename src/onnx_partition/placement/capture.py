@@ -6,15 +6,15 @@ from dataclasses import replace
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.placement.causes import FIX_SIZES
 from onnx_partition.placement.claim import single_claims
-from onnx_partition.placement.copies import Move, find_moves
+from onnx_partition.placement.copies import TensorCopy, find_copies
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.provider import Provider
 
 
 def capture_blockers(
-    placement: Placement, provider: Provider, moves: list[Move]
+    placement: Placement, provider: Provider, copies: list[TensorCopy]
 ) -> Iterator[tuple[Node, str, str]]:
-    """Each with its reason and its cure."""
+    """The nodes that rule out graph capture, each with the reason and the help."""
     for node in placement.graph.nodes:
         if node.subgraphs:
             yield (
@@ -22,20 +22,20 @@ def capture_blockers(
                 "control flow rules out graph capture",
                 "inline the branch that is taken, or unroll it",
             )
-    copies, remark, cure = _copy_nodes(moves), "", "cure the fallbacks that cause copies"
+    blocking, remark, cure = _copy_nodes(copies), "", "cure the fallbacks that cause copies"
     if captured := _as_captured(placement, provider):
-        usual, copies = len(copies), _copy_nodes(find_moves(captured))
-        if len(copies) != usual:
+        usual, blocking = len(blocking), _copy_nodes(find_copies(captured))
+        if len(blocking) != usual:
             remark = f" (asking for it moves int64 work to {provider.title})"
         if not usual:
             cure = FIX_SIZES
-    if copies:
-        count = "a copy node rules" if len(copies) == 1 else f"{len(copies):,} copy nodes rule"
-        yield copies[0].host_nodes[0], f"{count} out graph capture{remark}", cure
+    if blocking:
+        count = "a copy node rules" if len(blocking) == 1 else f"{len(blocking):,} copy nodes rule"
+        yield blocking[0].host_nodes[0], f"{count} out graph capture{remark}", cure
 
 
-def _copy_nodes(moves: list[Move]) -> list[Move]:
-    return [move for move in moves if move.kind == "memcpy" and move.host_nodes]
+def _copy_nodes(copies: list[TensorCopy]) -> list[TensorCopy]:
+    return [copy for copy in copies if copy.kind == "memcpy" and copy.host_nodes]
 
 
 def _as_captured(placement: Placement, provider: Provider) -> Placement | None:
@@ -54,7 +54,7 @@ def _as_captured(placement: Placement, provider: Provider) -> Placement | None:
     device = replace(provider, table=table, _matches={})
     trial = Placement(placement.graph, placement.target.only(device))
     for graph in placement.graph.all_graphs():
-        for _ in range(2 if device.layout == "nhwc" else 1):
+        for _ in range(2 if device.layout == "nhwc" else 1):  # It is asked again after a change of layout.
             trial.providers |= dict.fromkeys(single_claims(trial, device, graph), device)
     trial.providers = dict.fromkeys(placement.graph.all_nodes(), placement.target.cpu) | trial.providers
     return trial

@@ -35,7 +35,7 @@ def place_leftovers(placement: Placement) -> None:
 
 
 def cancel_casts(placement: Placement) -> None:
-    compiled = {node for cluster in placement.clusters for node in cluster.nodes}
+    compiled = placement.clustered_nodes()
     for graph in placement.graph.all_graphs():
         casts = [n for n in graph.nodes if n.op_type == "Cast" and not n.domain and n not in compiled]
         gone: set[Node] = set()
@@ -51,7 +51,7 @@ def cancel_casts(placement: Placement) -> None:
 
 
 def _cancel_after(placement: Placement, cast: Node, casts: set[Node]) -> list[Node]:
-    """Returns the nodes that vanish."""
+    """Cancels or merges a Cast with the Casts that read it, and returns the nodes that vanish."""
     graph = cast.graph
     source, result = cast.inputs[0], cast.outputs[0]
     before, after = graph.type(source).name, graph.type(result).name
@@ -85,7 +85,7 @@ def _cancel_after(placement: Placement, cast: Node, casts: set[Node]) -> list[No
 
 
 def _undoes_narrowing(placement: Placement, cast: Node) -> bool:
-    """A widened node's result is narrowed by a Cast, and this one widens it again."""
+    """Whether it casts to float32 the float16 result of a node that the CPU computes in float32."""
     graph, source, result = cast.graph, cast.inputs[0], cast.outputs[0]
     return (
         graph.producers.get(source) in placement.widened

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from onnx_partition.model.typed_graph import Node
-from onnx_partition.placement.copies import Move
+from onnx_partition.placement.copies import TensorCopy
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.provider import Refusal
 
@@ -39,7 +39,7 @@ class Cause:
     refusal: Refusal
     harmless: bool
     nodes: dict[Node, None] = field(default_factory=dict)
-    moves: list[Move] = field(default_factory=list)
+    copies: list[TensorCopy] = field(default_factory=list)
 
     @property
     def op_type(self) -> str:
@@ -48,11 +48,11 @@ class Cause:
 
 
 def find_causes(
-    placement: Placement, moves: list[Move], size: Callable[[str], int], flops: Mapping[Node, float]
+    placement: Placement, copies: list[TensorCopy], size: Callable[[str], int], flops: Mapping[Node, float]
 ) -> list[Cause]:
     if placement.target.preferred.is_cpu:
         return []
-    culprits = {move: _culprit(placement, move) for move in moves if move.host_nodes}
+    culprits = {copy: _culprit(placement, copy) for copy in copies if copy.host_nodes}
     costly, from_shapes = set(culprits.values()), _shape_arithmetic(placement)
     causes: dict[tuple[Refusal, str, bool], Cause] = {}
 
@@ -80,18 +80,18 @@ def find_causes(
             else:
                 refusal = _DRAGGED
         cause_of[node] = charge(node, refusal, harmless)
-    for move, node in culprits.items():
-        (cause_of.get(node) or charge(node, _pinned(placement, node, move))).moves.append(move)
+    for copy, node in culprits.items():
+        (cause_of.get(node) or charge(node, _pinned(placement, node, copy))).copies.append(copy)
 
     def harm(cause: Cause) -> tuple[bool, float, int]:
-        copying = sum(_COPY + _BYTE * size(move.tensor) for move in cause.moves)
+        copying = sum(_COPY + _BYTE * size(copy.tensor) for copy in cause.copies)
         computing = _FLOP * sum(flops[node] for node in cause.nodes if placement.on_cpu(node))
         return not cause.harmless, copying + computing, len(cause.nodes)
 
     return sorted(causes.values(), key=harm, reverse=True)
 
 
-def _culprit(placement: Placement, move: Move) -> Node:
+def _culprit(placement: Placement, copy: TensorCopy) -> Node:
     """The node to charge a copy to: one the device refuses, else a CPU-preferred one, else a pinned one."""
 
     def rank(node: Node) -> int:
@@ -100,25 +100,25 @@ def _culprit(placement: Placement, move: Move) -> Node:
         code = placement.refusals.get(node, _LISTED_FIRST).code
         return 1 if code in ("cpu-preferred", "cluster-dropped") else 0
 
-    return min(move.host_nodes, key=rank)
+    return min(copy.host_nodes, key=rank)
 
 
-def _pinned(placement: Placement, node: Node, move: Move) -> Refusal:
+def _pinned(placement: Placement, node: Node, copy: TensorCopy) -> Refusal:
     if node in placement.copying:
         return placement.copying[node]
     title = placement.providers[node].title
-    if node.subgraphs and move.kind == "implicit":
+    if node.subgraphs and copy.kind == "implicit":
         reason = "its nested graph has a value on the other side"
         return Refusal("control-flow", reason, "inline the branch that is taken, or unroll the loop")
     if placement.providers[node] is not placement.device:
         return Refusal("pinned", f"{title} shares tensors only through the host", "run `partition split`")
-    if move.tensor in node.outputs:
+    if copy.tensor in node.outputs:
         reason = f"{title} leaves its result on the host, and a device node reads it"
         return Refusal("pinned", reason, FIX_SIZES)
     if node.op_type == "If":
         reason = f"{title} reads its condition on the host"
         return Refusal("pinned", reason, "inline the branch that is taken, or select with Where")
-    slot = node.inputs.index(move.tensor) if move.tensor in node.inputs else 0
+    slot = node.inputs.index(copy.tensor) if copy.tensor in node.inputs else 0
     formals = node.signature.input_names if node.signature else ()
     described = f"input `{formals[slot]}`" if slot < len(formals) else f"input {slot}"
     reason = f"{title} reads its {described} on the host, but it is also on the device"

@@ -16,7 +16,7 @@ _Names = Mapping[str, str]
 
 
 def insights(placement: Placement) -> dict[Node, Insight]:
-    """For each compiled node. A cluster is looked into only when a rule asks, and then once."""
+    """For each node of a cluster, a function that infers its shapes. Each cluster is inferred once."""
     found: dict[Node, Insight] = {}
     for cluster in placement.clusters:
         by_graph = cache(partial(_infer, cluster))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.fused_graph import FusedGraph
@@ -14,7 +15,7 @@ _CURE_THE_OTHERS = "cure the model's other fallbacks"
 
 
 def propose_clusters(placement: Placement, provider: Provider, graph: Graph) -> list[Cluster]:
-    """What the provider asks for. It does not look at who holds a node, and may ask for one that is taken."""
+    """The clusters that the provider asks for. They may hold nodes that another has already taken."""
     rules = provider.behaviour.clusters
     if not graph.nodes or (
         graph.parent and (graph.name in rules.skipped_graphs or _is_compiled(placement, graph))
@@ -42,6 +43,7 @@ class _Cutter:
     rules: ClusterRules
 
     def whole(self) -> Iterator[Cluster]:
+        """With no node refused: the graph as one cluster, unless it is left alone."""
         graph, first = self.graph, self.graph.nodes[0]
         drop = partial(self._drop, graph.nodes)
         if not graph.inputs and graph.parent:
@@ -59,39 +61,42 @@ class _Cutter:
             yield Cluster(self.provider, list(graph.nodes), whole=True, age=self._age())
 
     def parts(self, refused: set[Node]) -> Iterator[Cluster]:
+        """The connected runs between refused nodes. A lone node joins a later cluster, or is dropped."""
         graph, rules, title = self.graph, self.rules, self.provider.title
-        shunned = [n for n in graph.nodes if n.op_type in rules.only_in_whole_graph and n not in refused]
-        self._drop(shunned, f"{title} takes this operator only if it takes the whole graph")
+        whole_only = [n for n in graph.nodes if n.op_type in rules.only_in_whole_graph and n not in refused]
+        self._drop(whole_only, f"{title} takes this operator only if it takes the whole graph")
         order = FusedGraph(graph, self.placement.clusters_in(graph)).running_order()
-        groups = [part for run in _runs(order, refused.union(shunned)) for part in _components(graph, run)]
-        place = {node: index for index, group in enumerate(groups) for node in group}
+        components = [
+            part for run in _runs(order, refused.union(whole_only)) for part in _components(graph, run)
+        ]
+        place = {node: index for index, component in enumerate(components) for node in component}
         joined: set[Node] = set()
         position, age = {node: index for index, node in enumerate(order)}, self._age()
-        for index, group in enumerate(groups):
-            if len(group) < rules.fewest_nodes:
+        for index, component in enumerate(components):
+            if len(component) < rules.fewest_nodes:
                 self._drop(
-                    group, f"the fallbacks around it leave a cluster of under {rules.fewest_nodes} nodes"
+                    component, f"the fallbacks around it leave a cluster of under {rules.fewest_nodes} nodes"
                 )
-            elif len(group) == 1 and index < len(groups) - 1:
-                lone = group[0]
+            elif len(component) == 1 and index < len(components) - 1:
+                lone = component[0]
                 neighbours = (place.get(n, -1) for n in graph.predecessors(lone) + graph.successors(lone))
                 if later := min((other for other in neighbours if other > index), default=None):
-                    groups[later].append(lone)
+                    components[later].append(lone)
                     place[lone] = later
                     joined.add(lone)
                 else:
-                    self._drop(group, "the fallbacks around it would leave it a cluster of one node")
+                    self._drop(component, "the fallbacks around it would leave it a cluster of one node")
                     self.placement.blame(self.provider, [("lone-node", lone, "")])
-            elif last := _forbidden_exit(graph, group, rules.never_last):
+            elif last := _forbidden_exit(graph, component, rules.never_last):
                 self._drop(
-                    group,
+                    component,
                     f"its cluster ends in {last.op_type}, so {title} drops it whole",
                     f"cure the fallback that comes after the {last.op_type}, or run `partition split`",
                 )
-            elif not any(node.inputs or node.implicit_inputs for node in group):
-                self._drop(group, "its cluster has no input")
+            elif not any(node.inputs or node.implicit_inputs for node in component):
+                self._drop(component, "its cluster has no input")
             else:
-                nodes = sorted(group, key=position.__getitem__)
+                nodes = sorted(component, key=position.__getitem__)
                 yield Cluster(self.provider, nodes, joined=tuple(n for n in nodes if n in joined), age=age)
 
     def _age(self) -> int:
@@ -103,16 +108,9 @@ class _Cutter:
             self.placement.refuse(self.provider, node, refusal)
 
 
-def _runs(order: list[Node], refused: set[Node]) -> Iterator[list[Node]]:
-    """The running order is cut at every refused node, even one on an unrelated branch."""
-    run: list[Node] = []
-    for node in order:
-        if node not in refused:
-            run.append(node)
-        elif run:
-            yield run
-            run = []
-    yield run
+def _runs(order: list[Node], refused: set[Node]) -> list[list[Node]]:
+    """Cuts the running order at every refused node, even one on an unrelated branch."""
+    return [list(run) for is_refused, run in groupby(order, refused.__contains__) if not is_refused]
 
 
 def _components(graph: Graph, run: list[Node]) -> Iterator[list[Node]]:

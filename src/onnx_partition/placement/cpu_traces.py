@@ -4,6 +4,7 @@ That session expands each function that the CPU has no kernel for, wraps float16
 cancels pairs of Casts, the model's own among them.
 """
 
+import copy
 import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +24,10 @@ _SEARCH_DEPTH = 8
 
 
 class TraceRemover:
-    """`bodies` collects, by node name, the expansion that ONNX Runtime gave each function put back."""
+    """Cleans an optimised graph by holding it against its source.
+
+    `bodies` collects, by node name, the expansion that ONNX Runtime gave each function put back.
+    """
 
     def __init__(self, source: GraphProto, opsets: Mapping[str, int], cancelled_casts: bool) -> None:
         self._by_name = {node.name: node for node in all_nodes(source)}
@@ -31,17 +35,17 @@ class TraceRemover:
         self.bodies: dict[str, list[NodeProto]] = {}
         self.changed = False
 
-    def clean(self, graph: GraphProto, source: GraphProto, outer: "_Scope | None" = None) -> None:
+    def clean(self, graph: GraphProto, source: GraphProto, outer: "_TensorMap | None" = None) -> None:
         nodes = list(graph.node)
         if self._cancelled_casts:
             nodes = _without_inserted_casts(nodes, source)
-        scope = _Scope(graph, source, nodes, outer)
+        scope = _TensorMap(graph, source, nodes, outer)
         nodes = self._with_functions_whole(nodes, scope)
         for node in nodes:
-            twin = self._by_name.get(node.name)
-            if twin and self._cancelled_casts and node.name not in self.bodies:
-                scope.restore_casts(node, twin)
-            originals = dict(subgraphs(twin)) if twin else {}
+            original = self._by_name.get(node.name)
+            if original and self._cancelled_casts and node.name not in self.bodies:
+                scope.restore_casts(node, original)
+            originals = dict(subgraphs(original)) if original else {}
             for name, nested in subgraphs(node) if node.name not in self.bodies else ():
                 self.clean(nested, originals.get(name, GraphProto()), scope)
         nodes += scope.restored
@@ -53,7 +57,7 @@ class TraceRemover:
             del graph.node[:]
             graph.node.extend(copied.node)
 
-    def _with_functions_whole(self, nodes: list[NodeProto], scope: "_Scope") -> list[NodeProto]:
+    def _with_functions_whole(self, nodes: list[NodeProto], scope: "_TensorMap") -> list[NodeProto]:
         kept = [node for node in nodes if not _is_inlined(node)]
         taken = {node.name for node in kept}
         for region in _regions([node for node in nodes if _is_inlined(node)]):
@@ -64,39 +68,42 @@ class TraceRemover:
                 self.bodies[whole.name] = list(GraphProto(node=region).node)
         return kept
 
-    def _function_node(self, region: list[NodeProto], scope: "_Scope", taken: set[str]) -> NodeProto:
+    def _function_node(self, region: list[NodeProto], scope: "_TensorMap", taken: set[str]) -> NodeProto:
         outputs = [name for name in _made(region) if not name.startswith(_INLINED)]
         read = dict.fromkeys(name for node in region for name in (*node.input, *implicit_inputs(node)))
         inputs = [name for name in read if name and not name.startswith(_INLINED) and name not in outputs]
         operators = [
             match[1] for name in (*region[-1].input, *read) if (match := _INLINED_OPERATOR.match(name))
         ]
-        twin = self._expanded_source(outputs[0], operators, scope, taken)
-        if twin is None and len(region) == 1:  # Its source was in a branch that the optimiser has inlined.
+        original = self._expanded_source(outputs[0], operators, scope, taken)
+        if (
+            original is None and len(region) == 1
+        ):  # Its source was in a branch that the optimiser has inlined.
             region[0].name = f"{outputs[0]}/{region[0].op_type}"
             return region[0]
-        if twin is None:  # The optimiser made it, by fusing others.
+        if original is None:  # The optimiser made it, by fusing others.
             operator = operators[0] if operators else region[-1].op_type
             domain = "" if find_schema("", operator, self._opsets.get("", 1)) else "com.microsoft"
             return helper.make_node(operator, inputs, outputs, f"{outputs[0]}/{operator}", domain=domain)
-        whole = NodeProto()
-        whole.CopyFrom(twin)
-        renamed = iter([name for name in outputs if name not in twin.output])
+        whole = copy.deepcopy(original)
+        renamed = iter([name for name in outputs if name not in original.output])
         whole.output[:] = [
-            name if name in outputs or not name else next(renamed, name) for name in twin.output
+            name if name in outputs or not name else next(renamed, name) for name in original.output
         ]
-        found = [name if name in inputs or not name else scope.recover(name, inputs) for name in twin.input]
+        found = [
+            name if name in inputs or not name else scope.recover(name, inputs) for name in original.input
+        ]
         spare = iter([name for name in inputs if name not in found])
         whole.input[:] = [
             next(spare, None) or scope.recover(name) or whole.input[0] if known is None else known
-            for name, known in zip(twin.input, found, strict=True)
+            for name, known in zip(original.input, found, strict=True)
         ]
         return whole
 
     def _expanded_source(
-        self, output: str, operators: list[str], scope: "_Scope", taken: set[str]
+        self, output: str, operators: list[str], scope: "_TensorMap", taken: set[str]
     ) -> NodeProto | None:
-        """The node may have inherited the output of a no-op after it, so the search goes back a little."""
+        """Finds the function's node. No-ops after it may have given it their output, so it looks upstream."""
         node = scope.source_nodes.get(output)
         for _ in range(_SEARCH_DEPTH):
             if node is None or node.name in taken:
@@ -109,11 +116,11 @@ class TraceRemover:
         return None
 
 
-class _Scope:
-    """The tensors of one optimised graph, beside those of the graph that it came from."""
+class _TensorMap:
+    """Maps the tensors of a source graph to those of its optimised one, and restores what is missing."""
 
     def __init__(
-        self, graph: GraphProto, source: GraphProto, nodes: list[NodeProto], outer: "_Scope | None"
+        self, graph: GraphProto, source: GraphProto, nodes: list[NodeProto], outer: "_TensorMap | None"
     ) -> None:
         self._graph, self._outer = graph, outer
         own = defined_names(graph).difference(_made(graph.node)).union(_made(nodes))
@@ -132,9 +139,9 @@ class _Scope:
         )
         self.restored: list[NodeProto] = []
 
-    def restore_casts(self, node: NodeProto, twin: NodeProto) -> None:
-        if node.op_type == twin.op_type:
-            for slot, (now, before) in enumerate(zip(node.input, twin.input, strict=False)):
+    def restore_casts(self, node: NodeProto, original: NodeProto) -> None:
+        if node.op_type == original.op_type:
+            for slot, (now, before) in enumerate(zip(node.input, original.input, strict=False)):
                 tensor = self._through_casts(before, [now]) if now != before else None
                 if tensor and tensor not in node.output:
                     node.input[slot] = tensor
@@ -145,8 +152,8 @@ class _Scope:
             return self._through_casts(name, origins)
         if name in self._defined:
             return name
-        maker = self.source_nodes.get(name)
-        constant = constant_tensor(maker) if maker and maker.op_type == "Constant" else None
+        producer = self.source_nodes.get(name)
+        constant = constant_tensor(producer) if producer and producer.op_type == "Constant" else None
         if weight := constant or self._source_weights.get(name):
             self._graph.initializer.append(weight)
             self._graph.initializer[-1].name = name
@@ -159,11 +166,11 @@ class _Scope:
             return self._outer._through_casts(name, origins)
         chain = []
         while name not in origins:
-            maker = self.source_nodes.get(name)
-            if maker is None or not (_is_cast(maker) or maker.op_type in _TRANSPARENT):
+            producer = self.source_nodes.get(name)
+            if producer is None or not (_is_cast(producer) or producer.op_type in _TRANSPARENT):
                 return None
-            chain.append(maker)
-            name = maker.input[0]
+            chain.append(producer)
+            name = producer.input[0]
         for cast in filter(_is_cast, reversed(chain)):
             name = self._cast_of(name, cast)
         return name
@@ -196,7 +203,7 @@ def _without_inserted_casts(nodes: list[NodeProto], source: GraphProto) -> list[
         else:
             narrow[node.output[0]] = node.input[0]
 
-    def original(name: str) -> str:
+    def narrowed(name: str) -> str:
         while found := _WIDENED.fullmatch(name):
             name = narrow.get(name, found[1])
         return name
@@ -204,7 +211,7 @@ def _without_inserted_casts(nodes: list[NodeProto], source: GraphProto) -> list[
     for node in kept:
         for slots in (node.input, node.output):
             if any(map(_WIDENED.fullmatch, slots)):
-                slots[:] = map(original, list(slots))
+                slots[:] = map(narrowed, list(slots))
     return kept
 
 

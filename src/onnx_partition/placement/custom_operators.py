@@ -12,7 +12,7 @@ from onnx_partition.providers.target import Target
 
 
 def take_out(proto: ModelProto, target: Target) -> list[NodeProto]:
-    """In place, in the main graph alone."""
+    """Removes the main graph's custom nodes in place, and returns them."""
     graph = proto.graph
     custom = [
         index
@@ -39,7 +39,7 @@ def take_out(proto: ModelProto, target: Target) -> list[NodeProto]:
 
 
 def put_back(graph: GraphProto, nodes: list[NodeProto], source: GraphProto) -> None:
-    """In place. The nodes come last, so the graph needs sorting."""
+    """Undoes `take_out`. The nodes come last, so the graph needs sorting."""
     graph.node.extend(nodes)
     for values, own in ((graph.input, source.input), (graph.output, source.output)):
         kept = {value.name for value in own}

@@ -1,5 +1,7 @@
 """Builds the typed graph of a model, inferring the types that the model does not state."""
 
+import copy
+
 from onnx import ModelProto
 
 from onnx_partition.model.shapes import infer_types
@@ -8,9 +10,8 @@ from onnx_partition.model.walk import all_graphs, opsets
 
 
 def typed_graph(proto: ModelProto, signatures: SignatureLookup, trust_stated: bool = False) -> Graph:
-    """With `trust_stated`, a stated type is all that is known of a tensor: ONNX Runtime itself wrote it."""
-    typed = ModelProto()
-    typed.CopyFrom(proto)
+    """`trust_stated` keeps the stated types as they are, for a model that ONNX Runtime wrote."""
+    typed = copy.deepcopy(proto)
     inferred = None
     for graph in all_graphs(typed.graph):
         stated = {v.name: v for v in (*graph.value_info, *graph.output, *graph.input)}

@@ -11,8 +11,8 @@ from onnx_partition.placement.capture import capture_blockers
 from onnx_partition.placement.causes import FIX_SIZES
 from onnx_partition.placement.cluster_faults import cluster_faults
 from onnx_partition.placement.cluster_shapes import insights
-from onnx_partition.placement.copies import Move
-from onnx_partition.placement.fused_groups import fuses, has_static_shapes, is_fixed
+from onnx_partition.placement.copies import TensorCopy
+from onnx_partition.placement.graph_fusion import fuses, has_static_shapes, is_fixed
 from onnx_partition.placement.range_fusion import unloadable_slices
 from onnx_partition.placement.state import Placement
 from onnx_partition.providers.facts import Facts
@@ -22,7 +22,7 @@ from onnx_partition.providers.rules import Rule
 
 
 def placement_hazards(
-    placement: Placement, moves: list[Move], names: Mapping[str, str], lineage: Lineage
+    placement: Placement, copies: list[TensorCopy], names: Mapping[str, str], lineage: Lineage
 ) -> Iterator[Hazard]:
     yield from _orphans(placement, names)
     yield from _fused_ranges(placement, names)
@@ -39,7 +39,7 @@ def placement_hazards(
             continue
         yield from _dynamic_shapes(placement, provider, nodes)
         if provider.behaviour.graph_capture:
-            for node, reason, cure in capture_blockers(placement, provider, moves):
+            for node, reason, cure in capture_blockers(placement, provider, copies):
                 place = place_of(node, names)
                 yield Hazard("graph-capture", "note", "speed", provider.name, reason, cure, **place)
 

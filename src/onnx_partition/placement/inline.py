@@ -3,6 +3,7 @@
 ONNX Runtime does so after partitioning, and also before optimising if the model defines functions of its own.
 """
 
+import copy
 import re
 from collections.abc import Callable, Iterable, Mapping
 
@@ -19,11 +20,10 @@ _MAY_VANISH = ("Cast", "CastLike", "Constant")
 
 
 def body_of(node: Node, names: Names, functions: LocalFunctions) -> list[NodeProto] | None:
-    """Inner tensors and nodes are named after the node that they came from."""
+    """The nodes that a function's node expands to, named after it; None if it has no body."""
     if not node.domain and body_is_outdated(node.proto, node.graph.opsets.get("", 1)):
         return None
-    call = NodeProto()
-    call.CopyFrom(node.proto)
+    call = copy.deepcopy(node.proto)
     call.input[:], call.output[:] = node.inputs, node.outputs
     types = [node.graph.type_proto(name) if name else None for name in node.inputs]
 
@@ -59,9 +59,9 @@ def expand_late(
 
 
 def _is_same_body(node: Node, body: list[NodeProto], known: list[NodeProto]) -> bool:
-    """The installed ONNX may define another body than ONNX Runtime's own copy does.
+    """Whether the installed ONNX defines the function as ONNX Runtime did in `known`.
 
-    Where they agree ONNX's is the better one, since ONNX Runtime's also has its pieces expanded for the CPU.
+    If so, ONNX's body is used, since ONNX Runtime's also has its pieces expanded for the CPU.
     """
     inner = re.compile(rf"_inlfunc_{re.escape(node.op_type)}_(.*?)(_token_\d+)?")
     theirs = {found[1] for piece in known for name in piece.output if (found := inner.fullmatch(name))}

@@ -1,4 +1,4 @@
-"""Fusions after partitioning that reach across a border between providers, and so move a copy.
+"""Fusions after partitioning that reach across a border between providers, and so change a copy.
 
 Those that stay within one provider change no placement, and are left out so that the user's nodes stay.
 """
@@ -14,15 +14,14 @@ _FLOATS = ("float", "float16", "double", "bfloat16")
 def fuse_across_borders(placement: Placement) -> None:
     if not placement.target.fuses_late:
         return
-    compiled = {node for cluster in placement.clusters for node in cluster.nodes}
+    compiled = placement.clustered_nodes()
     for graph in placement.graph.all_graphs():
         products = [node for node in graph.nodes if _absorbs_transposes(placement, node)]
         gone: set[Node] = set()
-        for node in (
-            node for product in products for node in _absorb_transposes(placement, product, compiled)
-        ):
-            if all(reader in gone for reader in graph.successors(node)):
-                gone.add(node)
+        for product in products:
+            for node in _absorb_transposes(placement, product, compiled):
+                if gone.issuperset(graph.successors(node)):
+                    gone.add(node)
         if gone:
             graph.remove(gone)
 
@@ -39,7 +38,7 @@ def _absorbs_transposes(placement: Placement, node: Node) -> bool:
 
 
 def _absorb_transposes(placement: Placement, product: Node, compiled: set[Node]) -> list[Node]:
-    """The product reads the tensor before the Transpose. Returns the nodes passed over, the nearest first."""
+    """Makes the product read what its Transposes read. Returns the nodes passed over, the nearest first."""
     graph, passed = product.graph, []
     ranks = {graph.type(name).rank for name in product.inputs}
     equal_ranks = len(ranks) == 1 and None not in ranks
@@ -48,13 +47,18 @@ def _absorb_transposes(placement: Placement, product: Node, compiled: set[Node])
         while unscaled := _before_scaling(placement, product, transposed):
             scalings.append(graph.producers[transposed])
             transposed = unscaled
-        maker = graph.producers.get(transposed)
-        if maker is None or maker.key != "Transpose" or maker in compiled or transposed in graph.outputs:
+        producer = graph.producers.get(transposed)
+        if (
+            producer is None
+            or producer.key != "Transpose"
+            or producer in compiled
+            or transposed in graph.outputs
+        ):
             continue
-        foreign = placement.providers[maker] is not placement.providers[product]
-        if foreign and _is_absorbable(_permutation(graph, maker), equal_ranks):
-            graph.redirect([product], name, maker.inputs[0])
-            passed += [*scalings, maker]
+        foreign = placement.providers[producer] is not placement.providers[product]
+        if foreign and _is_absorbable(_permutation(graph, producer), equal_ranks):
+            graph.redirect([product], name, producer.inputs[0])
+            passed += [*scalings, producer]
     return passed
 
 
@@ -79,7 +83,7 @@ def _permutation(graph: Graph, transpose: Node) -> list[int]:
 
 
 def _is_absorbable(permutation: list[int], equal_ranks: bool) -> bool:
-    """Swapping the last two axes; and between equal ranks, moving the first axis behind the batch."""
+    """Whether it swaps the last two axes or, between equal ranks, puts the first axis behind the batch."""
     axes = list(range(len(permutation)))
     if len(axes) < 2:
         return False

@@ -1,5 +1,6 @@
 """The graph that providers see: the model after ONNX Runtime's own level-1 optimisation."""
 
+import copy
 import tempfile
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -30,7 +31,8 @@ from onnx_partition.runtime.text import one_line
 
 # Every supported release reads this IR version, and none holds a model's types against it.
 _READABLE_IR = 10
-# Compiling leaves fewer traces than a session, but older releases write nested graphs unoptimised.
+# The compile API adds less for the CPU than a session does, but
+# older releases write nested graphs unoptimised.
 _COMPILES_NESTED = (1, 32)
 _ZEROS = "zeros"
 
@@ -50,18 +52,18 @@ class Optimized:
 
 
 def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
-    """`mend` repairs the defects that keep the model from loading, so that the rest can be told."""
+    """Optimises a copy of the model. `mend` first repairs the defects that would keep it from loading."""
     optimizer.start(target.python)
-    proto = ModelProto()
-    proto.CopyFrom(fix_dims(source, target.dims, target.shapes))
+    proto = copy.deepcopy(fix_dims(source, target.dims, target.shapes))
     names_in_file = name_nodes(proto.graph)
     unique_names = [node.name for node in all_nodes(proto.graph)]
     if mend:
         repair(proto)
-    _modernize(proto)
+    unlist_weights(proto)
+    proto.ir_version = min(proto.ir_version, _READABLE_IR)
     if proto.functions:
         expand_early(proto, target)
-    age = {node.name: index for index, node in enumerate(all_nodes(proto.graph))}
+    position = {node.name: index for index, node in enumerate(all_nodes(proto.graph))}
     version, failure = _runtime_version(target.python), None
     if version:
         try:
@@ -70,19 +72,19 @@ def optimize(source: ModelProto, target: Target, mend: bool) -> Optimized:
             failure = str(error)
         else:
             graph = typed_graph(result, target.signatures, trust_stated=True)
-            _restore_ages(graph, age, reorder=remover.changed)
+            _renumber(graph, position, reorder=remover.changed)
             written = {(n.name, *n.input) for n in all_nodes(proto.graph) if n.op_type != "Constant"}
             left = {(node.name, *node.inputs) for node in graph.all_nodes()}
             graph.untouched = not source.functions and written == left
             return Optimized(result, graph, names_in_file, unique_names, version, bodies=remover.bodies)
     sort_nodes(proto.graph)
     graph = typed_graph(proto, target.signatures)
-    _restore_ages(graph, age, reorder=True)
+    _renumber(graph, position, reorder=True)
     return Optimized(proto, graph, names_in_file, unique_names, version, failure)
 
 
 class _Refused(Exception):
-    pass
+    """ONNX Runtime could not optimise the model."""
 
 
 def _runtime_version(python: str | None) -> str | None:
@@ -94,15 +96,9 @@ def _runtime_version(python: str | None) -> str | None:
         return None  # Importing the installed runtime crashes.
 
 
-def _modernize(proto: ModelProto) -> None:
-    unlist_weights(proto)
-    proto.ir_version = min(proto.ir_version, _READABLE_IR)
-
-
 def _optimized(proto: ModelProto, target: Target, version: str) -> tuple[ModelProto, TraceRemover]:
     basic = target.optimization != "disable"
-    given = ModelProto()
-    given.CopyFrom(proto)
+    given = copy.deepcopy(proto)
     custom = take_out(given, target)
     zero_bytes = hide_weights(given, _ZEROS, fold=basic)
     graphs = list(all_graphs(given.graph))
@@ -158,7 +154,7 @@ def _run_optimizer(
 
 
 def _read_result(data: bytes, source: ModelProto) -> ModelProto:
-    """Its references to weights lead nowhere. The small weights among them are taken from the source."""
+    """Parses the optimised model, which was read without weights, and gives it the source's back."""
     result = ModelProto.FromString(data)
     for graph, original in zip(all_graphs(result.graph), all_graphs(source.graph), strict=False):
         known = {tensor.name: tensor for tensor in original.initializer}
@@ -168,9 +164,9 @@ def _read_result(data: bytes, source: ModelProto) -> ModelProto:
         for tensor in graph.initializer:
             # A provider can trip over how 4-bit values are stored, which saving changes.
             lost = is_deferred(tensor) or tensor.data_type in (TensorProto.INT4, TensorProto.UINT4)
-            twin = known.get(name := tensor.name) if lost else None
-            if twin and (twin.dims, twin.data_type) == (tensor.dims, tensor.data_type):
-                tensor.CopyFrom(twin)
+            stored = known.get(name := tensor.name) if lost else None
+            if stored and (stored.dims, stored.data_type) == (tensor.dims, tensor.data_type):
+                tensor.CopyFrom(stored)
                 tensor.name = name
     return result
 
@@ -183,13 +179,15 @@ def _ask_for_types(graph: GraphProto) -> None:
             graph.value_info.add(name=name)
 
 
-def _restore_ages(graph: Graph, age: dict[str, int], reorder: bool) -> None:
-    """The file's nodes keep their places; those that the optimiser made are newer."""
+def _renumber(graph: Graph, position: dict[str, int], reorder: bool) -> None:
+    """Numbers the nodes as ONNX Runtime does: the file's in their order, then those that it made."""
     for part in graph.all_graphs():
-        ages = [age.get(node.name, -1) for node in part.nodes]
+        positions = [position.get(node.name, -1) for node in part.nodes]
         # A session saves a graph that it did not change in the file's order, and not in its own.
-        as_written = -1 not in ages and ages == sorted(ages)
-        for index, node in enumerate(sorted(part.nodes, key=lambda n: age.get(n.name, len(age) + n.index))):
+        as_written = -1 not in positions and positions == sorted(positions)
+        for index, node in enumerate(
+            sorted(part.nodes, key=lambda n: position.get(n.name, len(position) + n.index))
+        ):
             node.index = index
         if reorder or as_written:
             part.reorder()

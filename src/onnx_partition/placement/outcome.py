@@ -7,7 +7,7 @@ from onnx_partition.model.sizes import Sizes
 from onnx_partition.model.typed_graph import Node
 from onnx_partition.model.types import UNKNOWN, ValueType
 from onnx_partition.placement.causes import find_causes
-from onnx_partition.placement.copies import Move
+from onnx_partition.placement.copies import TensorCopy
 from onnx_partition.placement.optimize import Optimized
 from onnx_partition.placement.origins import FileNodes
 from onnx_partition.placement.partitions import find_partitions
@@ -17,9 +17,9 @@ from onnx_partition.placement.state import Cluster, Placement
 
 class Outcome:
     def __init__(
-        self, placement: Placement, moves: list[Move], result: Optimized, sizes: Sizes, file: FileNodes
+        self, placement: Placement, copies: list[TensorCopy], result: Optimized, sizes: Sizes, file: FileNodes
     ) -> None:
-        self._placement, self._moves, self._names = placement, moves, result.names_in_file
+        self._placement, self._copies, self._names = placement, copies, result.names_in_file
         self._index = {node: index for index, node in enumerate(placement.graph.all_nodes())}
         self._file = file
         self.types: dict[str, ValueType] = dict(sizes.exact)
@@ -29,7 +29,7 @@ class Outcome:
         self.nominal_bytes = {name: kind.bytes or 0 for name, kind in nominal.items()}
         self._flops = {node: node_flops(node.proto, nominal) for node in self._index}
         self._causes = find_causes(
-            placement, moves, lambda name: self.nominal_bytes.get(name, 0), self._flops
+            placement, copies, lambda name: self.nominal_bytes.get(name, 0), self._flops
         )
         self._groups = placement.groups
         harmless = {node for cause in self._causes if cause.harmless for node in cause.nodes}
@@ -92,26 +92,26 @@ class Outcome:
         return tuple(edges)
 
     def copies(self) -> tuple[Copy, ...]:
-        cause = {move: index for index, found in enumerate(self._causes) for move in found.moves}
+        cause = {copy: index for index, found in enumerate(self._causes) for copy in found.copies}
         return tuple(
             Copy(
-                tensor=move.tensor,
-                direction="to_device" if move.to_device else "to_host",
-                kind=move.kind,
-                graph=move.graph.path,
-                type=self.types.get(move.tensor, UNKNOWN),
-                bytes=self.types.get(move.tensor, UNKNOWN).bytes,
-                nominal_bytes=self.nominal_bytes.get(move.tensor, 0),
-                per_iteration=move.graph.repeats,
-                producer=self._index[move.producer] if move.producer else None,
-                readers=self._indexes(move.readers),
-                fallback=cause.get(move),
+                tensor=copy.tensor,
+                direction="to_device" if copy.to_device else "to_host",
+                kind=copy.kind,
+                graph=copy.graph.path,
+                type=self.types.get(copy.tensor, UNKNOWN),
+                bytes=self.types.get(copy.tensor, UNKNOWN).bytes,
+                nominal_bytes=self.nominal_bytes.get(copy.tensor, 0),
+                per_iteration=copy.graph.repeats,
+                producer=self._index[copy.producer] if copy.producer else None,
+                readers=self._indexes(copy.readers),
+                fallback=cause.get(copy),
             )
-            for move in self._moves
+            for copy in self._copies
         )
 
     def fallbacks(self) -> tuple[Fallback, ...]:
-        position = {move: index for index, move in enumerate(self._moves)}
+        position = {copy: index for index, copy in enumerate(self._copies)}
         return tuple(
             Fallback(
                 code=cause.refusal.code,
@@ -121,7 +121,7 @@ class Outcome:
                 reason=cause.refusal.reason,
                 help=cause.refusal.help,
                 nodes=self._indexes(cause.nodes),
-                copies=tuple(position[move] for move in cause.moves),
+                copies=tuple(position[copy] for copy in cause.copies),
                 harmless=cause.harmless,
                 safe_opset=cause.refusal.safe_opset,
             )

@@ -3,7 +3,7 @@
 from onnx_partition.model.editing import Names
 from onnx_partition.placement.casts import cancel_casts, place_leftovers
 from onnx_partition.placement.claim import assign
-from onnx_partition.placement.fused_groups import fused_groups
+from onnx_partition.placement.graph_fusion import fused_graphs
 from onnx_partition.placement.late_fusions import fuse_across_borders
 from onnx_partition.placement.layout.passes import push_on_cpu
 from onnx_partition.placement.optimize import Optimized
@@ -24,5 +24,5 @@ def place(result: Optimized, target: Target) -> Placement:
         fuse_quantized_units(placement)
         slice_ranges(placement, names)
         cancel_casts(placement)
-    placement.fused = fused_groups(placement)
+    placement.fused = fused_graphs(placement)
     return placement

@@ -13,10 +13,9 @@ _SLOW_ON_CPU = ("float16", "bfloat16", "float8", "float4")
 def cpu_preferred(
     graph: Graph, tentative: Mapping[Node, Kernel], placed: Mapping[Node, Provider], is_plugin: bool
 ) -> set[Node]:
-    """Spreads from the outputs that kernels leave on the host, such as a Shape's.
+    """Those of the `tentative` nodes that read only host outputs (a Shape's, say), feeds and small weights.
 
-    A plugin has its own copy of this step, which skips omitted inputs and
-    counts a weight that can be fed as fed.
+    A plugin's own version of this pass skips omitted inputs, and counts an input's default as a feed.
     """
     on_host = {
         node.outputs[slot]

@@ -13,10 +13,10 @@ _BYTES = ("int8", "uint8")
 
 
 def fuse_quantized_units(placement: Placement) -> None:
-    """Units on one provider are left as they are, since fusing them moves nothing."""
+    """Fuses the units that span two providers. Fusing any other would change no copy."""
     if not placement.target.fuses_late or placement.device is None:
         return
-    compiled = {node for cluster in placement.clusters for node in cluster.nodes}
+    compiled = placement.clustered_nodes()
     for graph in placement.graph.all_graphs():
         gone: set[Node] = set()
         for node in graph.nodes:
@@ -44,8 +44,8 @@ def _unit(node: Node, rules: QuantizedUnits) -> list[Node]:
     if node.key == "Resize" and attribute(node.proto, "mode", "nearest") not in rules.resize_modes:
         return []
     sources = node.inputs[:1] if moves_data else list(filter(None, node.inputs))
-    makers = [graph.producers.get(name) for name in sources if graph.only_reader(name)]
-    dequantizers = [maker for maker in makers if maker and maker.op_type == "DequantizeLinear"]
+    producers = [graph.producers.get(name) for name in sources if graph.only_reader(name)]
+    dequantizers = [producer for producer in producers if producer and producer.op_type == "DequantizeLinear"]
     if not sources or len(dequantizers) < len(sources):
         return []
     kinds = [graph.type(dequantizer.inputs[0]).name for dequantizer in dequantizers]

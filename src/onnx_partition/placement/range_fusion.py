@@ -29,8 +29,8 @@ def slice_ranges(placement: Placement, names: Names) -> None:
             for node in graph.nodes
             if placement.providers[node] is device and (gather := _only_gather(graph, node))
         ]
-        for counter, gather in pairs:
-            *unsqueezes, sliced = graph.adopt(_replacement(graph, counter, gather, names))
+        for range_node, gather in pairs:
+            *unsqueezes, sliced = graph.adopt(_replacement(graph, range_node, gather, names))
             placement.providers |= dict.fromkeys(unsqueezes, device) | {sliced: placement.providers[gather]}
             placement.copying[sliced] = _SLICED
             if refusal := placement.refusals.get(gather):
@@ -42,7 +42,7 @@ def slice_ranges(placement: Placement, names: Names) -> None:
 
 
 def unloadable_slices(placement: Placement) -> Iterator[tuple[Node, Node, Refusal]]:
-    """The fusion does not ask whether the device has the Unsqueeze. Gives each Slice, that node, and why."""
+    """Each new Slice whose Unsqueeze the device refuses, which the fusion never checks, and the refusal."""
     for sliced in placement.copying:
         unsqueeze = sliced.graph.producers[sliced.inputs[1]]
         if refusal := placement.providers[unsqueeze].refusal(unsqueeze):
@@ -50,7 +50,7 @@ def unloadable_slices(placement: Placement) -> Iterator[tuple[Node, Node, Refusa
 
 
 def _only_gather(graph: Graph, node: Node) -> Node | None:
-    """The Gather whose indices are all that a Range is good for."""
+    """The Gather that is a Range's only reader, and takes it as its indices."""
     if node.key != "Range" or node.outputs[0] in graph.outputs:
         return None
     readers = graph.successors(node)
@@ -59,14 +59,14 @@ def _only_gather(graph: Graph, node: Node) -> Node | None:
     return readers[0]
 
 
-def _replacement(graph: Graph, counter: Node, gather: Node, names: Names) -> list[NodeProto]:
+def _replacement(graph: Graph, range_node: Node, gather: Node, names: Names) -> list[NodeProto]:
     """An Unsqueeze for each bound, and the Slice, which keeps the Gather's name."""
-    kind = ValueType(graph.type(counter.outputs[0]).name, (1,))
-    start, end, step = bounds = [names.fresh(f"{counter.outputs[0]}/{bound}") for bound in _BOUNDS]
-    axes = names.fresh(f"{counter.outputs[0]}/axes")
+    kind = ValueType(graph.type(range_node.outputs[0]).name, (1,))
+    start, end, step = bounds = [names.fresh(f"{range_node.outputs[0]}/{bound}") for bound in _BOUNDS]
+    axes = names.fresh(f"{range_node.outputs[0]}/axes")
     protos = [helper.make_node("Constant", [], [axes], value_ints=[0])]
     more = [axes] if graph.opsets[""] >= _AXES_AS_INPUT else []
-    for scalar, bound in zip(counter.inputs, bounds, strict=True):
+    for scalar, bound in zip(range_node.inputs, bounds, strict=True):
         graph.set_type(bound, kind)
         protos.append(
             helper.make_node("Unsqueeze", [scalar, *more], [bound], names.fresh(f"{bound}/Unsqueeze"))

@@ -5,7 +5,7 @@ from onnx_partition.model.files import Model
 from onnx_partition.model.repair import find_defects
 from onnx_partition.model.sizes import measure
 from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.copies import find_moves
+from onnx_partition.placement.copies import find_copies
 from onnx_partition.placement.hazards import placement_hazards
 from onnx_partition.placement.loading import load_hazards, notes
 from onnx_partition.placement.optimize import optimize
@@ -24,7 +24,7 @@ def simulate(model: Model, target: Target) -> Analysis:
     hazards = load_hazards(model.proto, target, defects, result)
 
     placement = place(result, target)
-    moves = find_moves(placement)
+    copies = find_copies(placement)
     sizes = measure(result.proto)
     lineage = Lineage(
         result.proto,
@@ -33,9 +33,9 @@ def simulate(model: Model, target: Target) -> Analysis:
         placement.layout.origins,
         inputs_with_defaults(model.proto),
     )
-    hazards += placement_hazards(placement, moves, result.names_in_file, lineage)
+    hazards += placement_hazards(placement, copies, result.names_in_file, lineage)
 
-    outcome = Outcome(placement, moves, result, sizes, FileNodes(model.proto.graph, result.unique_names))
+    outcome = Outcome(placement, copies, result, sizes, FileNodes(model.proto.graph, result.unique_names))
     return Analysis(
         model=model.name,
         target=target,

@@ -27,7 +27,7 @@ _FLOAT_ARITHMETIC = frozenset(["Add", "Div", "MatMul", "Mul", "Neg", "Sub"])
 
 
 def hide_weights(proto: ModelProto, zeros: str, fold: bool) -> int:
-    """In place; returns the length that the file `zeros` needs. `fold` is whether constants are folded."""
+    """Points large weights at the file `zeros`, and returns the length that it needs."""
     if fold:
         _fold_large(proto.graph, ChainMap(), opsets(proto).get("", 1))
     longest = 1

@@ -1,4 +1,4 @@
-"""The placement as it grows, which the steps hand to each other."""
+"""Which provider has each node so far: the state that the passes of place.py share."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Culprit = tuple[str, Node | None, str]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Cluster:
-    """Nodes that a provider compiles into one."""
+    """Nodes that a provider runs as one: a cluster that it claims, or a graph that it fuses later."""
 
     provider: Provider
     nodes: list[Node]
@@ -23,9 +23,10 @@ class Cluster:
     joined: tuple[Node, ...] = ()
     """Nodes that would have been clusters of one, and were added to this one."""
     age: int = 0
-    """The index of the graph's newest node when it was claimed."""
+    """The index of the graph's newest node when it was claimed, which decides when it runs."""
 
     def all_nodes(self) -> list[Node]:
+        """Its nodes, and those of their nested graphs."""
         return self.nodes + [n for node in self.nodes for graph in node.subgraphs for n in graph.all_nodes()]
 
 
@@ -41,7 +42,7 @@ class Placement:
     clusters: list[Cluster] = field(default_factory=list)
     fused: list[Cluster] = field(default_factory=list)
     faults: dict[Provider, list[Culprit]] = field(default_factory=dict)
-    """What may keep each compiling provider's clusters from loading."""
+    """What may keep each provider's clusters from loading."""
     _by_graph: dict[Graph, list[Cluster]] = field(default_factory=dict)
     widened: set[Node] = field(default_factory=set)
     """float16 nodes that the CPU runs in float32."""
@@ -56,15 +57,19 @@ class Placement:
 
     @property
     def groups(self) -> list[Cluster]:
-        """What providers compile, at partitioning or after it."""
+        """The clusters, then the fused graphs."""
         return self.clusters + self.fused
 
+    def clustered_nodes(self) -> set[Node]:
+        return {node for cluster in self.clusters for node in cluster.nodes}
+
     def refuse(self, provider: Provider, node: Node, refusal: Refusal) -> None:
+        """Notes why a free node was not taken, if it is the preferred provider that left it."""
         if provider is self.target.preferred and node not in self.providers:
             self.refusals[node] = refusal
 
     def add_cluster(self, cluster: Cluster) -> None:
-        """The provider compiles a nested graph along with the node that holds it."""
+        """Places its nodes, and their nested graphs with them."""
         self.clusters.append(cluster)
         self._by_graph.setdefault(cluster.nodes[0].graph, []).append(cluster)
         self.providers |= dict.fromkeys(cluster.all_nodes(), cluster.provider)

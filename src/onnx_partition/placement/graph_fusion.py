@@ -1,4 +1,4 @@
-"""The runs of nodes that DirectML compiles into one graph. Fusion saves launches, and moves no copy."""
+"""The fused graphs of a provider such as DirectML. Fusion saves launches, and changes no copy."""
 
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.state import Cluster, Placement
@@ -6,14 +6,14 @@ from onnx_partition.providers.behaviour import Fusion
 from onnx_partition.providers.provider import Provider
 
 
-def fused_groups(placement: Placement) -> list[Cluster]:
+def fused_graphs(placement: Placement) -> list[Cluster]:
     return [
         Cluster(provider, nodes)
         for provider in placement.target.providers
         if (rules := provider.behaviour.fusion)
         for graph in placement.graph.all_graphs()
         if not any(node.subgraphs for node in graph.nodes)
-        for nodes in _groups(placement, provider, rules, graph)
+        for nodes in _fused_nodes(placement, provider, rules, graph)
     ]
 
 
@@ -25,29 +25,30 @@ def has_static_shapes(node: Node) -> bool:
     return all(node.graph.type(name).elements is not None for name in (*node.inputs, *node.outputs) if name)
 
 
-def _groups(placement: Placement, provider: Provider, rules: Fusion, graph: Graph) -> list[list[Node]]:
-    """A node joins every open group that feeds it into one. A node that cannot fuse closes them."""
-    never, pairs_only = rules.never, rules.two_inputs_only
-    leader: dict[Node, Node] = {}
+def _fused_nodes(placement: Placement, provider: Provider, rules: Fusion, graph: Graph) -> list[list[Node]]:
+    """A fusable node merges the open graphs that feed it. Any other node closes them to later nodes."""
+    leader: dict[Node, Node] = {}  # A union-find forest, whose roots stand for the graphs.
     closed: set[Node] = set()
 
-    def group_of(node: Node) -> Node:
+    def root_of(node: Node) -> Node:
         while leader[node] is not node:
-            leader[node] = node = leader[leader[node]]
+            leader[node] = leader[leader[node]]
+            node = leader[node]
         return node
 
     for node in graph.nodes:
-        feeding = {group_of(other) for other in graph.predecessors(node) if other in leader} - closed
-        fusable = placement.providers[node] is provider and node.key not in never
+        feeding = {root_of(other) for other in graph.predecessors(node) if other in leader} - closed
+        fusable = placement.providers[node] is provider and node.key not in rules.never
         fusable = fusable and not (placement.target.fuses_late and _joins_integer_product(node))
-        if fusable and (node.key not in pairs_only or len(node.inputs) == 2) and is_fixed(provider, node):
+        fusable = fusable and (node.key not in rules.two_inputs_only or len(node.inputs) == 2)
+        if fusable and is_fixed(provider, node):
             leader |= dict.fromkeys([node, *feeding], node)
         else:
             closed |= feeding
-    groups: dict[Node, list[Node]] = {}
+    members: dict[Node, list[Node]] = {}
     for node in leader:
-        groups.setdefault(group_of(node), []).append(node)
-    return list(groups.values())
+        members.setdefault(root_of(node), []).append(node)
+    return list(members.values())
 
 
 def is_fixed(provider: Provider, node: Node, results: bool = True) -> bool:
@@ -62,7 +63,7 @@ def is_fixed(provider: Provider, node: Node, results: bool = True) -> bool:
 
 
 def _joins_integer_product(node: Node) -> bool:
-    """The product of two scales becomes part of the MatMulInteger that it scales, and fuses only with it."""
+    """Whether it multiplies two scales, and is absorbed by a MatMulInteger of dynamic shape."""
     graph, readers = node.graph, node.graph.successors(node)
     if node.key != "Mul" or len(readers) != 1 or readers[0].key != "Mul" or has_static_shapes(readers[0]):
         return False
