@@ -1,6 +1,7 @@
 """A provider that the package has never heard of, given by `--rules` alone."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -221,3 +222,13 @@ def test_a_wrong_description_in_a_manifest_is_refused(rules, tmp_path, change, w
     path.write_text(json.dumps(manifest))
     with pytest.raises(InputError, match=rf"stages\[0\]\..*{words}"):
         Pipeline(path.parent, allow_cpu=True)
+
+
+def test_the_manual_s_provider_works(tmp_path):
+    manual = (MODELS.parent / "docs/rules.md").read_text("utf-8")
+    (tmp_path / "acme").mkdir()
+    for language, name in (("toml", "provider.toml"), ("json", "1.24.json")):
+        (tmp_path / "acme" / name).write_text(re.search(rf"```{language}\n(.*?)```", manual, re.S)[1])
+    analysis = analyze(CUBIC, "acme", rules=tmp_path)
+    assert [node.provider for node in analysis.nodes] == [ACME, CPU, ACME]
+    assert not analysis.target.warnings
