@@ -1,7 +1,10 @@
-"""What depends on what in a graph, and an order in which its nodes can run."""
+"""What depends on what in a graph, and an order in which its nodes can run.
+
+Every `analyze` needs these, and importing networkx takes about as long as simulating a small model.
+"""
 
 import heapq
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
@@ -10,6 +13,7 @@ from onnx_partition.errors import InputError
 from onnx_partition.model.walk import identity, implicit_inputs
 
 _Vertex = TypeVar("_Vertex", bound=Hashable)
+_Neighbours = Callable[[_Vertex], Iterable[_Vertex]]
 _GRAPH_KINDS = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 
 
@@ -22,8 +26,8 @@ def node_reads(node: NodeProto) -> list[str]:
     return names
 
 
-def reachable(starts: Iterable[_Vertex], neighbours: Callable[[_Vertex], Iterable[_Vertex]]) -> list[_Vertex]:
-    """The starts and all that they lead to, depth first. Unlike networkx, it needs no graph to be built."""
+def reachable(starts: Iterable[_Vertex], neighbours: _Neighbours[_Vertex]) -> list[_Vertex]:
+    """The starts and all that they lead to, depth first."""
     found: dict[_Vertex, None] = {}
     pending = list(starts)
     while pending:
@@ -32,6 +36,31 @@ def reachable(starts: Iterable[_Vertex], neighbours: Callable[[_Vertex], Iterabl
             found[vertex] = None
             pending += neighbours(vertex)
     return list(found)
+
+
+def components(vertices: Iterable[_Vertex], neighbours: _Neighbours[_Vertex]) -> Iterator[list[_Vertex]]:
+    """The connected groups, in the order of their first vertices. `neighbours` must go both ways."""
+    seen: set[_Vertex] = set()
+    for vertex in vertices:
+        if vertex not in seen:
+            component = reachable([vertex], neighbours)
+            seen.update(component)
+            yield component
+
+
+def post_order(ends: Iterable[_Vertex], producers: _Neighbours[_Vertex]) -> list[_Vertex]:
+    """ONNX Runtime's sort: depth first, back from the ends. Of several vertices it takes the last first."""
+    stack = [(vertex, False) for vertex in ends]
+    seen, order = set(), []
+    while stack:
+        vertex, finished = stack.pop()
+        if finished:
+            order.append(vertex)
+        elif vertex not in seen:
+            seen.add(vertex)
+            stack.append((vertex, True))
+            stack += [(other, False) for other in producers(vertex) if other not in seen]
+    return order
 
 
 def running_order(graph: GraphProto | FunctionProto) -> Sequence[NodeProto]:
@@ -52,7 +81,7 @@ def running_indices(nodes: Sequence[NodeProto]) -> Sequence[int]:
 
 
 def _sort(nodes: Sequence[NodeProto]) -> list[int]:
-    """Kahn's algorithm. `analyze` needs it for any model with a function, and cannot afford networkx."""
+    """Kahn's algorithm. Of the nodes that are ready, it takes the first in the file."""
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs = [{producers[name] for name in node_reads(node) if name in producers} for node in nodes]
     readers: list[list[int]] = [[] for _ in nodes]

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
+from onnx_partition.model.order import post_order
 from onnx_partition.model.schemas import Signature
 from onnx_partition.model.types import ELEMENT_NAMES, UNKNOWN, ValueType
 from onnx_partition.model.walk import attribute, operator_key, subgraphs
@@ -181,19 +183,9 @@ class Graph:
     def reorder(self) -> None:
         """ONNX Runtime's order: depth first, back from the unread nodes, the newest node first."""
         self.reindex()
-        by_index = sorted(self.nodes, key=lambda node: node.index)
-        stack = [(node, False) for node in by_index if not self.successors(node)]
-        seen, order = set(), []
-        while stack:
-            node, finished = stack.pop()
-            if finished:
-                order.append(node)
-            elif node not in seen:
-                seen.add(node)
-                stack.append((node, True))
-                before = sorted(self.predecessors(node), key=lambda other: other.index)
-                stack.extend((other, False) for other in before if other not in seen)
-        self.nodes = order
+        age = attrgetter("index")
+        unread = sorted((node for node in self.nodes if not self.successors(node)), key=age)
+        self.nodes = post_order(unread, lambda node: sorted(self.predecessors(node), key=age))
         self.reindex()
 
     def only_reader(self, name: str) -> Node | None:

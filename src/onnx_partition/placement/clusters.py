@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
+from onnx_partition.model.order import components
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.fused_graph import FusedGraph
 from onnx_partition.placement.state import Cluster, Placement
@@ -114,16 +115,12 @@ def _runs(order: list[Node], refused: set[Node]) -> list[list[Node]]:
 
 
 def _components(graph: Graph, run: list[Node]) -> Iterator[list[Node]]:
-    left = set(run)
-    for start in run:
-        component, waiting = [], [start]
-        while waiting:
-            if (node := waiting.pop()) in left:
-                left.remove(node)
-                component.append(node)
-                waiting += graph.predecessors(node) + graph.successors(node)
-        if component:
-            yield component
+    members = set(run)
+
+    def neighbours(node: Node) -> list[Node]:
+        return [other for other in graph.predecessors(node) + graph.successors(node) if other in members]
+
+    return components(run, neighbours)
 
 
 def _forbidden_exit(graph: Graph, cluster: list[Node], never_last: frozenset[str]) -> Node | None:

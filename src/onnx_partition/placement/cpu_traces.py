@@ -11,6 +11,8 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from onnx import GraphProto, NodeProto, TensorProto, helper
 
+from onnx_partition.model.editing import set_nodes
+from onnx_partition.model.order import components
 from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.typed_graph import constant_tensor
 from onnx_partition.model.walk import all_nodes, attribute, defined_names, implicit_inputs, subgraphs
@@ -53,9 +55,7 @@ class TraceRemover:
             _restate_casts(graph, nodes)
         if len(nodes) != len(graph.node) or any(a is not b for a, b in zip(nodes, graph.node, strict=True)):
             self.changed = True
-            copied = GraphProto(node=nodes)
-            del graph.node[:]
-            graph.node.extend(copied.node)
+            set_nodes(graph, nodes)
 
     def _with_functions_whole(self, nodes: list[NodeProto], scope: "_TensorMap") -> list[NodeProto]:
         kept = [node for node in nodes if not _is_inlined(node)]
@@ -229,16 +229,11 @@ def _regions(nodes: list[NodeProto]) -> Iterator[list[NodeProto]]:
     for index, node in enumerate(nodes):
         for name in _inner_tensors(node):
             touching[name].append(index)
-    seen: set[int] = set()
-    for start in range(len(nodes)):
-        members, waiting = [], [start]
-        while waiting:
-            if (index := waiting.pop()) not in seen:
-                seen.add(index)
-                members.append(index)
-                waiting += [
-                    other for name in _inner_tensors(nodes[index]) for other in touching.pop(name, ())
-                ]
+
+    def neighbours(index: int) -> list[int]:
+        return [other for name in _inner_tensors(nodes[index]) for other in touching.pop(name, ())]
+
+    for members in components(range(len(nodes)), neighbours):
         region = [nodes[index] for index in sorted(members)]
         if any(not name.startswith(_INLINED) for name in _made(region)):
             yield region

@@ -1,7 +1,8 @@
 """A graph as ONNX Runtime sees it once each compiled cluster has become one node."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
+from onnx_partition.model.order import post_order
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.placement.state import Cluster
 
@@ -21,20 +22,18 @@ class FusedGraph:
         if not self._clusters:
             return self._graph.nodes
         before, after = self._edges()
-        unread = [unit for unit in reversed(before) if not after[unit]]
-        order = _post_order(
-            [*unread, *before], {unit: others[::-1] for unit, others in before.items()}, set()
-        )
+        unread = [unit for unit in before if not after[unit]]
+        # Units on a cycle may lead to no unread one. They come last.
+        order = post_order([*reversed(before), *unread], before.__getitem__)
         return [node for unit in order for node in (unit.nodes if isinstance(unit, Cluster) else [unit])]
 
     def loops(self) -> dict[Unit, Unit]:
-        """Maps each unit to a leader. Units share one if each waits for the other (Kosaraju's algorithm)."""
-        before, after = self._edges()
-        leaders: dict[Unit, Unit] = {}
-        seen: set[Unit] = set()
-        for leader in reversed(_post_order(before, before, set())):
-            leaders |= dict.fromkeys(_post_order([leader], after, seen), leader)
-        return leaders
+        """Maps each unit to a leader. Units share one if each waits for the other."""
+        import networkx  # Few models get here, so few pay for the import.
+
+        _, after = self._edges()
+        loops = map(list, networkx.strongly_connected_components(networkx.DiGraph(after)))
+        return {unit: loop[0] for loop in loops for unit in loop}
 
     def _edges(self) -> tuple[dict[Unit, list[Unit]], dict[Unit, list[Unit]]]:
         """Each unit's producers and readers, all from the oldest to the newest."""
@@ -51,18 +50,3 @@ class FusedGraph:
             for reader in after[unit]:
                 before[reader].append(unit)
         return before, after
-
-
-def _post_order(starts: Iterable[Unit], edges: Mapping[Unit, list[Unit]], seen: set[Unit]) -> list[Unit]:
-    order = []
-    for start in starts:
-        stack = [(start, False)]
-        while stack:
-            unit, finished = stack.pop()
-            if finished:
-                order.append(unit)
-            elif unit not in seen:
-                seen.add(unit)
-                stack.append((unit, True))
-                stack.extend((other, False) for other in reversed(edges[unit]))
-    return order

@@ -7,7 +7,7 @@ from functools import partial
 from onnx import ModelProto, NodeProto
 
 from onnx_partition.model.dims import fix_dims
-from onnx_partition.model.editing import Names
+from onnx_partition.model.editing import Names, set_nodes
 from onnx_partition.model.files import Model
 from onnx_partition.model.functions import expand_node, local_functions
 from onnx_partition.model.repair import repair
@@ -105,5 +105,4 @@ def _inline_functions(proto: ModelProto) -> None:
                 proto.opset_import.append(entry)
         body = expand_node(node, versions, [], functions, partial(fresh_in, node.name))
         pending += reversed(body or [])
-    del proto.graph.node[:]
-    proto.graph.node.extend(nodes)
+    set_nodes(proto.graph, nodes)

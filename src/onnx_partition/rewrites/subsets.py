@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from onnx_partition.model.order import components
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, Edit
@@ -71,15 +72,8 @@ def _runs(graph: SourceGraph, sites: Iterable[str]) -> list[Sites]:
         for tensor in _tensors(graph, [name]):
             if tensor in graph.producers and tensor not in graph.weights:
                 touching[tensor].append(name)
-    runs, seen = [], set()
-    for first in left:
-        if first not in seen:
-            seen.add(first)
-            run = [first]
-            for name in run:  # The list grows.
-                for tensor in _tensors(graph, [name]):
-                    fresh = [other for other in touching.pop(tensor, ()) if other not in seen]
-                    seen.update(fresh)
-                    run += fresh
-            runs.append(frozenset(run))
-    return runs
+
+    def neighbours(name: str) -> list[str]:
+        return [other for tensor in _tensors(graph, [name]) for other in touching.pop(tensor, ())]
+
+    return [frozenset(run) for run in components(left, neighbours)]

@@ -16,6 +16,7 @@ from onnx import ModelProto, NodeProto
 from onnx_partition.live.observing.parts import Parts, is_random
 from onnx_partition.live.observing.plain_runner import PlainRunner
 from onnx_partition.model.files import Model
+from onnx_partition.model.schemas import GENERATORS
 from onnx_partition.runtime.values import Value, Values
 from onnx_partition.verify.compare import describe_error, is_float, magnitude, relative_error, share_off
 from onnx_partition.verify.rounding import MARGIN, Gap
@@ -100,7 +101,7 @@ class Tracer:
 
     def _generators_to_blame(self, feeds: Values) -> list[NodeProto]:
         """The random generators, if the device is right on the CPU's random numbers. It saves the search."""
-        generators = [node for node in self._parts.steps if node.op_type.startswith("Random")]
+        generators = [node for node in self._parts.steps if node.op_type in GENERATORS]
         if not (drawn := self._on_cpu(feeds, [node.output[0] for node in generators])):
             return []
         whole = self._try(0, len(self._parts.steps), feeds | drawn, failed=False)
