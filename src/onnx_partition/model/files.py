@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
@@ -19,6 +20,7 @@ from onnx_partition.model.external import resolve_weights
 from onnx_partition.model.interop import ForeignModel, exported
 from onnx_partition.model.limits import TOO_DEEP
 from onnx_partition.model.structure import check_structure
+from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.model.text import parse_text
 from onnx_partition.model.walk import all_nodes, top_bodies
 
@@ -37,6 +39,10 @@ class Model:
     @property
     def name(self) -> str:
         return self.path.name if self.path else self.proto.graph.name or "model"
+
+    @cached_property
+    def facts(self) -> Facts:
+        return infer_facts(self.proto)
 
     def with_proto(self, proto: ModelProto) -> "Model":
         """Another graph from the same files."""

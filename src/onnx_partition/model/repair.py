@@ -9,7 +9,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, ValueInfoProt
 from onnx_partition.model.editing import Names
 from onnx_partition.model.order import running_indices
 from onnx_partition.model.shapes import type_proto
-from onnx_partition.model.symbolic import infer_facts
+from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, subgraphs, top_bodies
 
@@ -23,7 +23,7 @@ class Defect:
     message: str
 
 
-def find_defects(proto: ModelProto) -> list[Defect]:
+def find_defects(proto: ModelProto, facts: Facts | None = None) -> list[Defect]:
     """What ONNX Runtime refuses to load, on any provider, and `repair` mends."""
     defects = [
         Defect("duplicate-node-name", name, f"{uses} nodes are called {name!r}")
@@ -31,7 +31,7 @@ def find_defects(proto: ModelProto) -> list[Defect]:
         for name, uses in Counter(node.name for node in body.node).items()
         if name and uses > 1
     ]
-    for value, declared, actual in _declarations(proto):
+    for value, declared, actual in _declarations(proto, facts or infer_facts(proto)):
         if _types_differ(declared, actual):
             message = f"{value.name!r} is declared as {declared.name} but is {actual.name}"
             defects.append(Defect("wrong-value-type", value.name, message))
@@ -48,7 +48,7 @@ def repair(proto: ModelProto) -> list[str]:
     wrong_types = wrong_shapes = 0
     # An output's declared shape is part of the model's interface, and a wrong one only draws a warning.
     public = {value.name for value in proto.graph.output}
-    for value, declared, actual in _declarations(proto):
+    for value, declared, actual in _declarations(proto, infer_facts(proto)):
         if _types_differ(declared, actual):
             value.type.CopyFrom(type_proto(ValueType(actual.name, declared.shape)))
             wrong_types += 1
@@ -97,9 +97,8 @@ def _rename_duplicates(body: GraphProto | FunctionProto) -> int:
     return renamed
 
 
-def _declarations(proto: ModelProto) -> Iterator[tuple[ValueInfoProto, ValueType, ValueType]]:
+def _declarations(proto: ModelProto, facts: Facts) -> Iterator[tuple[ValueInfoProto, ValueType, ValueType]]:
     """Each declared value, with its declared and its inferred type."""
-    facts = infer_facts(proto)
     for graph in all_graphs(proto.graph):
         for value in (*graph.value_info, *graph.output):
             yield value, ValueType.from_proto(value.type), facts.type(value.name)

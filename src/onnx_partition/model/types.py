@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from onnx import TensorProto, TypeProto
 
@@ -32,17 +33,7 @@ class ValueType:
 
     @classmethod
     def from_proto(cls, proto: TypeProto) -> "ValueType":
-        if proto.WhichOneof("value") != "tensor_type":
-            return cls(_type_name(proto))
-        tensor = proto.tensor_type
-        name = ELEMENT_NAMES.get(tensor.elem_type, "")
-        if not tensor.HasField("shape"):
-            return cls(name)
-        dims = [
-            dim.dim_param or (dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None)
-            for dim in tensor.shape.dim
-        ]
-        return cls(name, tuple(None if dim == "?" else dim for dim in dims))
+        return _parsed(proto.SerializeToString())
 
     @classmethod
     def from_tensor(cls, tensor: TensorProto) -> "ValueType":
@@ -71,6 +62,22 @@ class ValueType:
 
 
 UNKNOWN = ValueType()
+
+
+@lru_cache(maxsize=4096)  # A model has many tensors, but few types.
+def _parsed(serialized: bytes) -> ValueType:
+    proto = TypeProto.FromString(serialized)
+    if proto.WhichOneof("value") != "tensor_type":
+        return ValueType(_type_name(proto))
+    tensor = proto.tensor_type
+    name = ELEMENT_NAMES.get(tensor.elem_type, "")
+    if not tensor.HasField("shape"):
+        return ValueType(name)
+    dims = [
+        dim.dim_param or (dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None)
+        for dim in tensor.shape.dim
+    ]
+    return ValueType(name, tuple(None if dim == "?" else dim for dim in dims))
 
 
 def _type_name(proto: TypeProto) -> str:

@@ -23,7 +23,7 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
     """The graph and every graph nested in it, outer ones first."""
     yield graph
     for node in graph.node:
-        for _, nested in subgraphs(node):
+        for _, nested in subgraphs(node) if node.attribute else ():
             yield from all_graphs(nested)
 
 
@@ -36,7 +36,7 @@ def with_nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     """These nodes, each followed by those of its nested graphs."""
     for node in nodes:
         yield node
-        for _, nested in subgraphs(node):
+        for _, nested in subgraphs(node) if node.attribute else ():
             yield from with_nested(nested.node)
 
 
@@ -45,7 +45,7 @@ def defined_names(graph: GraphProto) -> set[str]:
     names = {value.name for value in graph.input}
     names.update(tensor.name for tensor in graph.initializer)
     names.update(tensor.values.name for tensor in graph.sparse_initializer)
-    names.update(name for node in graph.node for name in node.output if name)
+    names.update(name for node in graph.node for name in node.output[:] if name)
     return names
 
 
@@ -64,12 +64,12 @@ def implicit_inputs(node: NodeProto) -> list[str]:
 
 def identity(node: NodeProto) -> str:
     """Its first output, which tells a node from all others even when it has no name."""
-    return next((name for name in node.output if name), "")
+    return next(filter(None, node.output), "")
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     """An attribute's value, with text decoded, or the default when the node lacks it."""
-    for candidate in node.attribute:
+    for candidate in node.attribute[:]:
         if candidate.name == name:
             value = onnx.helper.get_attribute_value(candidate)
             if candidate.type == AttributeProto.STRING:

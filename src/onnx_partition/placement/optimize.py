@@ -16,6 +16,7 @@ from onnx_partition.model.repair import repair, sort_nodes
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.walk import all_graphs, all_nodes, opsets
 from onnx_partition.model.weights import SMALL_BYTES, is_deferred
+from onnx_partition.placement import subexpressions
 from onnx_partition.placement.cpu_traces import TraceRemover
 from onnx_partition.placement.custom_operators import put_back, take_out
 from onnx_partition.placement.graph_types import typed_graph
@@ -107,8 +108,16 @@ def _optimized(proto: ModelProto, target: Target, version: str) -> tuple[ModelPr
     compiles_well = len(graphs) == 1 or release_number(version) >= _COMPILES_NESTED
     methods = ("compile", "session") if compiles_well else ("session", "compile")
     skip = passes_to_skip(proto, version, target.release)
-    method, data = _run_optimizer(target.python, given.SerializeToString(), zero_bytes, methods, basic, skip)
-    result = _read_result(data, proto)
+
+    def run(*more: str) -> tuple[str, ModelProto]:
+        serialized, skipped = given.SerializeToString(), (*skip, *more)
+        method, data = _run_optimizer(target.python, serialized, zero_bytes, methods, basic, skipped)
+        return method, _read_result(data, proto)
+
+    distinct = subexpressions.distinct_nodes(given.graph) if basic else None
+    method, result = run(subexpressions.PASS) if distinct else run()
+    if distinct and subexpressions.distinct_nodes(result.graph) != distinct:
+        method, result = run()
     if custom:
         put_back(result.graph, custom, proto.graph)
     remover = TraceRemover(proto.graph, opsets(proto), cancelled_casts=method == "session")

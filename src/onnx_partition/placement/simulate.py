@@ -19,7 +19,7 @@ _SEVERITIES = ("error", "warning", "note")
 
 
 def simulate(model: Model, target: Target) -> Analysis:
-    defects = find_defects(model.proto)
+    defects = find_defects(model.proto, model.facts)
     result = optimize(model.proto, target, mend=bool(defects))
     hazards = load_hazards(model.proto, target, defects, result)
 

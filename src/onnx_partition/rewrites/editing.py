@@ -7,7 +7,14 @@ from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from onnx_partition.model.editing import Names, prune, rename, set_nodes, unlist_weights
 from onnx_partition.model.repair import sort_nodes
-from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, identity, operator_key, subgraphs
+from onnx_partition.model.walk import (
+    all_graphs,
+    defined_names,
+    identity,
+    operator_key,
+    subgraphs,
+    with_nested,
+)
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.dimension_names import DimensionNames
 from onnx_partition.rewrites.graph import SourceGraph
@@ -48,7 +55,7 @@ class Editor:
         for node in graph.node:
             if self._aliases and not self._aliases.keys().isdisjoint(node.input):
                 node.input[:] = [self._aliases.get(name, name) for name in node.input]
-            for _, nested in subgraphs(node):
+            for _, nested in subgraphs(node) if node.attribute else ():
                 self._edit(nested)
             replacement = self._replace(node)
             if replacement:
@@ -109,10 +116,10 @@ class Editor:
             else:
                 self._aliases[old] = renamed.get(new, new)
         for node in g.nodes:
-            for inner in (node, *(inner for _, nested in subgraphs(node) for inner in all_nodes(nested))):
-                inner.input[:] = [renamed.get(name) or self._aliases.get(name, name) for name in inner.input]
-            node.output[:] = [renamed.get(name, name) for name in node.output]
-            g.made.update(dict.fromkeys(node.output, node))
+            for inner in with_nested([node]):
+                inner.input[:] = [renamed.get(x) or self._aliases.get(x, x) for x in inner.input[:]]
+            node.output[:] = outputs = [renamed.get(name, name) for name in node.output[:]]
+            g.made.update(dict.fromkeys(outputs, node))
         return g.nodes
 
 

@@ -7,7 +7,7 @@ results are typed by ONNX's inference.
 import re
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -49,7 +49,10 @@ class Emitter(Tensors):
         self._constants: dict[tuple[str, tuple[int, ...], bytes], str] = {}
         self._inferred: dict[tuple[object, ...], list[ValueType | None]] = {}
         self._values: dict[str, bytes | None] = {}
-        self._names = Names.of(graph.proto.graph, first=1)
+
+    @cached_property
+    def _names(self) -> Names:
+        return Names.of(self.graph.proto.graph, first=1)
 
     def start(self, node: NodeProto) -> None:
         """Begins a replacement. New names are made from the node's, so that users can trace them."""

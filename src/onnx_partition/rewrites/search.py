@@ -132,6 +132,8 @@ class RewriteSearch:
 
     def _first_state(self, model: Model, analysis: Analysis) -> State:
         ready = model.with_proto(prepared(model.proto))
+        if ready.proto == model.proto:
+            return State(model, analysis, self._machine)
         is_changed = ready.proto.graph.node != model.proto.graph.node
         return State(ready, simulate(ready, self._target) if is_changed else analysis, self._machine)
 

@@ -21,6 +21,7 @@ class State:
     ) -> None:
         self.model, self.analysis, self.machine, self.edits = model, analysis, machine, tuple(edits)
         self.graph = SourceGraph(model.proto, analysis.optimizer or analysis.target.release)
+        self.graph.facts = model.facts  # The simulator has inferred them already.
         self.score = Score.of(analysis)
 
     @cached_property

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
+from onnx_partition.model.order import node_reads
 from onnx_partition.model.repair import sort_nodes
 from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.model.walk import all_graphs, all_nodes, defined_names, opsets, subgraphs
 from onnx_partition.verify import instrument
-from onnx_partition.verify.flow import made_after
+from onnx_partition.verify.flow import feeding
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.runner import RunFailed
 
@@ -46,7 +47,10 @@ def unreached(reference: Reference, candidate: ModelProto) -> list[Region]:
     """The regions that no input set reaches, and in which the candidate differs."""
     original = reference.model.proto
     regions = list(_regions(original.graph, None))
-    changed = [region for region in regions if _holds_a_change(region, original, candidate)]
+    has_filters = any(not region.attribute for region in regions)
+    differing = instrument.changed_tensors(original, candidate) if has_filters else []
+    upstream = feeding(original.graph, differing, node_reads) if differing else set()
+    changed = [region for region in regions if _holds_a_change(region, original, candidate, upstream)]
     if not changed:
         return []
     traced = reference.loadable_copy()
@@ -113,12 +117,12 @@ def _twin(node: NodeProto, original: ModelProto, other: ModelProto) -> NodeProto
     return next((twin for twin in theirs if twin.output[0] == node.output[0]), None)
 
 
-def _holds_a_change(region: Region, original: ModelProto, candidate: ModelProto) -> bool:
+def _holds_a_change(region: Region, original: ModelProto, candidate: ModelProto, upstream: set[str]) -> bool:
+    """`upstream` are the changed tensors, and all that they are computed from."""
     if opsets(original) != opsets(candidate):
         return True
     if not region.attribute:
-        after = made_after(original.graph, lambda node: node == region.node)
-        return not after.isdisjoint(instrument.changed_tensors(original, candidate))
+        return not upstream.isdisjoint(region.path[0].node.output)
     twin = _twin(region.node, original, candidate)
     if twin is None:
         return True

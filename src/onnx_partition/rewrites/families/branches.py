@@ -10,7 +10,7 @@ from dataclasses import replace
 from onnx import GraphProto, NodeProto
 
 from onnx_partition.model.shapes import refuses_inputs
-from onnx_partition.model.walk import all_graphs, attribute, identity, subgraphs
+from onnx_partition.model.walk import all_graphs, all_nodes, attribute, identity, subgraphs
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families.control import inline_if, inlined
@@ -23,7 +23,7 @@ _STRICT = ("Conv", "ConvTranspose", "GRU", "LSTM", "RNN", "AveragePool", "MaxPoo
 
 def without_decided_ifs(graph: SourceGraph) -> Iterator[Edit]:
     """Inlines every If whose condition is known, until none is left."""
-    while any(map(_is_if, graph.nodes.values())):
+    while any(map(_is_if, all_nodes(graph.proto.graph))):
         edit = Editor(graph, lambda node: [inline_if] if _is_if(node) else []).run()
         if not edit:
             return
