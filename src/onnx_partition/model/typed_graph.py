@@ -211,7 +211,7 @@ class Graph:
         return graph
 
     def type(self, name: str) -> ValueType:
-        return self.scope_of(name)._types.get(name, UNKNOWN)
+        return (self.scope_of(name) if self.parent else self)._types.get(name, UNKNOWN)
 
     def type_proto(self, name: str) -> TypeProto | None:
         kind = self.type(name)

@@ -226,7 +226,8 @@ def _type_help(found: str, taken: set[str]) -> str:
 
 
 def _type_names(node: Node, names: list[str], widened: bool) -> _Types:
-    kinds = tuple(node.graph.type(name).name if name else None for name in names)
+    type_of = node.graph.type
+    kinds = tuple([type_of(name).name if name else None for name in names])
     return tuple("float" if kind == "float16" else kind for kind in kinds) if widened else kinds
 
 
