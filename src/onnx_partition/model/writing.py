@@ -84,6 +84,39 @@ def save_model(model: Model, path: StrPath) -> tuple[Path, ...]:
     return tuple(files)
 
 
+class ScratchFolder:
+    """Holds variants of a model for a while. External weights are copied there once, and then shared."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._copies: dict[tuple[Extent, int], Extent] = {}
+        """By a weight's place and the time at which its file was written."""
+
+    def save(self, model: Model, name: str) -> Path:
+        """Replaces the last model of that name."""
+        path = self._path / f"{name}.onnx"
+        if not model.data_files:
+            return save_model(model, path)[0]
+        proto = deepcopy(model.proto)
+        deferred = [tensor for tensor in all_tensors(proto) if is_deferred(tensor)]
+        try:
+            keys = [(extent, Path(extent.path).stat().st_mtime_ns) for extent in map(extent_of, deferred)]
+        except OSError as error:
+            raise InputError(f"cannot read weights from {error.filename}: {error.strerror}") from error
+        new = {key: tensor for key, tensor in zip(keys, deferred, strict=True) if key not in self._copies}
+        if new:
+            data_name, (pieces, places) = f"weights{len(self._copies)}.data", _lay_out(new.values())
+            with staged_file(self._path / data_name) as draft:
+                _write(draft, pieces)
+            for key, (_, offset, length) in zip(new, places, strict=True):
+                self._copies[key] = Extent(data_name, offset, length)
+        for key, tensor in zip(keys, deferred, strict=True):
+            point_at(tensor, self._copies[key])
+        with staged_file(path) as draft:
+            draft.write_bytes(proto.SerializeToString())
+        return path
+
+
 def check_model(proto: ModelProto) -> None:
     """Raises CheckError unless the model passes `onnx.checker`. Deferred weights are not read."""
     skeleton = deepcopy(proto)
@@ -130,13 +163,15 @@ def _write(path: Path, pieces: Iterable[bytes | Extent]) -> None:
             file.writelines(piece.chunks() if isinstance(piece, Extent) else [piece])
 
 
-def _lay_out(proto: ModelProto) -> tuple[list[bytes | Extent], list[tuple[TensorProto, int, int]]]:
+def _lay_out(
+    tensors: Iterable[TensorProto],
+) -> tuple[list[bytes | Extent], list[tuple[TensorProto, int, int]]]:
     """The data file's pieces, and each large tensor with its offset and length there."""
     pieces: list[bytes | Extent] = []
     places = []
     offsets: dict[bytes | Extent, int] = {}  # Tied weights are stored once.
     end = 0
-    for tensor in all_tensors(proto):
+    for tensor in tensors:
         piece = extent_of(tensor) if is_deferred(tensor) else tensor.raw_data
         length = wire.total_bytes([piece])
         if length <= SMALL_BYTES and not is_deferred(tensor):
@@ -152,7 +187,7 @@ def _lay_out(proto: ModelProto) -> tuple[list[bytes | Extent], list[tuple[Tensor
 
 def _save_with_data(proto: ModelProto, path: Path) -> None:
     proto, data = deepcopy(proto), data_path(path)
-    pieces, places = _lay_out(proto)
+    pieces, places = _lay_out(all_tensors(proto))
 
     def write_graph(draft: Path, data_name: str) -> None:
         for tensor, offset, length in places:

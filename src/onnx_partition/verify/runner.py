@@ -2,16 +2,16 @@
 
 import contextlib
 import math
-import shutil
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from onnx_partition.errors import PartitionError
 from onnx_partition.model.files import Model
-from onnx_partition.model.writing import save_model
+from onnx_partition.model.writing import ScratchFolder
 from onnx_partition.runtime.manifest import SessionSettings, Stage
 from onnx_partition.runtime.sessions import ProviderUnavailable
 from onnx_partition.runtime.staging import write_error
@@ -50,14 +50,15 @@ class Runner:
 
     def save(self, model: Model, slot: str) -> Path:
         """Writes a scratch copy, in place of the last one in that slot."""
+        return self._folder.save(model, slot)
+
+    @cached_property
+    def _folder(self) -> ScratchFolder:
         try:
-            if self._scratch is None:
-                self._scratch = tempfile.TemporaryDirectory(prefix="partition-", ignore_cleanup_errors=True)
+            self._scratch = tempfile.TemporaryDirectory(prefix="partition-", ignore_cleanup_errors=True)
         except OSError as error:
             raise write_error("a temporary folder", error) from None
-        folder = Path(self._scratch.name, slot)
-        shutil.rmtree(folder, ignore_errors=True)
-        return save_model(model, folder / "model.onnx")[0]
+        return ScratchFolder(Path(self._scratch.name))
 
     def engine(self, deployment: Deployment) -> WorkerEngine:
         provider = deployment.known_provider
