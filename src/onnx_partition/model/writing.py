@@ -35,6 +35,7 @@ from onnx_partition.runtime.text import StrPath, one_line
 INLINE_LIMIT = 2**31 - 2**20
 # ONNX Runtime maps large weights into memory, and Windows maps at multiples of 64 KB.
 _MAPPED_BYTES, _MAPPED_ALIGNMENT, _ALIGNMENT = 1 << 20, 64 << 10, 64
+_Places = list[tuple[TensorProto, int, int]]
 
 
 def data_path(path: StrPath) -> Path:
@@ -117,6 +118,18 @@ class ScratchFolder:
         return path
 
 
+def write_new_model(model: Model, path: Path) -> tuple[Path, ...]:
+    """Like `save_model`, with no draft, for a new file in a folder that is itself a draft."""
+    if not _needs_data_file(model):
+        _write(path, _inline_pieces(model.proto))
+        return (path,)
+    proto, data = deepcopy(model.proto), Path(f"{path}.data")
+    pieces, places = _lay_out(all_tensors(proto))
+    _write(data, pieces)
+    _write_graph(path, proto, places, data.name)
+    return path, data
+
+
 def check_model(proto: ModelProto) -> None:
     """Raises CheckError unless the model passes `onnx.checker`. Deferred weights are not read."""
     skeleton = deepcopy(proto)
@@ -163,9 +176,7 @@ def _write(path: Path, pieces: Iterable[bytes | Extent]) -> None:
             file.writelines(piece.chunks() if isinstance(piece, Extent) else [piece])
 
 
-def _lay_out(
-    tensors: Iterable[TensorProto],
-) -> tuple[list[bytes | Extent], list[tuple[TensorProto, int, int]]]:
+def _lay_out(tensors: Iterable[TensorProto]) -> tuple[list[bytes | Extent], _Places]:
     """The data file's pieces, and each large tensor with its offset and length there."""
     pieces: list[bytes | Extent] = []
     places = []
@@ -185,19 +196,20 @@ def _lay_out(
     return pieces, places
 
 
+def _write_graph(path: Path, proto: ModelProto, places: _Places, data: str) -> None:
+    """Writes the model, with its large tensors at their places in the data file of that name."""
+    for tensor, offset, length in places:
+        point_at(tensor, Extent(data, offset, length))
+    path.write_bytes(proto.SerializeToString())
+
+
 def _save_with_data(proto: ModelProto, path: Path) -> None:
     proto, data = deepcopy(proto), data_path(path)
     pieces, places = _lay_out(all_tensors(proto))
-
-    def write_graph(draft: Path, data_name: str) -> None:
-        for tensor, offset, length in places:
-            point_at(tensor, Extent(data_name, offset, length))
-        draft.write_bytes(proto.SerializeToString())
-
     if not (path.exists() and data.exists()):
         with staged_file(path) as graph_draft, staged_file(data) as data_draft:
             _write(data_draft, pieces)
-            write_graph(graph_draft, data.name)
+            _write_graph(graph_draft, proto, places, data.name)
         return
     # Two files cannot be replaced in one step. So the new model first uses its data under a spare name,
     # and at every moment the model at `path` has its own weights.
@@ -207,8 +219,8 @@ def _save_with_data(proto: ModelProto, path: Path) -> None:
         try:
             with staged_file(path) as graph_draft, staged_file(spare) as data_draft:
                 _write(data_draft, pieces)
-                write_graph(graph_draft, spare.name)
-                write_graph(final_draft, data.name)
+                _write_graph(graph_draft, proto, places, spare.name)
+                _write_graph(final_draft, proto, places, data.name)
         except BaseException:
             if os.path.samestat(earlier, path.stat()):
                 spare.unlink(missing_ok=True)

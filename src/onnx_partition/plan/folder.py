@@ -114,7 +114,7 @@ def _earlier_stages(folder: StrPath) -> tuple[Stage, ...]:
 
 def _other_files(folder: StrPath, new_names: Collection[str]) -> list[str]:
     """The files that are not the earlier split's. Raises if one has the name of a new file."""
-    real, present = real_path(folder), _names_in(folder)
+    real, present = real_path(folder), dict.fromkeys(_names_in(folder))
     ours, edited = {FILE_NAME}, {}
     for stage in _earlier_stages(folder):
         hashes = {name: digest for name, digest in stage.sha256.items() if name in present}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from onnx_partition.model.writing import save_model
+from onnx_partition.model.writing import write_new_model
 from onnx_partition.plan.plan import Plan
 from onnx_partition.plan.stage import PlannedStage
 from onnx_partition.runtime.manifest import SessionSettings, Stage
@@ -22,7 +22,7 @@ def write_plan(plan: Plan, folder: Path, progress: Callable[[str], None] = lambd
     stages = []
     for stage, name in zip(plan.stages, stage_files(plan), strict=True):
         progress(f"Writing the stages, step {len(stages) + 1} of {len(plan.stages)}")
-        _, *data = save_model(plan.model.with_proto(stage.proto), folder / name)
+        _, *data = write_new_model(plan.model.with_proto(stage.proto), folder / name)
         stages.append(_entry(plan, stage, name, data))
     write_manifest(folder, manifest_for(plan.model.proto, stages))
 
