@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from onnx_partition.errors import CheckError
 from onnx_partition.placement.analysis import CPU, Analysis, Copy, Hazard
+from onnx_partition.placement.simulate import simulate
 from onnx_partition.plan.advice import UnsplitCosts
 from onnx_partition.plan.border_types import BorderTypes
 from onnx_partition.plan.chains import Chain, ChainBuilder
@@ -54,6 +56,8 @@ class Planner:
             # More constraints can only raise the plan's cost.
             if whole and self.unsplit.default and self.unsplit.default * _TIE <= solution.cost:
                 return replace(whole, bound=bound)
+            if not any(solution.placement) and self._runs_on_cpu:
+                return replace(self.whole(HOST), bound=bound, notes=self._notes(constraints))
             known = len(constraints)
             placed = Recomputed.unchanged(formulation.problem, solution.placement)
             chain = self._chains.chain(formulation, placed, solution.batches, constraints)
@@ -61,7 +65,7 @@ class Planner:
                 break
             formulation = formulate(self.survey, self.source, self.machine, demands, constraints)
         _check_stage_limit(solution, demands, formulation)
-        notes = (*self.survey.repairs, *self._hazard_notes(constraints))
+        notes = self._notes(constraints)
         if chain.pure and not any(solution.placement):
             return replace(self.whole(HOST), bound=bound, notes=notes)
         if chain.pure and not demands.own_placement:
@@ -93,14 +97,21 @@ class Planner:
         advice = self.unsplit.advice("this plan" if wins else None)
         return Plan(self.survey.model, self.survey.analysis, stages, copies, estimate, advice, notes=notes)
 
-    def _hazard_notes(self, constraints: Constraints) -> Iterator[str]:
+    @cached_property
+    def _runs_on_cpu(self) -> bool:
+        """Whether the CPU has every kernel. Asked of the whole model, whose optimised graph is cached."""
+        return not simulate(self.survey.model, self.survey.target.only(self.survey.target.cpu)).errors
+
+    def _notes(self, constraints: Constraints) -> tuple[str, ...]:
         kinds = Counter(
             (self.source.nodes[node].op_type, self.machine.providers[provider].title, hazard.reason)
             for (provider, node), hazard in constraints.hazards.items()
             if (provider, node) in constraints.refusals
         )
-        for (operator, title, reason), count in kinds.items():
-            yield f"{count} {operator} kept off {title}, since {reason}; --rewrite may cure that instead"
+        return self.survey.repairs + tuple(
+            f"{count} {operator} kept off {title}, since {reason}; --rewrite may cure that instead"
+            for (operator, title, reason), count in kinds.items()
+        )
 
     def _pure_whole(
         self, formulation: Formulation, demands: Demands, constraints: Constraints
