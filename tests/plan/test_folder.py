@@ -73,7 +73,7 @@ def test_a_stage_that_was_edited_stays_with_its_weights(tmp_path, monkeypatch):
     [
         (lambda manifest: manifest.clear(), "no valid `format`"),
         (lambda manifest: manifest.update(stages=["lint", "test"]), "must be a table"),
-        (lambda manifest: manifest.update(format=2), "upgrade onnx-partition"),
+        (lambda manifest: manifest.update(format=99), "upgrade onnx-partition"),
         (lambda manifest: manifest["stages"][0].update(file="../stage0_dml.onnx"), "is not inside"),
         (lambda manifest: manifest["stages"][0].update(file="encoder.onnx"), "other names"),
         (lambda manifest: manifest["stages"][0].pop("sha256"), "no hashes"),
