@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from onnx_partition.live.explaining.record import Record, SeenCopy, SeenNode
-from onnx_partition.live.observing.inquiry import DIRECTIONS
-from onnx_partition.live.placement_log import Placements, read_placements
+from onnx_partition.live.placement_log import DIRECTIONS, Placements, read_placements
 
 _NEW_SESSION = "Initializing session."
 _COPY = re.compile(r"Add (MemcpyFromHost|MemcpyToHost) (?:after|before) (.*) for \w+ExecutionProvider")

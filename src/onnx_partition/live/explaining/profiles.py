@@ -11,7 +11,7 @@ from typing import Any
 
 from onnx_partition.errors import InputError
 from onnx_partition.live.explaining.record import Record, SeenCopy, SeenNode
-from onnx_partition.live.observing.inquiry import DIRECTIONS
+from onnx_partition.live.placement_log import DIRECTIONS
 
 _START = re.compile(r'\s*(?:\{\s*"traceEvents"\s*:\s*)?\[?\s*(?=\{.{0,2000}?"(?:cat|ph)"\s*:)', re.DOTALL)
 _BETWEEN = re.compile(r"[\s,]*")

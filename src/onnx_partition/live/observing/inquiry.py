@@ -15,14 +15,13 @@ from onnx import ModelProto
 
 from onnx_partition.live.observing.inquiry_child import RECORD_CLAIMS
 from onnx_partition.live.observing.observation import Observation
-from onnx_partition.live.placement_log import Placements, read_placements
+from onnx_partition.live.placement_log import DIRECTIONS, Placements, read_placements
 from onnx_partition.model.walk import all_graphs, all_nodes
 from onnx_partition.placement.analysis import CPU
 from onnx_partition.runtime.child import Message
 from onnx_partition.runtime.log_text import log_text
 from onnx_partition.runtime.providers import PROVIDERS
 
-DIRECTIONS = {"MemcpyFromHost": "to_device", "MemcpyToHost": "to_host"}
 _COPY_SUFFIX = re.compile(r"_(Dml|CUDA|WebGpu)ExecutionProvider(_token_\d+)?$")
 _SECONDS, _SECONDS_PER_NODE = 90, 0.3
 
