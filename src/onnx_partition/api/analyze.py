@@ -6,7 +6,6 @@ from onnx_partition.model.files import ModelSource, read_model
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.target import make_target
-from onnx_partition.rewrites.tried_cures import with_cures
 from onnx_partition.runtime import optimizer
 from onnx_partition.runtime.text import StrPath
 
@@ -40,5 +39,9 @@ def analyze(
         without=without, layout=layout, python=python,
     )  # fmt: skip
     optimizer.start(target.python)
+    optimizer.import_meanwhile("onnx_partition.rewrites.tried_cures")
     source = read_model(model)
-    return with_cures(source, simulate(source, target))
+    analysis = simulate(source, target)
+    from onnx_partition.rewrites.tried_cures import with_cures
+
+    return with_cures(source, analysis)

@@ -10,17 +10,18 @@ from onnx_partition.model.files import Model
 from onnx_partition.placement.analysis import Analysis
 from onnx_partition.placement.gate import GateResult, read_baseline, run_gate
 from onnx_partition.placement.simulate import simulate
-from onnx_partition.plan.advice import Advice, advise
+from onnx_partition.runtime import optimizer
 from onnx_partition.runtime.text import StrPath
 
 if TYPE_CHECKING:
     from onnx_partition.live.observing.reality import LiveRun
+    from onnx_partition.plan.advice import Advice
 
 
 @dataclass(frozen=True)
 class Review:
     analysis: Analysis
-    advice: Advice
+    advice: "Advice"
     checks: Sequence[GateResult]
     others: Sequence[Analysis] = ()
     """The same model on other providers."""
@@ -48,12 +49,15 @@ def review(
     `overview` names the providers to set side by side, the analyzed one first.
     """
     earlier, seen = read_baseline(baseline) if baseline else None, None
+    optimizer.import_meanwhile("onnx_partition.plan.advice")
     if live:
         from onnx_partition.api.live import analyze_live
 
         analysis, seen = analyze_live(model, options, progress, inputs)
     else:
         analysis = analyze(model, **options)
+    from onnx_partition.plan.advice import advise
+
     advice = advise(analysis, device)
     checks = run_gate(analysis, baseline=earlier, **budgets)
     if seen and seen.results.is_fault:

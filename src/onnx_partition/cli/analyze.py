@@ -86,11 +86,11 @@ def analyze(
     from onnx_partition.runtime import optimizer
 
     optimizer.start(target.get("python"))  # Its imports run beside ours.
+    optimizer.import_meanwhile("onnx_partition.report.review")
 
     from onnx_partition.api.outputs import protect_files, read_protected
     from onnx_partition.api.review import review
     from onnx_partition.model.writing import check_output_path, save_model
-    from onnx_partition.report import review as report
 
     output_format = Format.json if as_json else output_format
     byte_limit = None if max_copy_bytes is None else _parse_size(max_copy_bytes)
@@ -130,6 +130,8 @@ def analyze(
     saved = None
     if reproducer and result.live and result.live.reproducer:
         saved = save_model(result.live.reproducer, reproducer)[0]
+
+    from onnx_partition.report import review as report
 
     if output_format == Format.json:
         console.show_json(report.review_document(result, saved))

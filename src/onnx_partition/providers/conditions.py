@@ -1,6 +1,7 @@
 """The `when` expressions of the rules: a small, safe subset of Python over the facts of one node."""
 
 import ast
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -36,12 +37,15 @@ def compile_condition(text: str) -> Condition:
             raise ValueError(f"{type(part).__name__} is not allowed in a condition")
         if isinstance(part, ast.Name) and part.id not in (*FACT_NAMES, *_FUNCTIONS, *bound):
             raise ValueError(f"unknown name {part.id!r}; the known ones are {', '.join(sorted(FACT_NAMES))}")
-    body = ast.unparse(_ReadFacts(FACT_NAMES - bound).visit(tree))
-    function = eval(f"lambda _facts: ({body})", {"__builtins__": {}, **_FUNCTIONS})
+
+    @functools.cache  # Most rules are about operators that a model lacks.
+    def compiled() -> Any:
+        body = ast.unparse(_ReadFacts(FACT_NAMES - bound).visit(tree))
+        return eval(f"lambda _facts: ({body})", {"__builtins__": {}, **_FUNCTIONS})
 
     def holds(facts: Facts) -> Any:
         try:
-            return function(facts)
+            return compiled()(facts)
         except (TypeError, IndexError, ValueError, ZeroDivisionError):  # It asked about something unknown.
             return False
 

@@ -17,7 +17,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, Self
 
-from onnx_partition.errors import CheckError, InputError, MachineError
+from onnx_partition.errors import CheckError, InputError, MachineError, PartitionError
 from onnx_partition.runtime.text import StrPath, one_line
 
 Message = dict[str, Any]
@@ -131,11 +131,16 @@ class Child:
             raise _OUR_ERRORS[answer["kind"]](answer["error"])
         raise ChildError(one_line(answer["error"]) or answer["kind"], answer["kind"])
 
-    def call(self, request: Message, timeout: float | None = None) -> Message:
+    def call(
+        self, request: Message, timeout: float | None = None, meanwhile: Callable[[], None] = lambda: None
+    ) -> Message:
         try:
             self.send(request)
+            meanwhile()
             return self.receive(timeout)
-        except KeyboardInterrupt:  # It may come between the two.
+        except PartitionError:
+            raise
+        except BaseException:  # Such as Ctrl-C between the two: its reply would answer the next request.
             self.close()
             raise
 

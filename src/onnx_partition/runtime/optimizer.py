@@ -1,6 +1,7 @@
 """Has ONNX Runtime optimise a model as it does before any provider sees it. This runs in a child process."""
 
 import threading
+from importlib import import_module
 from typing import Any
 
 from onnx_partition.runtime.child import Child, Message
@@ -8,6 +9,7 @@ from onnx_partition.runtime.child import Child, Message
 _TIMEOUT_SECONDS = 900
 _children: dict[str | None, Child] = {}
 _versions: dict[str | None, str | None] = {}
+_pending: set[str] = set()
 _lock = threading.RLock()
 
 
@@ -33,7 +35,17 @@ def version(python: str | None = None) -> str | None:
 def optimize(python: str | None, **request: Any) -> Message:
     with _lock:
         version(python)
-        return start(python).call(request, _TIMEOUT_SECONDS)
+        return start(python).call(request, _TIMEOUT_SECONDS, meanwhile=_import_pending)
+
+
+def import_meanwhile(*modules: str) -> None:
+    """Has these modules imported during the next optimisation, when this process would only wait."""
+    _pending.update(modules)
+
+
+def _import_pending() -> None:
+    while _pending:
+        import_module(_pending.pop())
 
 
 def handle(request: Message) -> Message:
