@@ -22,6 +22,8 @@ Outputs = Mapping[str, np.ndarray]
 FAULTS = ("load", "run", "wrong")
 _TIMEOUT = 30
 _NUDGES = 6
+_FLATTENING = ("Hardmax", "LogSoftmax", "Softmax")
+"""Before opset 13 they take several axes as one, which the reference implementation does not."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,9 @@ def _mismatch(
 
 def _by_the_standard(model: ModelProto, run: Run) -> Outputs:
     """Each tensor as ONNX's reference implementation computes it; nothing if it cannot run the model."""
+    is_old = any(entry.version < 13 for entry in model.opset_import if not entry.domain)
+    if is_old and any(node.op_type in _FLATTENING for node in all_nodes(model.graph)):
+        return {}
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
