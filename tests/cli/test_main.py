@@ -1,9 +1,11 @@
 import errno
+import inspect
 import os
 import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -117,3 +119,11 @@ def test_a_closed_pipe_is_silent():
     os.close(reader)
     with os.fdopen(writer, "w") as pipe:
         assert run_help(pipe) == (141, "")
+
+
+def test_commands_reach_the_tools_only_through_the_api():
+    """They may also write files and print; what decides a result lies behind api/."""
+    allowed = {"api", "cli", "errors", "model", "report", "runtime"}
+    for path in Path(inspect.getfile(main)).parent.glob("*.py"):
+        parts = re.findall(r"from onnx_partition\.(\w+)", path.read_text("utf-8"))
+        assert set(parts) <= allowed, path.name

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnx_partition.api.outputs import protect_files
+from onnx_partition.api.files import protect_files
 from onnx_partition.api.rewrite import rewrite
 from onnx_partition.api.split import split
 from onnx_partition.errors import CheckError, InputError, MachineError

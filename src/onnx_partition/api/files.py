@@ -1,12 +1,18 @@
-"""The files that a command reads, which none of its outputs may replace."""
+"""Keeps a command's outputs off each other and off the files that it reads."""
 
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from onnx_partition.api.settings import settings_file
 from onnx_partition.runtime.manifest_file import FILE_NAME, read_manifest
+from onnx_partition.runtime.outputs import check_outputs
 from onnx_partition.runtime.providers import SHIPPED
 from onnx_partition.runtime.text import StrPath
+
+if TYPE_CHECKING:
+    from onnx_partition.model.files import Model
 
 _RULES = ("signatures.json", "*/provider.toml", "*/[0-9]*.json")
 
@@ -49,3 +55,30 @@ def files_read(
 def _pipeline_files(folder: StrPath) -> list[Path]:
     names = [name for stage in read_manifest(folder).stages for name in (stage.file, *stage.data_files)]
     return [Path(folder, name) for name in (FILE_NAME, *names)]
+
+
+def protect_files(outputs: Iterable[Path | None], *, force: bool = True, **given: Any) -> None:
+    """Refuses outputs that would replace each other, or a file that the options `given` make us read."""
+    if wanted := [path for path in outputs if path]:
+        check_outputs(wanted, files_read(settings=settings_file(), **given), force)
+
+
+def read_protected(
+    path: Path, models: Iterable[Path], *reports: Path | None, folder: Path | None = None, **given: Any
+) -> "Model":
+    """Reads a model, and protects its files from the `models` and `reports` that will be made of it.
+
+    The reports may not land on the `folder` of a split either.
+    """
+    from onnx_partition.model.files import read_model  # Loads onnx, which `partition run` does without.
+    from onnx_partition.model.writing import output_files, source_files
+
+    model = read_model(path)
+    outputs = [file for each in models for file in output_files(model, each)]
+    protect_files([*outputs, *reports], sources=source_files(model), **given)
+    if folder:
+        from onnx_partition.plan.folder import check_apart
+
+        for report in filter(None, reports):
+            check_apart(report, folder)
+    return model

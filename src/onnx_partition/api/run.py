@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_partition.api.outputs import protect_files
+from onnx_partition.api.files import protect_files
 from onnx_partition.errors import InputError, MachineError, PartitionError
 from onnx_partition.runtime.adapters import stage_adapters
 from onnx_partition.runtime.feeds import read_feeds

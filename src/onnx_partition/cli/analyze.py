@@ -7,17 +7,8 @@ from typing import Annotated
 
 import typer
 
-from onnx_partition.cli.options import (
-    EVERY_PROVIDER,
-    DeviceOption,
-    Format,
-    FormatOption,
-    HtmlOption,
-    JsonOption,
-    ModelArgument,
-    TargetOptions,
-    target_options,
-)
+from onnx_partition.cli import options
+from onnx_partition.cli.options import EVERY_PROVIDER, Format, TargetOptions, target_options
 from onnx_partition.errors import InputError
 from onnx_partition.report import console
 
@@ -31,10 +22,10 @@ class FailOn(StrEnum):
 
 @target_options()
 def analyze(
-    model: ModelArgument,
+    model: options.ModelArgument,
     target: TargetOptions,
     everything: Annotated[bool, typer.Option("--all", help="List every partition, copy and cause.")] = False,
-    device: DeviceOption = None,
+    device: options.DeviceOption = None,
     live: Annotated[
         bool, typer.Option("--live", help="Also run it on the installed provider, and compare.")
     ] = False,
@@ -45,9 +36,9 @@ def analyze(
         Path | None,
         typer.Option(metavar="FILE", help="With --live, save the small model that fails or is mispredicted."),
     ] = None,
-    as_json: JsonOption = False,
-    output_format: FormatOption = Format.text,
-    html: HtmlOption = None,
+    as_json: options.JsonOption = False,
+    output_format: options.FormatOption = Format.text,
+    html: options.HtmlOption = None,
     annotate: Annotated[
         Path | None,
         typer.Option(
@@ -88,7 +79,7 @@ def analyze(
     optimizer.start(target.get("python"))  # Its imports run beside ours.
     optimizer.import_meanwhile("onnx_partition.report.review")
 
-    from onnx_partition.api.outputs import protect_files, read_protected
+    from onnx_partition.api.files import protect_files, read_protected
     from onnx_partition.api.review import review
     from onnx_partition.model.writing import check_output_path, save_model
 

@@ -5,15 +5,8 @@ from typing import Annotated
 
 import typer
 
-from onnx_partition.cli.options import (
-    DeviceOption,
-    InputsOption,
-    JsonOption,
-    TargetOptions,
-    ToleranceOption,
-    parse_pythons,
-    target_options,
-)
+from onnx_partition.cli import options
+from onnx_partition.cli.options import TargetOptions, parse_pythons, providers_option, target_options
 from onnx_partition.errors import InputError
 from onnx_partition.report import console
 
@@ -28,10 +21,7 @@ def bench(
         ),
     ] = None,
     providers: Annotated[
-        str | None,
-        typer.Option(
-            "--providers", "-p", metavar="LIST", help="In priority order. Default: the one that works here."
-        ),
+        str | None, providers_option("In priority order. Default: the one that works here.")
     ] = None,
     python: Annotated[
         list[str] | None,
@@ -39,16 +29,16 @@ def bench(
             metavar="[PROVIDER=]PATH", help="The interpreter that runs everything, or one provider."
         ),
     ] = None,
-    inputs: InputsOption = None,
+    inputs: options.InputsOption = None,
     seconds: Annotated[float, typer.Option(metavar="N", help="How long to time each.")] = 2.0,
-    tolerance: ToleranceOption = None,
-    device: DeviceOption = None,
+    tolerance: options.ToleranceOption = None,
+    device: options.DeviceOption = None,
     calibrate: Annotated[
         Path | None,
         typer.Option(metavar="FILE.toml", help="Measure this machine, and write a profile for --device."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Let --calibrate replace a file.")] = False,
-    as_json: JsonOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Time a model on this machine: CPU only, the default, rewritten and split.
 

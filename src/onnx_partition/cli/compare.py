@@ -5,14 +5,8 @@ from typing import Annotated
 
 import typer
 
-from onnx_partition.cli.options import (
-    EVERY_PROVIDER,
-    Format,
-    FormatOption,
-    JsonOption,
-    TargetOptions,
-    target_options,
-)
+from onnx_partition.cli import options
+from onnx_partition.cli.options import EVERY_PROVIDER, Format, TargetOptions, providers_option, target_options
 from onnx_partition.report import console
 
 
@@ -20,16 +14,16 @@ from onnx_partition.report import console
 def compare(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help=".onnx or .onnxtxt files.")],
     target: TargetOptions,
-    providers: Annotated[
-        str, typer.Option("--providers", "-p", metavar="LIST", help="Each is taken alone, with the CPU.")
-    ] = ",".join(EVERY_PROVIDER),
+    providers: Annotated[str, providers_option("Each is taken alone, with the CPU.")] = ",".join(
+        EVERY_PROVIDER
+    ),
     ort: Annotated[
         str | None,
         typer.Option(metavar="LIST", help="Releases, such as 1.22,1.24, or all. Default: each one's newest."),
     ] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Don't try fixed shapes or a rewrite.")] = False,
-    as_json: JsonOption = False,
-    output_format: FormatOption = Format.text,
+    as_json: options.JsonOption = False,
+    output_format: options.FormatOption = Format.text,
 ) -> None:
     """Set models, providers and releases side by side.
 

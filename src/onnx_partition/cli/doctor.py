@@ -5,16 +5,13 @@ from typing import Annotated
 
 import typer
 
-from onnx_partition.cli.options import JsonOption
+from onnx_partition.cli.options import JsonOption, providers_option
 from onnx_partition.report import console
 
 
 def doctor(
     providers: Annotated[
-        str | None,
-        typer.Option(
-            "--providers", "-p", metavar="LIST", help="Those that must work. Default: all that are there."
-        ),
+        str | None, providers_option("Those that must work. Default: all that are there.")
     ] = None,
     app: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Read a C# or C++ application's folder instead.")

@@ -75,6 +75,11 @@ AllowOption = Annotated[
 ]
 
 
+def providers_option(text: str) -> Any:
+    """For a command in which `--providers` means something else than a session's list."""
+    return typer.Option("--providers", "-p", metavar="LIST", help=text)
+
+
 class TargetOptions(TypedDict, total=False):
     """Keyword arguments for `make_target`, `analyze`, `rewrite` and `split`: only those that were given."""
 

@@ -5,22 +5,8 @@ from typing import Annotated
 
 import typer
 
-from onnx_partition.cli.options import (
-    AllowOption,
-    ForceOption,
-    HtmlOption,
-    InputsOption,
-    JsonOption,
-    ModelArgument,
-    NoCheckLimitOption,
-    NoCheckOption,
-    OnlyOption,
-    RequireCheckOption,
-    SkipOption,
-    TargetOptions,
-    ToleranceOption,
-    target_options,
-)
+from onnx_partition.cli import options
+from onnx_partition.cli.options import TargetOptions, target_options
 
 
 def _list_rewrites(wanted: bool) -> None:
@@ -34,12 +20,12 @@ def _list_rewrites(wanted: bool) -> None:
 
 @target_options()
 def rewrite(
-    model: ModelArgument,
+    model: options.ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="The file to write.")],
     target: TargetOptions,
-    only: OnlyOption = None,
-    skip: SkipOption = None,
-    allow: AllowOption = None,
+    only: options.OnlyOption = None,
+    skip: options.SkipOption = None,
+    allow: options.AllowOption = None,
     everywhere: Annotated[
         bool, typer.Option("--everywhere", help="Apply the --only rewrites wherever they fit, help or not.")
     ] = False,
@@ -47,21 +33,21 @@ def rewrite(
         bool,
         typer.Option("--list", is_eager=True, callback=_list_rewrites, help="List the rewrites and exit."),
     ] = False,
-    inputs: InputsOption = None,
-    tolerance: ToleranceOption = None,
-    no_check: NoCheckOption = False,
-    no_check_limit: NoCheckLimitOption = False,
-    require_check: RequireCheckOption = False,
-    force: ForceOption = False,
-    as_json: JsonOption = False,
-    html: HtmlOption = None,
+    inputs: options.InputsOption = None,
+    tolerance: options.ToleranceOption = None,
+    no_check: options.NoCheckOption = False,
+    no_check_limit: options.NoCheckLimitOption = False,
+    require_check: options.RequireCheckOption = False,
+    force: options.ForceOption = False,
+    as_json: options.JsonOption = False,
+    html: options.HtmlOption = None,
 ) -> None:
     """Rewrite a model so that its copies and hazards go away."""
     from onnx_partition.runtime import optimizer
 
     optimizer.start(target.get("python"))  # Its imports run beside ours.
 
-    from onnx_partition.api.outputs import read_protected
+    from onnx_partition.api.files import read_protected
     from onnx_partition.api.rewrite import rewrite as rewrite_model
     from onnx_partition.report import console
     from onnx_partition.report.rewrite import rewrite_lines

@@ -5,14 +5,8 @@ from typing import Annotated
 
 import typer
 
-from onnx_partition.cli.options import (
-    ForceOption,
-    InputsOption,
-    JsonOption,
-    TargetOptions,
-    parse_pythons,
-    target_options,
-)
+from onnx_partition.cli import options
+from onnx_partition.cli.options import TargetOptions, parse_pythons, providers_option, target_options
 from onnx_partition.errors import InputError
 from onnx_partition.report import console
 from onnx_partition.runtime.wording import plural
@@ -23,12 +17,9 @@ def run(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `partition split` wrote.")],
     target: TargetOptions,
     providers: Annotated[
-        str | None,
-        typer.Option(
-            "--providers", "-p", metavar="LIST", help="Other adapters than the planned ones, as in dml:gpu.1."
-        ),
+        str | None, providers_option("Other adapters than the planned ones, as in dml:gpu.1.")
     ] = None,
-    inputs: InputsOption = None,
+    inputs: options.InputsOption = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE.npz", help="Save the outputs here.")
     ] = None,
@@ -42,8 +33,8 @@ def run(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long a stage in another interpreter may run.")
     ] = 120.0,
-    force: ForceOption = False,
-    as_json: JsonOption = False,
+    force: options.ForceOption = False,
+    as_json: options.JsonOption = False,
 ) -> None:
     """Run the stages of a split model, once."""
     from onnx_partition.api.run import run_once

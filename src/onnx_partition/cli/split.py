@@ -6,30 +6,14 @@ from typing import Annotated
 
 import typer
 
-from onnx_partition.cli.options import (
-    AllowOption,
-    DeviceOption,
-    ForceOption,
-    HtmlOption,
-    InputsOption,
-    JsonOption,
-    ModelArgument,
-    NoCheckLimitOption,
-    NoCheckOption,
-    OnlyOption,
-    RequireCheckOption,
-    SkipOption,
-    TargetOptions,
-    ToleranceOption,
-    parse_pythons,
-    target_options,
-)
+from onnx_partition.cli import options
+from onnx_partition.cli.options import TargetOptions, parse_pythons, target_options
 from onnx_partition.errors import InputError
 
 
 @target_options("providers", "ort", "optimization", "dim", "shape", "without", "layout", "rules")
 def split(
-    model: ModelArgument,
+    model: options.ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
     target: TargetOptions,
     python: Annotated[
@@ -55,7 +39,7 @@ def split(
     max_stages: Annotated[
         int | None, typer.Option(metavar="N", help="Write no more stages than this.")
     ] = None,
-    device: DeviceOption = None,
+    device: options.DeviceOption = None,
     measure: Annotated[
         bool, typer.Option("--measure", help="Time several plans and the whole model here; keep the fastest.")
     ] = False,
@@ -64,17 +48,17 @@ def split(
         typer.Option("--single-file", help="Write one model and its session options (ONNX Runtime 1.25 on)."),
     ] = False,
     rewrite: Annotated[bool, typer.Option("--rewrite", help="First apply the rewrites that help.")] = False,
-    only: OnlyOption = None,
-    skip: SkipOption = None,
-    allow: AllowOption = None,
-    inputs: InputsOption = None,
-    tolerance: ToleranceOption = None,
-    no_check: NoCheckOption = False,
-    no_check_limit: NoCheckLimitOption = False,
-    require_check: RequireCheckOption = False,
-    force: ForceOption = False,
-    as_json: JsonOption = False,
-    html: HtmlOption = None,
+    only: options.OnlyOption = None,
+    skip: options.SkipOption = None,
+    allow: options.AllowOption = None,
+    inputs: options.InputsOption = None,
+    tolerance: options.ToleranceOption = None,
+    no_check: options.NoCheckOption = False,
+    no_check_limit: options.NoCheckLimitOption = False,
+    require_check: options.RequireCheckOption = False,
+    force: options.ForceOption = False,
+    as_json: options.JsonOption = False,
+    html: options.HtmlOption = None,
 ) -> None:
     """Split a model into stages that each run on one provider."""
     from onnx_partition.runtime import optimizer
@@ -84,16 +68,15 @@ def split(
         target["python"] = own_python
     optimizer.start(own_python)  # Its imports run beside ours.
 
-    from onnx_partition.api.outputs import read_protected
+    from onnx_partition.api.files import read_protected
     from onnx_partition.api.split import split as split_model
-    from onnx_partition.plan.folder import check_apart
     from onnx_partition.report import console
     from onnx_partition.report.split import split_lines
 
     with console.progress("Reading the model") as progress:
-        source = read_protected(model, [], html, inputs=inputs, device=device, workers=workers, **target)
-        if html:
-            check_apart(html, output)
+        source = read_protected(
+            model, [], html, folder=output, inputs=inputs, device=device, workers=workers, **target
+        )
         result = split_model(
             source, output, placement=placement.lower(), objective=objective.lower(),
             pins=parse_pins(pin or ()), max_stages=max_stages, device=device, single_file=single_file,

@@ -12,6 +12,7 @@ from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.symbolic import Facts, infer_facts
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, subgraphs, top_bodies
+from onnx_partition.runtime.wording import plural
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def repair(proto: ModelProto) -> list[str]:
     renamed = sum(_rename_duplicates(body) for body in _bodies(proto))
     mended = ["put the nodes in running order"] if any(moved) else []
     if renamed:
-        mended.append(f"renamed {_counted(renamed, 'node')} with a duplicate name")
+        mended.append(f"renamed {plural(renamed, 'node')} with a duplicate name")
     wrong_types = wrong_shapes = 0
     # An output's declared shape is part of the model's interface, and a wrong one only draws a warning.
     public = {value.name for value in proto.graph.output}
@@ -56,9 +57,9 @@ def repair(proto: ModelProto) -> list[str]:
             value.type.CopyFrom(_declaration(actual))
             wrong_shapes += 1
     if wrong_types:
-        mended.append(f"corrected the declared type of {_counted(wrong_types, 'value')}")
+        mended.append(f"corrected the declared type of {plural(wrong_types, 'value')}")
     if wrong_shapes:
-        mended.append(f"corrected the declared shape of {_counted(wrong_shapes, 'value')}")
+        mended.append(f"corrected the declared shape of {plural(wrong_shapes, 'value')}")
     return mended
 
 
@@ -122,7 +123,3 @@ def _shapes_differ(declared: ValueType, actual: ValueType) -> bool:
 def _declaration(actual: ValueType) -> TypeProto:
     shape = actual.shape and tuple(size if isinstance(size, int) else None for size in actual.shape)
     return type_proto(ValueType(actual.name, shape))
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -70,10 +70,8 @@ class DeployedRun:
             if isinstance(actual, RunFailed):
                 new = [self._failure(index, actual)]
             else:
-                new = [
-                    self._difference(index, name, expected, actual)
-                    for name in self._off(index, expected, actual)
-                ]
+                names = self._off(index, expected, actual)
+                new = [self._difference(index, name, expected, actual) for name in names]
             if new and not expectation.reference.fails_on(index):
                 found += new
             if any(deviation.cause == "result" for deviation in found):

@@ -45,25 +45,16 @@ def check_unreached(
         (checked if found else missed).append(region)
         if found and found.status == "matches" and check.status == "not checked":
             check = replace(check, status="matches", reason=found.reason, error=found.error, runs=found.runs)
-    unchecked = [region.title for region in missed]
+    unchecked = _titles(missed)
     if all(region.attribute for region in (*checked, *missed, *late)):
         changed = set(tensors).union(instrument.changed_tensors(reference.model.proto, candidate.proto))
         empty = [name for name in reference.results[0] if name in changed and _always_empty(reference, name)]
         unchecked += [f"the tensor {name!r}, which stays empty" for name in empty]
     clauses = (
-        (
-            "no input reaches {}, so both models were forced there and checked",
-            [region.title for region in checked],
-        ),
-        (
-            "the original fails when it is forced into {}, so that was not checked",
-            [region.title for region in failing],
-        ),
+        ("no input reaches {}, so both models were forced there and checked", _titles(checked)),
+        ("the original fails when it is forced into {}, so that was not checked", _titles(failing)),
         ("not checked, since no input reaches it: {}", unchecked),
-        (
-            f"no input reaches {{}}, and there was no time to force it; {HOW_TO_LIFT}",
-            [region.title for region in late],
-        ),
+        (f"no input reaches {{}}, and there was no time to force it; {HOW_TO_LIFT}", _titles(late)),
     )
     told = [clause.format(_listed(titles)) for clause, titles in clauses if titles]
     return replace(check, reason="; ".join([check.reason, *told]))
@@ -92,6 +83,10 @@ def _check_forced(
 
 def _always_empty(reference: Reference, name: str) -> bool:
     return all(getattr(results.get(name), "size", 1) == 0 for results in reference.results)
+
+
+def _titles(regions: Sequence[Region]) -> list[str]:
+    return [region.title for region in regions]
 
 
 def _listed(titles: Sequence[str]) -> str:

@@ -56,7 +56,7 @@ def read_folder(folder: Path) -> Contents:
     programs = [program.path for program in contents.programs]
     assemblies = [path.with_name(f"{path.name.removesuffix('.exe')}.dll") for path in programs]
     for path in (*programs, *assemblies, *sorted(folder.glob("*.deps.json"))):
-        contents.requested = dict.fromkeys(_wishes(path), path.name) | contents.requested
+        contents.requested = dict.fromkeys(_requested_by(path), path.name) | contents.requested
     return contents
 
 
@@ -76,7 +76,7 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (path for name in sorted(names) if (path := Path(parent, name)).is_file())
 
 
-def _wishes(path: Path) -> list[str]:
+def _requested_by(path: Path) -> list[str]:
     """Native code names a provider's entry point, .NET code its wrapper, and deps.json its package."""
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
