@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
-from typing import TypeVar
+from typing import Any
 
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
-from google.protobuf.message import Message
 from onnx import GraphProto, ModelProto, NodeProto
 
 from onnx_partition.model.walk import all_graphs, defined_names, subgraphs
-
-_Entry = TypeVar("_Entry", bound=Message)
 
 
 class Names:
@@ -37,7 +34,7 @@ class Names:
         return name
 
 
-def keep_only(entries: "RepeatedCompositeFieldContainer[_Entry]", wanted: Callable[[_Entry], object]) -> None:
+def keep_only(entries: "RepeatedCompositeFieldContainer[Any]", wanted: Callable[[Any], object]) -> None:
     """Filters a repeated field. Nothing is copied, so the entries that a caller holds stay in it."""
     kept = sum(1 for entry in entries if wanted(entry))
     if kept < len(entries):

@@ -20,7 +20,7 @@ from onnx_partition.model.external import resolve_weights
 from onnx_partition.model.interop import ForeignModel, exported
 from onnx_partition.model.limits import TOO_DEEP
 from onnx_partition.model.structure import check_structure
-from onnx_partition.model.symbolic import Facts, infer_facts
+from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.text import parse_text
 from onnx_partition.model.walk import all_nodes, top_bodies
 
@@ -41,7 +41,7 @@ class Model:
         return self.path.name if self.path else self.proto.graph.name or "model"
 
     @cached_property
-    def facts(self) -> Facts:
+    def facts(self) -> ModelFacts:
         return infer_facts(self.proto)
 
     def with_proto(self, proto: ModelProto) -> "Model":

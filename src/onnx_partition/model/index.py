@@ -6,7 +6,7 @@ from functools import cached_property
 from onnx import ModelProto, NodeProto
 
 from onnx_partition.model.schemas import RANDOM
-from onnx_partition.model.symbolic import Facts, infer_facts
+from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.walk import all_graphs, all_nodes, identity, opsets
 
 
@@ -19,7 +19,7 @@ class ModelIndex:
         self.opset = self.opsets.get("", 0)
 
     @cached_property
-    def facts(self) -> Facts:
+    def facts(self) -> ModelFacts:
         return infer_facts(self.proto)
 
     @cached_property

@@ -9,7 +9,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, ValueInfoProt
 from onnx_partition.model.editing import Names
 from onnx_partition.model.order import running_indices
 from onnx_partition.model.shapes import type_proto
-from onnx_partition.model.symbolic import Facts, infer_facts
+from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, subgraphs, top_bodies
 from onnx_partition.runtime.wording import plural
@@ -24,7 +24,7 @@ class Defect:
     message: str
 
 
-def find_defects(proto: ModelProto, facts: Facts | None = None) -> list[Defect]:
+def find_defects(proto: ModelProto, facts: ModelFacts | None = None) -> list[Defect]:
     """What ONNX Runtime refuses to load, on any provider, and `repair` mends."""
     defects = [
         Defect("duplicate-node-name", name, f"{uses} nodes are called {name!r}")
@@ -98,7 +98,9 @@ def _rename_duplicates(body: GraphProto | FunctionProto) -> int:
     return renamed
 
 
-def _declarations(proto: ModelProto, facts: Facts) -> Iterator[tuple[ValueInfoProto, ValueType, ValueType]]:
+def _declarations(
+    proto: ModelProto, facts: ModelFacts
+) -> Iterator[tuple[ValueInfoProto, ValueType, ValueType]]:
     """Each declared value, with its declared and its inferred type."""
     for graph in all_graphs(proto.graph):
         for value in (*graph.value_info, *graph.output):

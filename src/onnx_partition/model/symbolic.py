@@ -13,7 +13,7 @@ from onnx_partition.model.inference.facts import LETTERS, NOTHING, Fact, Unknown
 from onnx_partition.model.types import ValueType
 
 
-class Facts:
+class ModelFacts:
     """A size or an element that varies is a text such as `2*seq + 1`; equal texts are equal in every run.
 
     `?7` in a text is a number that depends on data, and `#...` abbreviates a long expression. Texts from two
@@ -27,10 +27,10 @@ class Facts:
     def types(self) -> dict[str, ValueType]:
         return {name: self.type(name) for name in self._facts}
 
-    def under(self, names: Mapping[str, str]) -> "Facts":
+    def under(self, names: Mapping[str, str]) -> "ModelFacts":
         """The same facts, where each key of `names` stands for the tensor that it maps to."""
         aliases = {alias: self._facts.get(name, NOTHING) for alias, name in names.items()}
-        return Facts(self._facts | aliases, self._unknowns)
+        return ModelFacts(self._facts | aliases, self._unknowns)
 
     def type(self, name: str) -> ValueType:
         fact = self._facts.get(name, NOTHING)
@@ -67,7 +67,7 @@ class Facts:
         return values is not None and not any(map(may_wrap, values))
 
 
-def infer_facts(proto: ModelProto, strict: bool = True) -> Facts:
+def infer_facts(proto: ModelProto, strict: bool = True) -> ModelFacts:
     """Covers all graphs. Trusts the inputs' fixed sizes, but no shape in `value_info`.
 
     It assumes only that the run succeeds, and that sizes fit in 32 bits. Unless `strict`, it also assumes
@@ -75,4 +75,4 @@ def infer_facts(proto: ModelProto, strict: bool = True) -> Facts:
     Reshape's target is not the 0 that means "copy".
     """
     unknowns = Unknowns(guessing=False, strict=strict)
-    return Facts(infer_with(proto, unknowns), unknowns)
+    return ModelFacts(infer_with(proto, unknowns), unknowns)

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from onnx import GraphProto, ModelProto, helper
 
-from onnx_partition.model.symbolic import Facts, infer_facts
+from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.model.walk import subgraphs
 from onnx_partition.placement.cluster_faults import entering
@@ -24,11 +24,11 @@ def insights(placement: Placement) -> dict[Node, Insight]:
     return found
 
 
-def _facts_in(by_graph: Callable[[], dict[Graph, Facts]], graph: Graph) -> Facts:
+def _facts_in(by_graph: Callable[[], dict[Graph, ModelFacts]], graph: Graph) -> ModelFacts:
     return by_graph()[graph]
 
 
-def _infer(cluster: Cluster) -> dict[Graph, Facts]:
+def _infer(cluster: Cluster) -> dict[Graph, ModelFacts]:
     graph = cluster.nodes[0].graph
     model = ModelProto(opset_import=[helper.make_opsetid(*entry) for entry in graph.opsets.items()])
     for name in entering(cluster):

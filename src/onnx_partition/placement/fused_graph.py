@@ -32,7 +32,10 @@ class FusedGraph:
         import networkx  # Few models get here, so few pay for the import.
 
         _, after = self._edges()
-        loops = map(list, networkx.strongly_connected_components(networkx.DiGraph(after)))
+        graph: networkx.DiGraph[Unit] = networkx.DiGraph()
+        graph.add_nodes_from(after)
+        graph.add_edges_from((unit, reader) for unit, readers in after.items() for reader in readers)
+        loops = map(list, networkx.strongly_connected_components(graph))
         return {unit: loop[0] for loop in loops for unit in loop}
 
     def _edges(self) -> tuple[dict[Unit, list[Unit]], dict[Unit, list[Unit]]]:

@@ -16,7 +16,7 @@ from onnx_partition.model.functions import local_functions
 from onnx_partition.model.order import node_reads, running_order
 from onnx_partition.model.schemas import find_schema
 from onnx_partition.model.shapes import infer_types, refuses_inputs
-from onnx_partition.model.symbolic import Facts, infer_facts
+from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 from onnx_partition.model.walk import all_nodes, opsets, subgraphs
 
@@ -65,7 +65,7 @@ class BorderTypes:
         return infer_types(self._proto)
 
     @cached_property
-    def _facts(self) -> Facts:
+    def _facts(self) -> ModelFacts:
         return infer_facts(self._proto)
 
     def _by_onnx(self, name: str) -> ValueType:

@@ -12,7 +12,7 @@ from onnx_partition.model.weights import elements_at_hand
 from onnx_partition.providers.lineage import Lineage
 from onnx_partition.providers.windows import Window, sliding_windows
 
-Insight = Callable[[], symbolic.Facts]
+Insight = Callable[[], symbolic.ModelFacts]
 
 
 @dataclass(slots=True)

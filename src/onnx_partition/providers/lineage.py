@@ -9,7 +9,7 @@ from onnx import ModelProto
 
 from onnx_partition.model.dims import fed_inputs, open_inputs
 from onnx_partition.model.sizes import measure
-from onnx_partition.model.symbolic import Facts, infer_facts
+from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.typed_graph import Graph
 from onnx_partition.model.types import UNKNOWN, Dim, ValueType
 
@@ -98,7 +98,7 @@ class Lineage:
         return any(not isinstance(size, int) for shape in shapes for size in shape)
 
     @cached_property
-    def _facts(self) -> Facts:
+    def _facts(self) -> ModelFacts:
         return infer_facts(self._proto)
 
     def _named_size(self, name: str, axis: int) -> Dim:

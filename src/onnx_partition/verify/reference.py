@@ -9,7 +9,7 @@ import numpy as np
 from onnx import ModelProto
 
 from onnx_partition.model.files import Model
-from onnx_partition.model.symbolic import Facts, infer_facts
+from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.runtime.values import Value, Values
 from onnx_partition.verify import instrument
 from onnx_partition.verify.compare import default_tolerance, is_float, magnitude, relative_error
@@ -50,7 +50,7 @@ class Reference:
         return Reference(self.model.with_proto(proto), self.runner, sized, self.given, f"{self._slot}-like")
 
     @cached_property
-    def facts(self) -> Facts:
+    def facts(self) -> ModelFacts:
         return infer_facts(self.sized)
 
     @property

@@ -16,7 +16,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from onnx_partition.model.editing import set_nodes
 from onnx_partition.model.files import Model
-from onnx_partition.model.symbolic import Facts, infer_facts
+from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.types import ELEMENT_NAMES
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute
 from onnx_partition.runtime.values import Values
@@ -152,7 +152,7 @@ def _count_within(actual: np.ndarray, others: Sequence[np.ndarray]) -> bool:
     return 0 < len(counts) == len(others) and bool(min(counts) <= actual.item() <= max(counts))
 
 
-def _add_noise(proto: ModelProto, facts: Facts) -> None:
+def _add_noise(proto: ModelProto, facts: ModelFacts) -> None:
     """Moves the floats that are compared or ranked by a `shift` and a random `spread`, two new inputs."""
     for name in (_SHIFT, _SPREAD):
         proto.graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, []))
