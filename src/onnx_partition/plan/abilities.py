@@ -57,7 +57,7 @@ class Abilities:
 
     def __init__(self, analysis: Analysis, pieces: Pieces) -> None:
         self.analysis, self.pieces, self.provider = analysis, pieces, analysis.target.preferred
-        owners = {position: owner for owner, positions in pieces.items() for position in positions}
+        self.owners = owners = {position: owner for owner, found in pieces.items() for position in found}
         self._copies: dict[int, list[Copy]] = {}
         for copy in analysis.crossings:
             ends = (*copy.readers, copy.producer)
@@ -92,9 +92,10 @@ class Abilities:
         elif divided:
             refusal = "its parts copy tensors between them"
         unfused = bool(refusal and _is_fusion(step, refused))
-        on_host, on_device = self._reads(step, main, nested, main if cpu_loop else harmless)
+        on_host, on_device = self._reads(step, nodes, main if cpu_loop else harmless)
         pinned = (name for node in main for name in _host_outputs(node, cpu_loop or node in harmless))
         implicit = {name for node in main for name in node.implicit_inputs}
+        inner = (c for c in copies if c.graph and (c.per_iteration or c.tensor not in step.inputs))
         return Ability(
             refusal="" if cpu_loop or unfused else refusal,
             taken=cpu_loop or len(on_cpu) < len(main),
@@ -105,9 +106,7 @@ class Abilities:
             implicit_reads=frozenset(implicit.difference(*(node.inputs for node in main))),
             host_writes=frozenset(step.outputs).intersection(pinned),
             work=tuple(work_of(n, self.analysis, n.provider == CPU if n.graph else cpu_loop) for n in nodes),
-            inner_copies=tuple(
-                c for c in copies if c.graph and (c.per_iteration or c.tensor not in step.inputs)
-            ),
+            inner_copies=tuple(inner),
             unfused=unfused,
         )
 
@@ -117,7 +116,7 @@ class Abilities:
         unfused = refused and _is_fusion(step, [node])
         on_host = on_device = _NONE
         if node.pinned_inputs:
-            on_host, on_device = map(frozenset, self._reads(step, [node], (), ()))
+            on_host, on_device = map(frozenset, self._reads(step, [node]))
         light = on_cpu and (arithmetic or (not refused and is_small(step, self.analysis)))
         return Ability(
             refusal=self.reason(node) if refused and not unfused else "",
@@ -140,9 +139,8 @@ class Abilities:
         return node.fallback is not None and self.analysis.fallbacks[node.fallback].code in _DECLINED
 
     def reason(self, node: PlacedNode) -> str:
-        return (
-            "it stays on the CPU" if node.fallback is None else self.analysis.fallbacks[node.fallback].reason
-        )
+        fallbacks = self.analysis.fallbacks
+        return "it stays on the CPU" if node.fallback is None else fallbacks[node.fallback].reason
 
     def _removed(self, step: Step, arithmetic: bool) -> Ability:
         """Guesses for a step that the optimiser removed. The analysis of its stage may correct the guess."""
@@ -152,17 +150,13 @@ class Abilities:
         return Ability(taken=not cpu_preferred, cpu_preferred=cpu_preferred, work=(Work(),))
 
     def _reads(
-        self,
-        step: Step,
-        main: Sequence[PlacedNode],
-        nested: Sequence[PlacedNode],
-        on_cpu: Sequence[PlacedNode],
+        self, step: Step, nodes: Sequence[PlacedNode], on_cpu: Sequence[PlacedNode] = ()
     ) -> tuple[set[str], set[str]]:
         """The step's inputs that it wants on the host, and those that it wants on the device."""
         on_host: set[str] = set()
         on_device: set[str] = set()
         inputs = set(step.inputs)
-        for node in (*main, *nested):
+        for node in nodes:
             all_host = node.provider == CPU if node.graph else node in on_cpu
             names = node.inputs
             if not node.graph and node.op_type == step.op_type and len(names) == len(step.slots):

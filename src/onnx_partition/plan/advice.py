@@ -32,31 +32,16 @@ class Advice:
         return asdict(self)
 
 
-@dataclass(frozen=True)
 class UnsplitCosts:
     """The costs that a plan must beat: the whole model on the CPU, and in ONNX Runtime's placement."""
 
-    machine: Machine
-    cpu: int
-    default: int | None
-    floor: int
-    """With each node where it is fastest, and no copy."""
-    only_wrong: bool = False
-    """The whole model would run, and give wrong results."""
-
-    @classmethod
-    def of(cls, analysis: Analysis, machine: Machine) -> "UnsplitCosts":
+    def __init__(self, analysis: Analysis, machine: Machine) -> None:
         cost = SessionCost.of(analysis, machine)
-        only_wrong = all(hazard.wrong_result for hazard in analysis.errors)
-        return cls(machine, cost.cpu_only, None if analysis.errors else cost.total, cost.floor, only_wrong)
-
-    @property
-    def can_judge(self) -> bool:
-        return any(map(self.machine.knows_speed, self.machine.devices))
-
-    @property
-    def to_beat(self) -> float:
-        return self.cpu if self.default is None else WORTHWHILE * min(self.cpu, self.default)
+        self.machine, self.cpu, self.floor = machine, cost.cpu_only, cost.floor
+        self.default = None if analysis.errors else cost.total
+        self.to_beat = self.cpu if self.default is None else WORTHWHILE * min(self.cpu, self.default)
+        self.can_judge = any(map(machine.knows_speed, machine.devices))
+        self._only_wrong_results = all(hazard.wrong_result for hazard in analysis.errors)
 
     def advice(self, winner: str | None) -> Advice:
         """`winner` names a plan that costs less than `to_beat`, if there is one."""
@@ -70,7 +55,7 @@ class UnsplitCosts:
         if not others:
             return "cpu", "Stay on the CPU: no other provider is listed."
         if self.default is None:
-            whole = f"whole, it would {'give wrong results' if self.only_wrong else 'fail'}"
+            whole = f"whole, it would {'give wrong results' if self._only_wrong_results else 'fail'}"
             if winner or not self.can_judge:
                 return "split", f"Split it: {whole} on {titles}; stages avoid that."
             return "cpu", f"Stay on the CPU: {whole}, and a split is estimated to be no faster."
@@ -86,7 +71,7 @@ class UnsplitCosts:
 def advise(analysis: Analysis, device: StrPath | None = None) -> Advice:
     """The verdict of `split` for the preferred provider."""
     machine = Machine.of(analysis.target.only(analysis.target.preferred), device)
-    unsplit = UnsplitCosts.of(analysis, machine)
+    unsplit = UnsplitCosts(analysis, machine)
     return unsplit.advice("a split" if split_pays(analysis, unsplit) else None)
 
 

@@ -69,15 +69,7 @@ def _plans(planner: Planner, demands: Demands) -> Iterator[Candidate]:
 
 def _alike(first: Plan, second: Plan) -> bool:
     def contents(plan: Plan) -> list[object]:
-        return [
-            (
-                stage.provider,
-                stage.config,
-                stage.proto.opset_import,
-                stage.proto.graph.input,
-                stage.proto.graph.node,
-            )
-            for stage in plan.stages
-        ]
+        parts = ((stage, stage.proto.opset_import, stage.proto.graph) for stage in plan.stages)
+        return [(stage.provider, stage.config, opsets, g.input, g.node) for stage, opsets, g in parts]
 
     return contents(first) == contents(second)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnx_partition.placement.analysis import Copy
-from onnx_partition.plan.border_types import BorderTypes
 from onnx_partition.plan.copies import chain_copies
 from onnx_partition.plan.extraction import Extractor, Member
 from onnx_partition.plan.formulation import Formulation
@@ -13,7 +12,6 @@ from onnx_partition.plan.problem import Problem
 from onnx_partition.plan.purity import Assignment, Constraints, inspect_stage
 from onnx_partition.plan.recompute import Recomputed
 from onnx_partition.plan.schedule import Batch
-from onnx_partition.plan.source import Source
 from onnx_partition.plan.stage import Drafter, PlannedStage
 from onnx_partition.plan.survey import Survey
 from onnx_partition.runtime.signature import weight_names
@@ -30,16 +28,10 @@ class Chain:
 
 class ChainBuilder:
     def __init__(
-        self,
-        survey: Survey,
-        source: Source,
-        types: BorderTypes,
-        machine: Machine,
-        progress: Callable[[str], None],
+        self, survey: Survey, extractor: Extractor, machine: Machine, progress: Callable[[str], None]
     ) -> None:
-        self._survey, self._source, self._machine, self._progress = survey, source, machine, progress
-        self._extractor = Extractor(source, types)
-        self._drafter = Drafter(survey.model, self._extractor)
+        self._survey, self._extractor, self._machine, self._progress = survey, extractor, machine, progress
+        self._drafter = Drafter(survey.model, extractor)
 
     def chain(
         self, formulation: Formulation, placed: Recomputed, batches: Sequence[Batch], constraints: Constraints
@@ -49,37 +41,27 @@ class ChainBuilder:
         names = list(workload.tensors)
         for tensor, provider in placed.duplicates.values():
             names.append(self._extractor.second_name(names[tensor], machine.providers[provider].key))
+        renames = [tuple((names[old], names[new]) for old, new in each.items()) for each in placed.renames]
         all_steps = {step.node for step in workload.steps}
         stages: list[PlannedStage] = []
         pure = True
         for batch, outputs in zip(batches, self._outputs(placed.problem, batches, names), strict=True):
             self._progress(f"Simulating the stages, step {len(stages) + 1} of {len(batches)}")
             steps = {task: workload.steps[placed.origins[task]] for task in batch.tasks}
-            members = [
-                Member(
-                    step.node, tuple((names[old], names[new]) for old, new in placed.renames[task].items())
-                )
-                for task, step in steps.items()
-            ]
+            members = [Member(step.node, renames[task]) for task, step in steps.items()]
             unfused = (step for step in steps.values() if (batch.provider, step.node) in constraints.unfused)
             exposed = dict.fromkeys(name for step in unfused for name in step.fused_inputs)
-            # The CPU lacks a few kernels that devices have.
-            simulated = batch.provider != HOST or any(
-                formulation.own[placed.origins[task]] for task in batch.tasks
-            )
+            # A CPU stage is simulated only if it takes work from a device: the CPU lacks a few kernels.
+            from_device = any(formulation.own[placed.origins[task]] != HOST for task in batch.tasks)
+            simulated = batch.provider != HOST or from_device
             target = survey.target.only(machine.providers[batch.provider])
             draft = self._drafter.draft(target, members, [*outputs, *exposed], all_steps, simulated)
-            cpu_preferred = {
-                step.node for task, step in steps.items() if placed.placement[task] != batch.provider
-            }
+            on_cpu = {step.node for task, step in steps.items() if placed.placement[task] != batch.provider}
             by_node = {step.node: step for step in steps.values()}
-            pure &= inspect_stage(
-                draft,
-                Assignment(batch.provider, by_node, cpu_preferred, formulation.small, exposed),
-                constraints,
-            )
+            assignment = Assignment(batch.provider, by_node, on_cpu, formulation.small, exposed)
+            pure &= inspect_stage(draft, assignment, constraints)
             nodes = sorted({position for node in by_node for position in survey.pieces.get(node, ())})
-            stages.append(draft.planned(self._source.weights, nodes, exposed))
+            stages.append(draft.planned(self._extractor.source.weights, nodes, exposed))
         copies = chain_copies(stages, workload.outputs, survey.analysis, self._extractor.origin)
         cost = workload.compute_cost(machine, zip(placed.origins, placed.placement, strict=True))
         cost += machine.copies_cost(copies) + sum(machine.stage_costs[batch.provider] for batch in batches)
@@ -96,9 +78,8 @@ class ChainBuilder:
             [names[t] for task in batch.tasks for t in problem.tasks[task].outputs if leaves(t, number)]
             for number, batch in enumerate(batches)
         ]
-        graph = self._source.proto.graph
-        fed = {value.name for value in graph.input} - weight_names(graph)
-        given = fed.union(*outputs)
+        graph = self._survey.model.proto.graph
+        given = ({value.name for value in graph.input} - weight_names(graph)).union(*outputs)
         last = max(range(len(batches)), key=lambda number: (batches[number].provider == HOST, number))
         outputs[last] += dict.fromkeys(value.name for value in graph.output if value.name not in given)
         return outputs

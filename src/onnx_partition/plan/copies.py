@@ -8,6 +8,8 @@ from onnx_partition.placement.analysis import Analysis, Copy
 from onnx_partition.plan.stage import PlannedStage
 from onnx_partition.providers.provider import Provider
 
+Kind = Literal["memcpy", "feed", "fetch", "cluster"]
+
 
 def chain_copies(
     stages: Sequence[PlannedStage], outputs: Collection[str], analysis: Analysis, origin: Callable[[str], str]
@@ -25,15 +27,14 @@ def chain_copies(
         copies_its_ports = provider.has_memory and not provider.has_device_tensors
         for port in stage.inputs:
             present = places.get(port.tensor)
-            upload: Literal["feed", "cluster", "memcpy"] = "cluster" if copies_its_ports else "memcpy"
+            upload: Kind = "cluster" if copies_its_ports else "memcpy"
             if present is None or port.tensor in fed:
                 fed.add(port.tensor)
                 present, upload = places.setdefault(port.tensor, {None}), "feed"
             wanted = provider if port.memory == "device" else None
             if wanted not in present and None not in present:
-                lister.add(
-                    port.tensor, "to_host", "fetch" if port.tensor in outputs else "memcpy", stage.nodes
-                )
+                download: Kind = "fetch" if port.tensor in outputs else "memcpy"
+                lister.add(port.tensor, "to_host", download, stage.nodes)
                 present.add(None)
             if wanted not in present or copies_its_ports:
                 lister.add(port.tensor, "to_device", upload, stage.nodes)
@@ -42,10 +43,10 @@ def chain_copies(
         for port in stage.outputs:
             places.setdefault(port.tensor, {provider if port.memory == "device" else None})
             if copies_its_ports:
-                lister.add(port.tensor, "to_host", "fetch" if port.tensor in outputs else "cluster", ())
+                lister.add(port.tensor, "to_host", "fetch" if port.tensor in outputs else "cluster")
     for name in dict.fromkeys(outputs):
         if None not in places.get(name, {None}):
-            lister.add(name, "to_host", "fetch", ())
+            lister.add(name, "to_host", "fetch")
     return lister.copies
 
 
@@ -60,15 +61,11 @@ class CopyLister:
             self._readers.setdefault(edge.tensor, set()).add(edge.reader)
 
     def add(
-        self,
-        tensor: str,
-        direction: Literal["to_device", "to_host"],
-        kind: Literal["memcpy", "feed", "fetch", "cluster"],
-        far_side: Sequence[int],
+        self, tensor: str, direction: Literal["to_device", "to_host"], kind: Kind, stage: Sequence[int] = ()
     ) -> None:
         name = self._origin(tensor)
         value = self._analysis.types.get(name, UNKNOWN)
-        readers = tuple(sorted(self._readers.get(name, set()).intersection(far_side)))
+        readers = tuple(sorted(self._readers.get(name, set()).intersection(stage)))
         nominal = self._analysis.nominal_bytes.get(name, 0)
         producer = self._analysis.producers.get(name)
         self.copies.append(

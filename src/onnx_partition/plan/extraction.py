@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from google.protobuf.message import Message
-from onnx import FunctionProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from onnx_partition.errors import CheckError
 from onnx_partition.model.editing import rewired
 from onnx_partition.model.functions import local_functions
-from onnx_partition.model.order import node_reads
+from onnx_partition.model.order import node_reads, reachable
 from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.walk import all_graphs, all_nodes, defined_names
 from onnx_partition.plan.border_types import BorderTypes
@@ -75,11 +75,12 @@ class Extractor:
             if name and name not in made:
                 self._provide(stage, name, name)
         graph.output.extend(map(self._output, outputs))
-        graph.value_info.extend(self._describe(made.keys() - set(outputs), made))
+        inner = made.keys() - set(outputs)
+        graph.value_info.extend(self._declare(n) for n in made if n in inner and self._is_described(n))
         graph.quantization_annotation.extend(
             note for note in source.proto.graph.quantization_annotation if note.tensor_name in made
         )
-        stage.functions.extend(self._called(graph.node))
+        stage.functions.extend(self._called(graph) if self._functions else ())
         return stage, [member.node for member in members]
 
     def feed_twice(self, stage: ModelProto, name: str, slots: Iterable[tuple[NodeProto, int]]) -> str:
@@ -128,21 +129,18 @@ class Extractor:
         value.type.CopyFrom(type_proto(found))
         return value
 
-    def _describe(self, names: Collection[str], order: Iterable[str]) -> Iterable[ValueInfoProto]:
-        """What the user describes, and the ranks that ONNX would lose: some providers fail without them."""
-        for name in (name for name in order if name in names):
-            is_wanted = name in self._value_info or self.types.lost_by_onnx(name)
-            if is_wanted and self.types.value_type(name).name:
-                yield self._declare(name)
+    def _is_described(self, name: str) -> bool:
+        """Whether it gets a value_info: the user's, or a rank that ONNX would lose and providers need."""
+        is_wanted = name in self._value_info or self.types.lost_by_onnx(name)
+        return is_wanted and bool(self.types.value_type(name).name)
 
-    def _called(self, nodes: Iterable[NodeProto]) -> list[FunctionProto]:
-        called, pending = set(), list(nodes) if self._functions else []
-        while pending:
-            for node in all_nodes(FunctionProto(node=[pending.pop()])):
-                key = node.domain, node.op_type, node.overload
-                if key in self._functions and key not in called:
-                    called.add(key)
-                    pending += self._functions[key].node
+    def _called(self, graph: GraphProto) -> list[FunctionProto]:
+        """The local functions that a graph calls, directly or not."""
+
+        def calls(body: GraphProto | FunctionProto) -> set[tuple[str, str, str]]:
+            return self._functions.keys() & {(n.domain, n.op_type, n.overload) for n in all_nodes(body)}
+
+        called = set(reachable(calls(graph), lambda key: calls(self._functions[key])))
         return [function for key, function in self._functions.items() if key in called]
 
 

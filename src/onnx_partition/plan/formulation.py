@@ -58,12 +58,8 @@ def formulate(
     problem = build_problem(workload, prices, allowed, COPY_PRICE if demands.objective == "copies" else 0)
     if constraints.apart:
         tensors, tasks = workload.tensors, {step.node: index for index, step in enumerate(steps)}
-        apart = (
-            (tensors[name], tasks[node])
-            for name, node in constraints.apart
-            if name in tensors and node in tasks
-        )
-        problem = replace(problem, apart=frozenset(apart))
+        pairs = ((name, node) for name, node in constraints.apart if name in tensors and node in tasks)
+        problem = replace(problem, apart=frozenset((tensors[name], tasks[node]) for name, node in pairs))
     small = frozenset(step.node for step in steps if is_small(step, survey.analysis))
     return Formulation(workload, problem, problem.nearest(own), small, pinned)
 
@@ -84,12 +80,10 @@ def _pinned_to(
     else:
         refusal = abilities[provider - 1].refusal
     if refusal:
-        target = machine.providers[provider]
-        advice = (
-            f"; add --pin {step.op_type}=cpu after it" if provider != HOST and pattern != step.op_type else ""
-        )
-        place = f"{step.op_type} {step.name!r}"
-        raise CheckError(f"--pin {pattern}={target.label} cannot be met for {place}: {refusal}{advice}")
+        if provider != HOST and pattern != step.op_type:
+            refusal += f"; add --pin {step.op_type}=cpu after it"
+        pin = f"--pin {pattern}={machine.providers[provider].label}"
+        raise CheckError(f"{pin} cannot be met for {step.op_type} {step.name!r}: {refusal}")
     return (provider,)
 
 

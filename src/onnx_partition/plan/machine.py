@@ -87,13 +87,11 @@ class Machine:
     def copies_cost(self, copies: Iterable[Copy]) -> int:
         """The cost of these copies in one run, at the first device's prices: a Copy names no device."""
         device = next((index for index in self.devices if self.memory(index)), HOST)
-        return sum(
-            round(
-                runs(copy.graph)
-                * self.transfer_cost(copy.nominal_bytes, device, copy.direction == "to_device")
-            )
-            for copy in copies
-        )
+        total = 0
+        for copy in copies:
+            once = self.transfer_cost(copy.nominal_bytes, device, copy.direction == "to_device")
+            total += round(runs(copy.graph) * once)
+        return total
 
     def estimate(self, cost: int) -> Estimate:
         seconds = cost / PER_SECOND

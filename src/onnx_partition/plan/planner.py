@@ -1,7 +1,7 @@
 """Plans a split: places the steps, cuts and simulates the stages, and repeats until they are pure."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from onnx_partition.placement.simulate import simulate
 from onnx_partition.plan.advice import UnsplitCosts
 from onnx_partition.plan.border_types import BorderTypes
 from onnx_partition.plan.chains import Chain, ChainBuilder
+from onnx_partition.plan.extraction import Extractor
 from onnx_partition.plan.formulation import Formulation, formulate
 from onnx_partition.plan.machine import HOST, PER_SECOND, Machine
 from onnx_partition.plan.plan import Bound, Demands, Plan
@@ -38,8 +39,8 @@ class Planner:
         types = BorderTypes(survey.model.proto, survey.analysis.types)
         surviving = {node for alone in survey.alone for node in alone.pieces}
         self.source = Source.of(survey.model.proto, surviving, types.value_type)
-        self.unsplit = UnsplitCosts.of(survey.analysis, machine)
-        self._chains = ChainBuilder(survey, self.source, types, machine, self._progress)
+        self.unsplit = UnsplitCosts(survey.analysis, machine)
+        self._chains = ChainBuilder(survey, Extractor(self.source, types), machine, progress)
 
     def plan(self, demands: Demands) -> Plan:
         # ONNX Runtime's placement is kept wherever it loads and is right. A failed run gets a note.
@@ -77,25 +78,22 @@ class Planner:
         """The model unsplit, as one stage of one provider, pure or not."""
         survey, machine = self.survey, self.machine
         analysis = survey.alone[provider - 1].analysis if provider else None
-        cost = UnsplitCosts.of(analysis, machine).default if analysis else self.unsplit.cpu
+        cost = UnsplitCosts(analysis, machine).default if analysis else self.unsplit.cpu
         draft = Draft(machine.providers[provider], survey.model.proto, analysis)
         stage = draft.planned(self.source.weights, range(len(survey.analysis.nodes)))
         copies = analysis.copies if analysis else ()
         return self.plan_of((stage,), copies, cost, survey.repairs)
 
     def plan_of(
-        self,
-        stages: tuple[PlannedStage, ...],
-        copies: tuple[Copy, ...],
-        cost: int | None,
-        notes: tuple[str, ...],
+        self, stages: Sequence[PlannedStage], copies: Sequence[Copy], cost: int | None, notes: tuple[str, ...]
     ) -> Plan:
         if failure := next((hazard for stage in stages for hazard in stage.hazards), None):
             cost, notes = None, (_failure_note(failure), *notes)
         estimate = None if cost is None else self.machine.estimate(cost)
         wins = cost and cost < self.unsplit.to_beat and not all(stage.provider.is_cpu for stage in stages)
         advice = self.unsplit.advice("this plan" if wins else None)
-        return Plan(self.survey.model, self.survey.analysis, stages, copies, estimate, advice, notes=notes)
+        model, analysis = self.survey.model, self.survey.analysis
+        return Plan(model, analysis, tuple(stages), tuple(copies), estimate, advice, notes=notes)
 
     @cached_property
     def _runs_on_cpu(self) -> bool:

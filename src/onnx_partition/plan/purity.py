@@ -77,18 +77,11 @@ def blamed_for(hazard: Hazard, analysis: Analysis, pieces: Pieces) -> list[int]:
 
 
 class _Inspection:
-    def __init__(
-        self, draft: Draft, analysis: Analysis, assignment: Assignment, constraints: Constraints
-    ) -> None:
-        self.draft, self.analysis, self.assignment, self.constraints = (
-            draft,
-            analysis,
-            assignment,
-            constraints,
-        )
+    def __init__(self, draft: Draft, analysis: Analysis, given: Assignment, constraints: Constraints) -> None:
+        self.draft, self.analysis, self.assignment, self.constraints = draft, analysis, given, constraints
         self.abilities = Abilities(analysis, draft.pieces)
-        self.owners = {position: owner for owner, positions in draft.pieces.items() for position in positions}
-        self.made = {name for step in assignment.steps.values() for name in step.outputs}
+        self.owners = self.abilities.owners
+        self.made = {name for step in given.steps.values() for name in step.outputs}
         self.blamed: set[int] = set()
 
     def run(self) -> bool:
@@ -137,19 +130,19 @@ class _Inspection:
 
     def _inspect_node(self, node: int) -> None:
         placed = [self.analysis.nodes[position] for position in self.draft.pieces[node]]
-        on_host = [piece for piece in placed if piece.provider == CPU and not piece.graph]
+        on_cpu = [piece for piece in placed if piece.provider == CPU and not piece.graph]
         step = self.assignment.steps.get(node)
         if node in self.assignment.cpu_preferred:
-            if not on_host:
+            if not on_cpu:
                 self._keep_out(node)
-        elif on_host and step is None:
+        elif on_cpu and step is None:
             self._refuse(node, "")
-        elif on_host and step:
+        elif on_cpu and step:
             seen = self.abilities.of(step, arithmetic=False)
             if seen.refusal or seen.unfused:
-                self._refuse(node, seen.refusal or self.abilities.reason(on_host[0]))
+                self._refuse(node, seen.refusal or self.abilities.reason(on_cpu[0]))
             elif not seen.taken and node not in self.assignment.small:
-                self._separate(node, self.made, self.abilities.reason(on_host[0]))
+                self._separate(node, self.made, self.abilities.reason(on_cpu[0]))
 
     def _inspect_copy(self, copy: Copy) -> None:
         producer = None if copy.producer is None else self.owners.get(copy.producer)

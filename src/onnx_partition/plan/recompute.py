@@ -32,9 +32,8 @@ def recompute(
     problem: Problem, placement: Placement, cheap: Collection[int], can_redirect: Callable[[int, int], bool]
 ) -> Recomputed | None:
     """None if nothing is saved. `can_redirect` says whether a task can read a tensor's duplicate."""
-    present = [
-        {problem.home(t, placement), *problem.wanted(t, placement)} for t in range(len(problem.tensors))
-    ]
+    tensors = range(len(problem.tensors))
+    present = [{problem.home(tensor, placement), *problem.wanted(tensor, placement)} for tensor in tensors]
     repeats: dict[tuple[int, int], dict[int, int]] = {}  # By task and provider.
     redirected: dict[int, dict[int, int]] = {}
     duplicates: dict[tuple[int, int], int] = {}
@@ -62,16 +61,12 @@ def recompute(
         if sum(problem.option(task, memory).cost for task in tasks) >= saved:
             continue
         for task in sorted(set(tasks)):
-            for made in problem.tasks[task].outputs:
-                duplicates.setdefault((made, memory), len(problem.tensors) + len(duplicates))
-            own = (
-                *problem.tasks[task].outputs,
-                *(t for t, at in problem.option(task, memory).reads if at == memory),
-            )
-            usable = (t for t in own if t in problem.tasks[task].outputs or can_redirect(task, t))
-            repeats.setdefault(
-                (task, memory), {t: duplicates[t, memory] for t in usable if (t, memory) in duplicates}
-            )
+            made, reads = problem.tasks[task].outputs, problem.option(task, memory).reads
+            for output in made:
+                duplicates.setdefault((output, memory), len(problem.tensors) + len(duplicates))
+            usable = (*made, *(read for read, at in reads if at == memory and can_redirect(task, read)))
+            names = {each: duplicates[each, memory] for each in usable if (each, memory) in duplicates}
+            repeats.setdefault((task, memory), names)
         for reader in readers:
             redirected.setdefault(reader, {})[tensor] = duplicates[tensor, memory]
     if not repeats:
@@ -89,9 +84,8 @@ def recompute(
         tensors=(*problem.tensors, *(problem.tensors[tensor] for tensor, _ in duplicates)),
         apart=frozenset((tensor, positions[reader]) for tensor, reader in problem.apart),
     )
-    return Recomputed(
-        larger, providers, origins, renames, {number: key for key, number in duplicates.items()}
-    )
+    by_number = {number: key for key, number in duplicates.items()}
+    return Recomputed(larger, providers, origins, renames, by_number)
 
 
 def _copied_tensors(problem: Problem, placement: Placement) -> Iterator[tuple[int, int, list[int]]]:
@@ -111,7 +105,5 @@ def _renamed(task: Task, names: dict[int, int]) -> Task:
 
     if not names:
         return task
-    inputs, outputs = (
-        tuple(names.get(tensor, tensor) for tensor in side) for side in (task.inputs, task.outputs)
-    )
+    inputs, outputs = (tuple(names.get(t, t) for t in side) for side in (task.inputs, task.outputs))
     return Task(inputs, outputs, tuple(map(option, task.options)), task.cpu_preferred_by)

@@ -1,7 +1,7 @@
 """Enforces a placement inside one session, where ONNX Runtime has a switch for single nodes."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from onnx import ModelProto
@@ -18,7 +18,7 @@ from onnx_partition.plan.purity import Constraints, blamed_for
 from onnx_partition.plan.search import PlacementSearch
 from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.target import Target
-from onnx_partition.runtime.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE
+from onnx_partition.runtime.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE, Port
 
 _NODE_KEY, _LABEL = "layer_ann", "partition_cpu"
 
@@ -60,15 +60,15 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
     copies = _copies(formulation, placement, planner)
     sides = {(copy.kind, copy.tensor) for copy in copies}
     (stage,) = planner.whole(1).stages
+
+    def ports(kind: str, found: Iterable[Port]) -> tuple[Port, ...]:
+        return tuple(replace(p, memory="device" if (kind, p.name) in sides else "host") for p in found)
+
     stage = replace(
         stage,
         proto=_labelled(stage.proto, on_cpu - on_device),
-        inputs=tuple(
-            replace(p, memory="device" if ("feed", p.name) in sides else "host") for p in stage.inputs
-        ),
-        outputs=tuple(
-            replace(p, memory="device" if ("fetch", p.name) in sides else "host") for p in stage.outputs
-        ),
+        inputs=ports("feed", stage.inputs),
+        outputs=ports("fetch", stage.outputs),
         inner_copies=crossings_among(copies),
         hazards=(),
         works_on_cpu=True,
@@ -101,6 +101,6 @@ def _copies(formulation: Formulation, placement: Placement, planner: Planner) ->
                 name, "to_device", "memcpy" if problem.producers[tensor] or read_on_host else "feed", ()
             )
         elif home != HOST and HOST in wanted:
-            lister.add(name, "to_host", "memcpy" if read_on_host else "fetch", ())
+            lister.add(name, "to_host", "memcpy" if read_on_host else "fetch")
     staying = (row[0] for row, p in zip(formulation.workload.abilities, placement, strict=True) if p != HOST)
     return (*lister.copies, *(copy for ability in staying for copy in ability.inner_copies))

@@ -79,11 +79,9 @@ class Source:
                     not arithmetic and outputs.isdisjoint(made) and len(inputs) <= _MOST_FUSED_INPUTS
                 )
             fused = tuple({name: None for name in self.reads[index] if name in operators})
-            kinds = (
-                frozenset([node.op_type]).union(*map(operators.__getitem__, fused))
-                if fused or absorbed
-                else _NONE
-            )
+            kinds = _NONE
+            if fused or absorbed:
+                kinds = frozenset([node.op_type]).union(*(operators[name] for name in fused))
             if absorbed and index not in forced_steps:
                 sources.update(dict.fromkeys(made, inputs))
                 operators.update(dict.fromkeys(made if inputs else (), kinds))
@@ -97,11 +95,8 @@ class Source:
         """The absorbed nodes that these tensors need."""
 
         def producers(tensors: Iterable[str]) -> list[int]:
-            return [
-                producer
-                for producer in map(self.producers.get, tensors)
-                if producer is not None and producer not in steps
-            ]
+            found = (self.producers[name] for name in tensors if name in self.producers)
+            return [node for node in found if node not in steps]
 
         return set(reachable(producers(names), lambda node: producers(self.reads[node])))
 

@@ -96,9 +96,9 @@ class Drafter:
     ) -> Draft:
         """`target` has the stage's provider first. Unless `simulated`, the draft has no analysis."""
         proto, nodes = self._extractor.extract(members, outputs, steps)
-        key = target.preferred, tuple(members), tuple(outputs), tuple(nodes)
         if not simulated:
             return Draft(target.preferred, proto)
+        key = target.preferred, tuple(members), tuple(outputs), tuple(nodes)
         if key not in self._drafts:
             self._drafts[key] = self._simulated(target, proto, nodes)
         return self._drafts[key]

@@ -54,9 +54,8 @@ def build_problem(
             cost = max(machine.work_cost(ability.work, index) - 1, 0)
             if ability.inner_copies:
                 cost += machine.copies_cost(ability.inner_copies) + copy_price * len(ability.inner_copies)
-            options.append(
-                None if ability.refusal else _option(step, ability, inputs, machine.memory(index), cost)
-            )
+            memory = machine.memory(index)
+            options.append(None if ability.refusal else _option(step, ability, inputs, memory, cost))
         if step.node in allowed:
             options = [option if p in allowed[step.node] else None for p, option in enumerate(options)]
         preferring = frozenset(
@@ -68,11 +67,8 @@ def build_problem(
 
     @cache
     def prices(size: int, upward: bool, extra: int) -> tuple[int, ...]:
-        costs = (
-            machine.transfer_cost(size, p, upward) + extra if machine.memory(p) else 0
-            for p in machine.devices
-        )
-        return 0, *costs
+        memories = map(machine.memory, range(len(machine.providers)))
+        return tuple(0 if at == HOST else machine.transfer_cost(size, at, upward) + extra for at in memories)
 
     made = {name for step in workload.steps for name in step.outputs}
     outputs = made.intersection(workload.outputs)
