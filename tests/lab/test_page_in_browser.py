@@ -86,7 +86,7 @@ def test_a_search_finds_a_node_on_a_later_sheet(show, tmp_path):
     assert page.locator(".pager span").inner_text() == "sheet 1 of 2"
     page.fill("#search", "tensor_250")
     assert page.locator(".pager span").inner_text() == "sheet 2 of 2"
-    assert page.locator(".box.marked").count() == 2  # The node of that name, and that tensor's maker.
+    assert page.locator(".box.marked").count() == 2  # The node of that name, and that tensor's producer.
 
 
 @pytest.mark.parametrize("name", ["piper", "dinov2_op23"])

@@ -34,22 +34,22 @@ def random_problem(seed, tasks, providers=2, stage_cost=0, scale=1, reach=4):
 
 
 def plain_cost(problem, placement):
-    home, moves, total = {}, set(), 0
+    home, copies, total = {}, set(), 0
     for task, provider in zip(problem.tasks, placement, strict=True):
         option = task.options[provider]
         total += option.cost
-        moves.update(option.reads)
+        copies.update(option.reads)
         home.update(zip(task.outputs, option.writes, strict=True))
-    moves.update((tensor, 0) for tensor in problem.outputs)
-    moves = {(tensor, memory) for tensor, memory in moves if memory != home.get(tensor, 0)}
-    total += sum(problem.tensors[tensor].upload[memory] for tensor, memory in moves)
-    return total + sum(problem.tensors[t].download[home.get(t, 0)] for t in {tensor for tensor, _ in moves})
+    copies.update((tensor, 0) for tensor in problem.outputs)
+    copies = {(tensor, memory) for tensor, memory in copies if memory != home.get(tensor, 0)}
+    total += sum(problem.tensors[tensor].upload[memory] for tensor, memory in copies)
+    return total + sum(problem.tensors[t].download[home.get(t, 0)] for t in {tensor for tensor, _ in copies})
 
 
 def fewest_stages(problem, placement):
     """Breadth-first over every order of providers."""
     options = [task.options[provider] for task, provider in zip(problem.tasks, placement, strict=True)]
-    makers = {
+    producers = {
         tensor: (index, memory)
         for index, task in enumerate(problem.tasks)
         for tensor, memory in zip(task.outputs, options[index].writes, strict=True)
@@ -62,8 +62,12 @@ def fewest_stages(problem, placement):
         for done, provider in itertools.product(level, set(placement)):
             stage = set()
             for index, option in enumerate(options):
-                needs = [(*makers[tensor], memory) for tensor, memory in option.reads if tensor in makers]
-                ready = all(maker in done or (maker in stage and at == wanted) for maker, at, wanted in needs)
+                needs = [
+                    (*producers[tensor], memory) for tensor, memory in option.reads if tensor in producers
+                ]
+                ready = all(
+                    producer in done or (producer in stage and at == wanted) for producer, at, wanted in needs
+                )
                 if placement[index] == provider and index not in done and ready:
                     stage.add(index)
             reached.add(done | stage)

@@ -133,8 +133,8 @@ def _rank_lost_at(graph: Graph, name: str, origins: dict[Node, Node]) -> Node | 
     while node is not None and node not in origins:
         trail.append(node)
         graph = node.graph
-        makers = (graph.scope_of(n).producers.get(n) for n in node.inputs if n and _lacks_rank(graph, n))
-        if earlier := next(filter(None, makers), None):
+        producers = (graph.scope_of(n).producers.get(n) for n in node.inputs if n and _lacks_rank(graph, n))
+        if earlier := next(filter(None, producers), None):
             node = earlier
         else:
             origins[node] = node
