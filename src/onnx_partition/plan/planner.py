@@ -197,7 +197,7 @@ def _check_stage_limit(solution: Solution, demands: Demands, formulation: Formul
 
 def _chain_notes(chain: Chain) -> Iterator[str]:
     if not chain.pure:
-        yield "a stage is not pure, and no move mended it; `partition analyze` on its file says why"
+        yield "a stage is not pure, and no pure plan was found; `partition analyze` on its file says why"
     rankless = {
         value.name: None
         for stage in chain.stages[:-1]
