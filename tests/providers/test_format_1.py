@@ -77,7 +77,7 @@ def test_an_unknown_key_of_a_release_s_table_is_a_note(tmp_path):
 
 
 def test_folders_that_were_never_read_do_no_harm(tmp_path):
-    shutil.copytree(STORED / "dml", tmp_path / "directml")
+    folder_with(tmp_path, "directml/provider.toml", "not TOML")
     shutil.copytree(STORED / "dml", tmp_path / "dml backup")
     folder_with(tmp_path, "draft/provider.toml", "not TOML")
     folder_with(tmp_path, "cuda/provider.toml", "not TOML")

@@ -123,6 +123,8 @@ def test_the_commands(rules, tmp_path, capsys):
     partition("split", ISLAND, "-o", tmp_path / "stages", "--placement", "ort", *target)
     stages = partition("run", tmp_path / "stages", "--allow-cpu", "-p", "acme")["stages"]
     assert [(each["planned"], each["provider"]) for each in stages] == [(ACME, CPU), (CPU, CPU), (ACME, CPU)]
+    assert main(["run", str(tmp_path / "stages"), "-p", "acme:npu"]) == 2
+    assert "only its rules know the devices of Acme" in capsys.readouterr().err
     assert partition("rules", "--rules", target[1])["targets"][-1]["provider"] == "acme"
 
 
@@ -197,6 +199,16 @@ def test_a_folder_that_cannot_be_a_provider_says_why(rules):
         make_target("acme", rules=folder)
     with pytest.raises(InputError, match=f"cpu and acme are both {CPU}|acme and cpu are both {CPU}"):
         make_target("acme", rules=rules(ACME, CPU))
+
+
+def test_a_shipped_provider_s_description_can_be_amended(tmp_path):
+    (tmp_path / "dml").mkdir()
+    (tmp_path / "dml/provider.toml").write_text('format = 2\n[provider]\ntitle = "Ours"')
+    known = make_target("DmlExecutionProvider", rules=tmp_path).preferred.known
+    assert (known.title, known.wheel) == ("Ours", "onnxruntime-directml")
+    (tmp_path / "dml/provider.toml").write_text('format = 2\n[provider]\ntitel = "Ours"')
+    with pytest.raises(InputError, match="did you mean `title`"):
+        make_target("DirectML", rules=tmp_path)
 
 
 def test_a_fault_shows_by_whichever_name_the_provider_is_asked_for(rules):

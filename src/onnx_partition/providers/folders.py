@@ -1,6 +1,5 @@
 """Finds providers and their rules files: in the user's folder first, then among those shipped."""
 
-import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,15 +49,13 @@ class RuleFolders:
 
     def provider(self, spelling: str) -> KnownProvider:
         key = spelling.partition(":")[0].strip().lower()
-        if key in self._own_keys():
-            return self._own_provider(key)
-        if key in PROVIDERS:
-            return PROVIDERS[key]
-        providers, faults = self._described()
-        try:
-            return find_provider(spelling, providers)
-        except InputError as error:
-            raise InputError(". ".join([str(error), *faults[:1]])) from None
+        if key not in (*PROVIDERS, *self._own_keys()):
+            providers, faults = self._described()
+            try:
+                key = find_provider(spelling, providers).key
+            except InputError as error:
+                raise InputError(". ".join([str(error), *faults[:1]])) from None
+        return self._own_provider(key) if key in self._own_keys() else PROVIDERS[key]
 
     def provider_file(self, key: str) -> Fields:
         return read_fields(self.find(f"{key}/provider.toml"), _FORMAT, toml=True)
@@ -78,16 +75,16 @@ class RuleFolders:
         found, faults = dict(PROVIDERS), []
         for key in self._own_keys():
             try:
-                known = self._own_provider(key)
+                found[key] = self._own_provider(key)
             except InputError as error:
                 faults.append(str(error))
-            else:
-                if known.key == key:
-                    found[key] = known
         return list(found.values()), faults
 
     def _own_keys(self) -> list[str]:
-        return sorted(path.parent.name for path in self.own.glob("*/provider.toml")) if self.own else []
+        """A folder such as `directml` is left out, since that name means the shipped `dml`."""
+        taken = {name for known in PROVIDERS.values() for name in known.spellings} - PROVIDERS.keys()
+        names = [path.parent.name for path in self.own.glob("*/provider.toml")] if self.own else []
+        return sorted(set(names) - taken)
 
     def _own_provider(self, key: str) -> KnownProvider:
         fields = self.provider_file(key)
@@ -95,10 +92,9 @@ class RuleFolders:
             raise InputError(f"{fields.path.parent}: name the folder with small letters, digits, - and _")
         if fields.values["format"] > 1:
             return read_provider(key, fields.table("provider"), PROVIDERS.get(key))
-        # Format 1 describes no provider, so a folder such as `directml` was never read.
-        with contextlib.suppress(InputError):
-            return find_provider(key)
-        fields.refuse("format", "must be 2 for a provider of your own")
+        if key not in PROVIDERS:
+            fields.refuse("format", "must be 2 for a provider of your own")
+        return PROVIDERS[key]
 
 
 def _releases(folder: Path, provider: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""One provider at one release: would it take this node, and if not, why?"""
+"""One provider at one release, which tells whether it takes a node, and if not, why."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
