@@ -115,6 +115,7 @@ def _merged(
     original: Iterable[_Entry],
     before: Iterable[_Entry],
     after: Iterable[_Entry],
+    *,
     key: Callable[[_Entry], str] = _name,
 ) -> Iterator[_Entry]:
     """The entries of `after`, with the original's in place of those that have not changed."""
@@ -155,7 +156,7 @@ def _merged_body(original: _Body, before: _Body, after: _Body) -> _Body:
             _missing(original.value_info, map(_name, [*before.value_info, *after.value_info]))
         )
         # An export lacks the defaults of inputs, and the weights that only nested graphs read.
-        computed = (name for node in result.node for name in node.output)
+        computed: list[str] = [name for node in after.node for name in node.output]
         result.initializer.extend(
             _missing(original.initializer, [*map(_name, result.initializer), *computed])
         )

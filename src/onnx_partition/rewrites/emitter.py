@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import onnx
@@ -36,7 +36,7 @@ class Emitter(Tensors):
     """`adapt` converts a node from an opset to `opset`, in place or by returning a replacement's results."""
 
     def __init__(
-        self, graph: SourceGraph, opset: int, adapt: Callable[[Self, NodeProto, int], list[str] | None]
+        self, graph: SourceGraph, opset: int, adapt: Callable[[Any, NodeProto, int], list[str] | None]
     ) -> None:
         super().__init__(graph)
         self.opset, self._adapt = opset, adapt
@@ -184,7 +184,7 @@ class Emitter(Tensors):
             return []
         schema = onnx.defs.get_schema(node.op_type, self.opset)
         protos = {name: type_proto(found) for name, found in types.items()}
-        data = {name: TensorProto.FromString(value) for name in types if (value := self._values[name])}
+        data = {name: TensorProto.FromString(stored) for name in types if (stored := self._values[name])}
         try:
             inferred = onnx.shape_inference.infer_node_outputs(schema, node, protos, data)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:

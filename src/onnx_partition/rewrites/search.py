@@ -101,7 +101,8 @@ class RewriteSearch:
 
     def _improved(self, state: State) -> Iterator[State]:
         """Ever better states. Each round of attempts goes on from the one that last helped."""
-        attempts = [*(partial(self._alone, rewrite) for rewrite in self._rewrites), self._together]
+        attempts: list[Callable[[State], State | None]] = [partial(self._alone, x) for x in self._rewrites]
+        attempts.append(self._together)
         turns = count()
         for _ in range(_MOST_STEPS):
             if not state.charges:

@@ -45,7 +45,8 @@ def _confirmed(
     model: Model, proposed: Analysis, base: Sequence[Rewrite], progress: Callable[[str], None]
 ) -> Analysis:
     """Each proposal is tried as its user would: added to the rewrites in `base`."""
-    names = dict.fromkeys(each.rewrite for each in (*proposed.fallbacks, *proposed.hazards) if each.rewrite)
+    findings: list[Fallback | Hazard] = [*proposed.fallbacks, *proposed.hazards]
+    names = [each.rewrite for each in findings if each.rewrite]
     trials = {name: frozenset([name, *(each.name for each in base)]) for name in names}
     distinct = list(dict.fromkeys(trials.values()))
     cures: dict[frozenset[str], dict[_Cause, list[str]]] = {}
