@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -47,15 +46,16 @@ def run_once(
     workers: Mapping[str, StrPath],
     timeout: float,
     force: bool,
-    **sizes: Any,
+    dims: Mapping[str, int] | None,
+    shapes: Mapping[str, Sequence[int]] | None,
 ) -> Run:
-    """Runs on `inputs`, or on generated ones within the `dims` and `shapes` among the `sizes`."""
+    """Runs on `inputs`, or on generated ones within `dims` and `shapes`."""
     manifest = read_manifest(folder)
     if output and output.suffix.lower() != ".npz":
         raise InputError(f"the output {output} must be named FILE.npz")
     protect_files([output], force=force, pipeline=folder, inputs=inputs, workers=workers)
     options = _adapter_options(manifest, providers)
-    if inputs and sizes:
+    if inputs and (dims or shapes):
         raise InputError("--dim and --shape size generated inputs, so they cannot go with --inputs")
     candidates: Iterable[Mapping[str, Value]]
     if inputs:
@@ -66,7 +66,7 @@ def run_once(
         if not inputs:
             from onnx_partition.verify.pipeline_inputs import candidate_feeds  # Loads onnx.
 
-            candidates = candidate_feeds(folder, **sizes)
+            candidates = candidate_feeds(folder, dims, shapes)
         fed, results, seconds = _run_first(pipeline, candidates)
         used = pipeline.get_providers()
     if output:

@@ -46,7 +46,7 @@ def run(
     with console.progress("Running the stages"):
         result = run_once(
             folder, output, providers=providers or "", inputs=inputs, allow_cpu=allow_cpu, workers=workers,
-            timeout=timeout, force=force, **target,
+            timeout=timeout, force=force, dims=target.get("dims"), shapes=target.get("shapes"),
         )  # fmt: skip
     document = run_document(result)
     if moved := sum(stage["provider"] != stage["planned"] for stage in document["stages"]):

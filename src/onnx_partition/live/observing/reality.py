@@ -218,8 +218,9 @@ def _without_weights(proto: ModelProto) -> Iterator[ModelProto]:
     for as_inputs in (True, False) if large else ():
         candidate = deepcopy(proto)
         graph = candidate.graph
-        for entries in (graph.initializer, graph.input, graph.value_info):
-            keep_only(entries, lambda entry: entry.name not in names)
+        keep_only(graph.initializer, lambda tensor: tensor.name not in names)
+        for values in (graph.input, graph.value_info):
+            keep_only(values, lambda value: value.name not in names)
         for tensor in large:
             if as_inputs:
                 graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
