@@ -152,3 +152,15 @@ def test_a_replacement_keeps_the_nodes_metadata_and_where_it_can_its_name():
 def test_a_rewrite_for_numbers_passes_over_strings():
     model = parse("(string[3, 3] x) => (string[3, 3] y) { y = Trilu(x) }")
     assert kept(model, "webgpu") == []
+
+
+@pytest.mark.parametrize("shape", ["2, 3", "2, 3, 4"])
+def test_a_rewrite_is_not_applied_to_what_a_newer_opset_puts_in_its_nodes_place(shape):
+    """From opset 13 the first Hardmax ends in a Reshape. The second needs that opset, for CumSum."""
+    model = parse(
+        f"""(float[{shape}] x, float[2, 3] u) => (float[{shape}] y, float[2, 3] v)
+        {{ a = Neg(x) b = Hardmax <axis = 0> (a) y = Neg(b) c = Neg(u) d = Hardmax(c) v = Neg(d) }}""",
+        opset=8,
+    )
+    result = rewrite(model, None, "cuda")
+    assert (result.after.crossings, result.check.status) == ((), "matches")

@@ -148,19 +148,22 @@ def _merged_body(original: _Body, before: _Body, after: _Body) -> _Body:
         if getattr(after, field) != getattr(before, field):
             setattr(result, field, getattr(after, field))
     if isinstance(result, GraphProto):
-        for field in ("input", "output", "value_info", "initializer"):
-            _fill(getattr(result, field), _merged(*(getattr(g, field) for g in (original, before, after))))
-        sparse = (graph.sparse_initializer for graph in (original, before, after))
-        _fill(result.sparse_initializer, _merged(*sparse, key=lambda tensor: tensor.values.name))
-        result.value_info.extend(
-            _missing(original.value_info, map(_name, [*before.value_info, *after.value_info]))
-        )
-        # An export lacks the defaults of inputs, and the weights that only nested graphs read.
-        computed: list[str] = [name for node in after.node for name in node.output]
-        result.initializer.extend(
-            _missing(original.initializer, [*map(_name, result.initializer), *computed])
-        )
+        _merge_tensors(result, before, after)
     return result
+
+
+def _merge_tensors(graph: GraphProto, before: GraphProto, after: GraphProto) -> None:
+    """`graph` has the changed nodes, and still the original's tensors."""
+    hidden = _missing(graph.value_info, map(_name, [*before.value_info, *after.value_info]))
+    weights = list(graph.initializer)
+    for field in ("input", "output", "value_info", "initializer"):
+        _fill(getattr(graph, field), _merged(*(getattr(each, field) for each in (graph, before, after))))
+    sparse = (each.sparse_initializer for each in (graph, before, after))
+    _fill(graph.sparse_initializer, _merged(*sparse, key=lambda tensor: tensor.values.name))
+    graph.value_info.extend(hidden)
+    # An export lacks the defaults of inputs, and the weights that only nested graphs read.
+    computed = [name for node in graph.node for name in node.output]
+    graph.initializer.extend(_missing(weights, [*map(_name, graph.initializer), *computed]))
 
 
 def _merged_nodes(original: _Body, before: _Body, after: _Body) -> Iterator[NodeProto]:

@@ -216,7 +216,11 @@ class RewriteSearch:
             return []
 
         def choose(node: NodeProto) -> Sequence[NodeRewrite]:
-            return offered.get(identity(node), ())
+            rewrites = offered.get(key := identity(node), ())
+            if not rewrites or node.op_type == graph.nodes[key].op_type:
+                return rewrites
+            # In the newer opset, another operator makes this tensor.
+            return [each for each in rewrites if each.is_for(node.op_type)]
 
         editor = Editor(graph, choose)
         if edit := editor.run():
