@@ -19,7 +19,7 @@ def stage_files(plan: Plan) -> list[str]:
 
 def write_plan(plan: Plan, folder: Path, progress: Callable[[str], None] = lambda _: None) -> None:
     """Fills an empty folder. Making that all or nothing is the caller's part."""
-    stages = []
+    stages: list[Stage] = []
     for stage, name in zip(plan.stages, stage_files(plan), strict=True):
         progress(f"Writing the stages, step {len(stages) + 1} of {len(plan.stages)}")
         _, *data = write_new_model(plan.model.with_proto(stage.proto), folder / name)
