@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import onnx_partition
-from onnx_partition.live.observing.observation import Observation
+from onnx_partition.observe.observation import Observation
 from tools.lab.comparison import Verdict, compare
 from tools.lab.models import load, text_digest
 

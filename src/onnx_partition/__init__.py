@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from onnx_partition.errors import CheckError, InputError, MachineError, PartitionError
 
 if TYPE_CHECKING:
+    from onnx_partition.analysis.analysis import Analysis
     from onnx_partition.api.analyze import analyze
     from onnx_partition.api.rewrite import rewrite
     from onnx_partition.api.split import SplitResult, split
-    from onnx_partition.placement.analysis import Analysis
+    from onnx_partition.pipeline.pipeline import Pipeline
     from onnx_partition.rewrites.result import RewriteResult
-    from onnx_partition.runtime.pipeline import Pipeline
 
 __all__ = [
     "Analysis",
@@ -29,8 +29,8 @@ __all__ = [
 
 # Imported on first use, so that a program that only runs a Pipeline never pays for onnx.
 _HOMES = {
-    "Analysis": "placement.analysis",
-    "Pipeline": "runtime.pipeline",
+    "Analysis": "analysis.analysis",
+    "Pipeline": "pipeline.pipeline",
     "RewriteResult": "rewrites.result",
     "SplitResult": "api.split",
     "analyze": "api.analyze",

@@ -10,7 +10,7 @@ import pytest
 
 from onnx_partition.cli.main import main
 from onnx_partition.report.analyze import SCREEN
-from onnx_partition.runtime.wording import columns
+from onnx_partition.support.wording import columns
 from tests.report.models import CONV22, ROOT, case, hostile, many_causes
 
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())

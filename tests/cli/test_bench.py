@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnx_partition.cli.main import main
-from tests.runtime.chains import fork, parse
+from tests.pipeline.chains import fork, parse
 
 MODEL = str(Path(__file__).parents[2] / "testmodels/cpu_island.onnxtxt")
 

@@ -8,10 +8,10 @@ import pytest
 
 from onnx_partition import InputError, rewrite, split
 from onnx_partition.cli.main import main
-from onnx_partition.model import writing
-from onnx_partition.runtime.providers import SHIPPED
+from onnx_partition.model.io import writing
+from onnx_partition.pipeline.providers import SHIPPED
 from tests.model.running import save_external
-from tests.plan.splitting import ISLAND, MODELS, parse, quick_split
+from tests.splitting.splitting import ISLAND, MODELS, parse, quick_split
 
 LINKS = {
     "model.html": "m.onnx", "weights.html": "w.bin", "inputs.html": "in.npz", "base.html": "base.json",

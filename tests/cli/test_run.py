@@ -6,7 +6,7 @@ import onnxruntime as ort
 import pytest
 
 from onnx_partition.cli.main import main
-from tests.runtime.chains import fork, fork_result, write_chain
+from tests.pipeline.chains import fork, fork_result, write_chain
 
 
 def test_given_inputs_give_saved_outputs(tmp_path, capsys):

@@ -5,7 +5,7 @@ import pytest
 
 from onnx_partition.cli.main import main
 from onnx_partition.cli.split import parse_pins
-from tests.plan.splitting import MODELS, parse
+from tests.splitting.splitting import MODELS, parse
 
 ISLAND = str(MODELS / "cpu_island.onnxtxt")
 

@@ -11,7 +11,7 @@ import pytest
 
 import onnx_partition
 from onnx_partition.cli.main import main
-from tests.runtime.chains import parse
+from tests.pipeline.chains import parse
 from tools.lab.install import install
 from tools.lab.targets import LAB, lab_target
 

@@ -7,8 +7,8 @@ import json
 import onnx
 import pytest
 
-from onnx_partition.model.files import read_model
-from onnx_partition.placement.simulate import simulate
+from onnx_partition.analysis.simulate import simulate
+from onnx_partition.model.io.files import read_model
 from onnx_partition.providers.target import make_target
 from tests.lab.test_kernel_hazards import model_of
 from tools.lab.interpreters import optimizer_python

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from onnx_partition.cli.main import main
-from tests.live.pe_files import write_pe
+from tests.doctor.pe_files import write_pe
 from tools.lab.install import WINDOWS_PACKAGES, install, make_venv, uv
 from tools.lab.targets import lab_target
 

@@ -9,16 +9,16 @@ import pytest
 
 import onnx_partition
 from onnx_partition.cli.main import main
-from onnx_partition.live.observing.reality import run_live, with_real_failure
-from onnx_partition.model.files import read_model
-from onnx_partition.plan.profiles import load_profile
+from onnx_partition.cost.profiles import load_profile
+from onnx_partition.model.io.files import read_model
+from onnx_partition.observe.live_run import run_live, with_real_failure
 from tools.lab.models import load
 
 pytestmark = pytest.mark.lab
 MODELS = Path(__file__).parents[2] / "testmodels"
 LOGGED_RUNS = """
 import sys, numpy
-from onnx_partition.runtime.sessions import open_session, session_options
+from onnx_partition.pipeline.sessions import open_session, session_options
 options = session_options()
 options.log_severity_level, options.enable_profiling = 0, True
 session = open_session("model.onnx", sys.argv[1], options=options)

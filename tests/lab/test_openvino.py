@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import onnx_partition
-from onnx_partition.live.observing.inquiry import name_nodes
+from onnx_partition.observe.inquiry import name_nodes
 from tools.lab.comparison import Verdict
 from tools.lab.install import install
 from tools.lab.score import Judge

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from onnx_partition import split
-from tests.runtime.chains import fork, parse, write_chain
+from tests.pipeline.chains import fork, parse, write_chain
 from tools.lab.targets import LAB
 
 pytestmark = pytest.mark.lab
@@ -15,7 +15,7 @@ PRELUDE = """
 import json, os, sys, warnings
 import numpy as np
 from onnx_partition import Pipeline
-from onnx_partition.runtime.sessions import open_session
+from onnx_partition.pipeline.sessions import open_session
 folder, random = sys.argv[1], np.random.default_rng(0)
 def normal(*shape):
     return random.standard_normal(shape).astype(np.float32)
@@ -31,7 +31,8 @@ CACHE = """(float[4,3,3] x, float[4,128,128] past) => (float[4] logits, float[4,
 OWN_CACHE = """(float[4,3,3] x, float[4,3,3] past) => (float[4] logits, float[4,3,3] present) {
     a = Add(x, past) b = Tanh(a) c = Add(b, a) d = Sigmoid(c) present = Mul(d, b) logits = Det(present) }"""
 CACHE_LOOP = """
-    from onnx_partition.runtime import allocators, copier
+    from onnx_partition.pipeline import allocators
+    from onnx_partition.pipeline import copier
     moves, move = [], copier.Copier._run
     def spy(self, value, device, copied):
         moves.append(("host" if isinstance(value, np.ndarray) else "dml", device[0]))

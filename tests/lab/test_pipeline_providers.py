@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from onnx_partition.errors import MachineError
-from onnx_partition.runtime.pipeline import Pipeline
-from tests.runtime.chains import fork, fork_result, write_chain
+from onnx_partition.pipeline.pipeline import Pipeline
+from tests.pipeline.chains import fork, fork_result, write_chain
 
 pytestmark = pytest.mark.lab
 X = np.float32([1, -2, 3])
 PRELUDE = """
 import json, os, sys
 import numpy as np
-from onnx_partition.runtime.pipeline import Pipeline
+from onnx_partition.pipeline.pipeline import Pipeline
 folder, x = sys.argv[1], np.float32([1, -2, 3])
 """
 

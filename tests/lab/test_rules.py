@@ -30,7 +30,7 @@ def test_probe_finds_the_shipped_rules(run_product, tmp_path, key, release):
 
 
 def test_openvino_accepts_the_shipped_names_among_a_sample(launcher):
-    from onnx_partition.live.rules_probe_trials import Trials, openvino_names
+    from onnx_partition.probe.trials import Trials, openvino_names
 
     sample = {"Conv", "Hardmax", "Mish", "MatMulNBits", "Reshape", "STFT", "Trilu", "IsNaN", "HardSwish"}
     listing = {"runtime": "1.24", "schemas": [{"op_type": name} for name in sample]}

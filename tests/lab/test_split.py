@@ -5,7 +5,7 @@ import json
 import pytest
 
 from onnx_partition import split
-from tests.plan.splitting import MODELS, parse
+from tests.splitting.splitting import MODELS, parse
 from tools.lab.interpreters import optimizer_python
 from tools.lab.purity import heavy_nodes_lost, stage_faults
 from tools.lab.targets import lab_target

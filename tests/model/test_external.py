@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from onnx_partition.errors import InputError
-from onnx_partition.model.files import read_model
+from onnx_partition.model.io.files import read_model
 from onnx_partition.model.weights import is_deferred, tensor_array
 from tests.model.running import save_external, weighted
 

@@ -8,8 +8,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from onnx_partition.errors import InputError
-from onnx_partition.model import wire
-from onnx_partition.model.files import read_model
+from onnx_partition.model.io import wire
+from onnx_partition.model.io.files import read_model
 from onnx_partition.model.weights import all_tensors, is_deferred, tensor_array
 from tests.model.running import parse, weighted
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.arithmetic import node_flops
-from onnx_partition.model.files import read_model
+from onnx_partition.model.io.files import read_model
+from onnx_partition.model.io.writing import save_model
 from onnx_partition.model.repair import repair
 from onnx_partition.model.shapes import infer_types
 from onnx_partition.model.sizes import measure
 from onnx_partition.model.walk import all_nodes
-from onnx_partition.model.writing import save_model
 from tests.model.running import save_external, weighted
 from tests.model.test_sizes import CHAINS, CONTRIB
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from onnx_partition.model.io.writing import check_model
 from onnx_partition.model.repair import find_defects, repair, sort_nodes
-from onnx_partition.model.writing import check_model
 from tests.model.running import parse, session
 
 X = np.float32([-1, 2])

@@ -8,8 +8,8 @@ import pytest
 from onnx import numpy_helper
 
 from onnx_partition import InputError
-from onnx_partition.model.files import read_model
-from onnx_partition.model.writing import ScratchFolder
+from onnx_partition.model.io.files import read_model
+from onnx_partition.model.io.writing import ScratchFolder
 from tests.rewrites.drawing import parse
 
 

@@ -2,7 +2,7 @@ import pytest
 from onnx import AttributeProto, helper
 
 from onnx_partition.errors import InputError
-from onnx_partition.model.files import read_model
+from onnx_partition.model.io.files import read_model
 from onnx_partition.model.limits import MAX_CALL_DEPTH, MAX_DEPTH
 from onnx_partition.model.sizes import measure
 from tests.model.running import parse, session

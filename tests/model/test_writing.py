@@ -10,11 +10,11 @@ import onnx
 import pytest
 
 from onnx_partition.errors import CheckError, InputError, MachineError
-from onnx_partition.model import writing
-from onnx_partition.model.files import read_model
+from onnx_partition.model.io import writing
+from onnx_partition.model.io.files import read_model
+from onnx_partition.model.io.writing import check_model, check_output_path, save_model
 from onnx_partition.model.weights import Extent
-from onnx_partition.model.writing import check_model, check_output_path, save_model
-from onnx_partition.runtime.staging import staged_file
+from onnx_partition.support.safe_writing import staged_file
 from tests.model.running import save_external, session, weighted
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from onnx_partition import analyze, split
+from onnx_partition.pipeline.providers import PROVIDERS
 from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.target import make_target
-from onnx_partition.runtime.providers import PROVIDERS
 
 TESTS = Path(__file__).parents[1]
 STORED = TESTS / "released/stored/rules"

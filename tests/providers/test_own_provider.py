@@ -12,8 +12,8 @@ import pytest
 
 from onnx_partition import InputError, MachineError, Pipeline, analyze, rewrite, split
 from onnx_partition.cli.main import main
+from onnx_partition.pipeline.providers import SHIPPED
 from onnx_partition.providers.target import make_target
-from onnx_partition.runtime.providers import SHIPPED
 
 MODELS = Path(__file__).parents[2] / "testmodels"
 ISLAND, CUBIC = str(MODELS / "cpu_island.onnxtxt"), str(MODELS / "cubic_resize.onnxtxt")

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from onnx_partition import InputError, analyze
+from onnx_partition.pipeline.providers import PROVIDERS, read_provider
 from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.catalogue import REWRITES
-from onnx_partition.runtime.providers import PROVIDERS, read_provider
 
 MODELS = Path(__file__).parents[2] / "testmodels"
 REFUSAL = '[[refusals]]\noperators = "Conv"\nreason = "no"\nhelp = "none"\n'

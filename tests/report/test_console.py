@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnx_partition.report import console
-from onnx_partition.runtime import wording
+from onnx_partition.support import wording
 
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 names = st.text(st.sampled_from("ab /\x1b[\n\u202e模é"), max_size=200)

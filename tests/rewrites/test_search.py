@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 from onnx_partition import rewrite
-from onnx_partition.placement.analysis import CPU
+from onnx_partition.analysis.analysis import CPU
 from onnx_partition.rewrites.catalogue import REWRITES
 from tests.report.models import case
 from tests.rewrites.drawing import parse, run

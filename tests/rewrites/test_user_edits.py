@@ -12,7 +12,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from onnx_partition import CheckError, InputError, rewrite
-from onnx_partition.model.round_trip import RoundTrip
+from onnx_partition.model.io.round_trip import RoundTrip
 from onnx_partition.model.walk import all_graphs
 from onnx_partition.report.rewrite import rewrite_lines
 from tests.rewrites.drawing import parse, run

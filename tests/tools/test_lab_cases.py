@@ -5,11 +5,11 @@ from pathlib import Path
 import onnx
 
 import onnx_partition
-from onnx_partition.live.observing.blame import names_the_cause
-from onnx_partition.live.observing.observation import Observation
-from onnx_partition.live.observing.shrink import shrink
+from onnx_partition.analysis.analysis import Hazard
 from onnx_partition.model.walk import all_nodes
-from onnx_partition.placement.analysis import Hazard
+from onnx_partition.observe.blame import names_the_cause
+from onnx_partition.observe.observation import Observation
+from onnx_partition.observe.shrink import shrink
 from tools.lab.cases.random_graphs import random_case
 from tools.lab.comparison import Verdict, compare
 from tools.lab.models import load

@@ -2,7 +2,7 @@
 
 import onnx
 
-from onnx_partition.model.files import Model
+from onnx_partition.model.io.files import Model
 from onnx_partition.verify.checker import Checker
 
 

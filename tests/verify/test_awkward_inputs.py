@@ -3,7 +3,7 @@
 import pytest
 
 from onnx_partition.verify.checker import Checker
-from tests.runtime.chains import write_chain
+from tests.pipeline.chains import write_chain
 from tests.verify.pairs import checks, model
 
 MASKED = (

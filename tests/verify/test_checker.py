@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from onnx_partition.errors import InputError
-from onnx_partition.model.files import Model
+from onnx_partition.model.io.files import Model
 from onnx_partition.verify.checker import Checker
 from onnx_partition.verify.deployment import UNOPTIMIZED
-from tests.runtime.chains import parse, write_chain
+from tests.pipeline.chains import parse, write_chain
 from tests.verify.pairs import checks
 
 IO = "(float[n, 64] x) => (float[n, 64] y)"

@@ -15,7 +15,7 @@ from onnx_partition.verify import limits
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
 from onnx_partition.verify.deployment import Deployment
-from tests.runtime.chains import write_chain
+from tests.pipeline.chains import write_chain
 from tests.verify.pairs import checks, model
 
 # Before opset 22, shape inference counts a window that the kernel drops, and the optimiser folds the Shape.

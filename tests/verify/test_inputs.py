@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
-from onnx_partition.model.files import Model
+from onnx_partition.model.io.files import Model
 from onnx_partition.verify.checker import Checker
-from onnx_partition.verify.inputs import InputGenerator
-from tests.runtime.chains import parse
+from onnx_partition.verify.inputs.generator import InputGenerator
+from tests.pipeline.chains import parse
 
 
 def generated(inputs, body="", **weights):

@@ -18,8 +18,8 @@ import onnxruntime
 from onnx_partition import analyze
 from onnx_partition.cli.options import EVERY_PROVIDER
 from onnx_partition.model.dims import fix_dims
-from onnx_partition.model.files import read_model
-from onnx_partition.placement.names import name_after_source
+from onnx_partition.model.io.files import read_model
+from onnx_partition.simulator.optimizer.names import name_after_source
 from onnx_partition.verify.checker import Checker
 from tools.lab.corpus import fetch_models
 

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from onnx_partition.live.observing.observation import Observation
+from onnx_partition.observe.observation import Observation
 from tools.lab.corpus import fetch_models
 from tools.lab.interpreters import launcher, start_wine
 from tools.lab.oracle import observe

@@ -18,12 +18,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from onnx_partition.runtime.manifest import Port, Stage
-from onnx_partition.runtime.manifest_file import write_manifest
-from onnx_partition.runtime.pipeline import Pipeline
-from onnx_partition.runtime.providers import find_provider
-from onnx_partition.runtime.sessions import open_session, session_options
-from onnx_partition.runtime.signature import manifest_for
+from onnx_partition.model.signature import manifest_for
+from onnx_partition.pipeline.manifest import Port, Stage
+from onnx_partition.pipeline.manifest_file import write_manifest
+from onnx_partition.pipeline.pipeline import Pipeline
+from onnx_partition.pipeline.providers import find_provider
+from onnx_partition.pipeline.sessions import open_session, session_options
 
 STAGES = 8
 FOUR_MB = 1 << 20

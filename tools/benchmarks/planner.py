@@ -6,7 +6,7 @@ python -m tools.benchmarks.planner [--graphs 200]
 import argparse
 import time
 
-from onnx_partition.plan.search import PlacementSearch
+from onnx_partition.splitting.solver.search import PlacementSearch
 from tools.benchmarks.random_problems import brute_force, random_problem
 
 SETTINGS = {

@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from onnx_partition.plan.problem import Option, Problem, Task, Tensor
+from onnx_partition.splitting.solver.problem import Option, Problem, Task, Tensor
 
 
 def random_problem(seed, tasks, providers=2, stage_cost=0, scale=1, reach=4):

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from onnx_partition import rewrite
-from onnx_partition.model.files import read_model
+from onnx_partition.model.io.files import read_model
 from onnx_partition.verify.checker import Checker
 from onnx_partition.verify.seeded_weights import filled_weights, with_seeded_weights
 from tools.lab.corpus import CORPUS, fetch_models

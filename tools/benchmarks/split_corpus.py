@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from onnx_partition import PartitionError, analyze, split
-from onnx_partition.model.files import read_model
-from onnx_partition.plan.advice import advise
+from onnx_partition.model.io.files import read_model
+from onnx_partition.splitting.advice import advise
 from onnx_partition.verify.checker import Checker
 from tools.lab.cases.random_graphs import random_case
 from tools.lab.corpus import fetch_models

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 from onnx_partition import PartitionError, split
-from onnx_partition.live.timing import TimedModel, time_interleaved
-from onnx_partition.plan.writing import write_plan
+from onnx_partition.measure.timing import TimedModel, time_interleaved
+from onnx_partition.splitting.writing import write_plan
 from tools.benchmarks.split_corpus import steady_feeds
 from tools.lab.corpus import fetch_models
 from tools.lab.interpreters import launcher

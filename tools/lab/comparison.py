@@ -4,9 +4,9 @@ import enum
 from collections import Counter
 from dataclasses import dataclass
 
-from onnx_partition.live.observing.differences import find_differences
-from onnx_partition.live.observing.observation import Observation
-from onnx_partition.placement.analysis import Analysis
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.observe.differences import find_differences
+from onnx_partition.observe.observation import Observation
 
 
 class Verdict(enum.Enum):

@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from onnx_partition.runtime.staging import staged_file
+from onnx_partition.support.safe_writing import staged_file
 from tools.lab.install import WINDOWS_NUMPY, WINDOWS_PACKAGES, install, once, uv
 from tools.lab.targets import HOME, REPOSITORY, LabTarget, lab_target
 

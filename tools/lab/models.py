@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto
 
-from onnx_partition.live.observing.inquiry import name_nodes
+from onnx_partition.observe.inquiry import name_nodes
 from tools.lab.targets import LabError
 
 Source = str | os.PathLike[str] | ModelProto

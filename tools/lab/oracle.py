@@ -12,9 +12,9 @@ from typing import Any
 import onnx
 from onnx import ModelProto
 
-from onnx_partition.live.observing.inquiry import Inquiry, LoadFailed, name_nodes
-from onnx_partition.live.observing.observation import Observation
 from onnx_partition.model.walk import subgraphs
+from onnx_partition.observe.inquiry import Inquiry, LoadFailed, name_nodes
+from onnx_partition.observe.observation import Observation
 from tools.lab.models import Source, load
 from tools.lab.store import remembered
 from tools.lab.targets import LabTarget, lab_target

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import onnx
 
-from onnx_partition.live.observing.observation import Observation
+from onnx_partition.analysis.analysis import CPU
 from onnx_partition.model.walk import all_graphs, all_nodes
-from onnx_partition.placement.analysis import CPU
-from onnx_partition.runtime.providers import find_provider
+from onnx_partition.observe.observation import Observation
+from onnx_partition.pipeline.providers import find_provider
 from tools.lab.oracle import observe
 
 _HEAVY = re.compile("Conv|MatMul|Gemm|Attention|LSTM|GRU|RNN")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from onnx_partition.live.observing.blame import are_at_fault
 from onnx_partition.model.walk import all_nodes
-from onnx_partition.runtime.staging import write_text
+from onnx_partition.observe.blame import are_at_fault
+from onnx_partition.support.safe_writing import write_text
 from tools.lab.models import load, text_digest
 from tools.lab.oracle import observe
 from tools.lab.sweep import readable

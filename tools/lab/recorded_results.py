@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from onnx_partition.runtime.staging import write_text
+from onnx_partition.support.safe_writing import write_text
 from tools.lab.cases.trial import Trial
 from tools.lab.cases.trials import trial as named_trial
 from tools.lab.faults import FAULTS, Finding, findings

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from onnx import ModelProto
 
 import onnx_partition
-from onnx_partition.placement.analysis import Analysis, Hazard
+from onnx_partition.analysis.analysis import Analysis, Hazard
 from tools.lab.cases.trial import Trial
 from tools.lab.faults import FAULTS, Finding, findings
 from tools.lab.interpreters import optimizer_python

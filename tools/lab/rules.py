@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from onnx_partition.live.rules_probe_tables import (
+from onnx_partition.model.types import ELEMENT_NAMES
+from onnx_partition.probe.tables import (
     Row,
     as_difference,
     kernel_table,
@@ -13,9 +14,8 @@ from onnx_partition.live.rules_probe_tables import (
     rules_text,
     signature_document,
 )
-from onnx_partition.live.rules_probe_trials import OPENVINO_SOURCE, Trials, openvino_names
-from onnx_partition.model.types import ELEMENT_NAMES
-from onnx_partition.runtime.staging import write_text
+from onnx_partition.probe.trials import OPENVINO_SOURCE, Trials, openvino_names
+from onnx_partition.support.safe_writing import write_text
 from tools.lab.install import build_kernel_spy
 from tools.lab.interpreters import launcher
 from tools.lab.targets import VERSIONS, LabError, LabTarget, lab_target

@@ -10,11 +10,11 @@ from typing import Any
 import onnx
 from onnx import ModelProto
 
-from onnx_partition.live.observing.blame import names_the_cause
-from onnx_partition.live.observing.observation import Observation
-from onnx_partition.model.files import read_model
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.simulate import simulate
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.simulate import simulate
+from onnx_partition.model.io.files import read_model
+from onnx_partition.observe.blame import names_the_cause
+from onnx_partition.observe.observation import Observation
 from onnx_partition.providers.target import make_target
 from tools.lab.comparison import Score, Verdict, compare
 from tools.lab.interpreters import optimizer_python

@@ -12,8 +12,8 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto
 
-from onnx_partition.live.observing.shrink import shrink
 from onnx_partition.model.walk import all_nodes
+from onnx_partition.observe.shrink import shrink
 from tools.lab.cases.case import Case
 from tools.lab.cases.image_graphs import image_case
 from tools.lab.cases.operators import operator_cases

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnx_partition.runtime.providers import PROVIDERS
+from onnx_partition.pipeline.providers import PROVIDERS
 
 HOME = Path(os.environ.get("PARTITION_LAB") or Path.home() / ".cache/partition-lab")
 LAB = Path(__file__).resolve().parent

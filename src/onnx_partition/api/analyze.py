@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from onnx_partition.model.files import ModelSource, read_model
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.simulate import simulate
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.simulate import simulate
+from onnx_partition.model.io.files import ModelSource, read_model
 from onnx_partition.providers.target import make_target
-from onnx_partition.runtime import optimizer
-from onnx_partition.runtime.text import StrPath
+from onnx_partition.support import optimizer
+from onnx_partition.support.text import StrPath
 
 
 def analyze(

@@ -11,22 +11,22 @@ from typing import Any
 from onnx_partition.api.files import protect_files
 from onnx_partition.api.rewrite import rewrite
 from onnx_partition.api.split import split
+from onnx_partition.cost.profiles import Profile, save_profile
+from onnx_partition.doctor.installed import installed_options
 from onnx_partition.errors import CheckError, InputError, MachineError
-from onnx_partition.live.calibration import measure_profile
-from onnx_partition.live.installed import installed_options
-from onnx_partition.live.timing import TimedModel, Timing, check_timing_options, time_interleaved
-from onnx_partition.model.files import Model, read_model
-from onnx_partition.model.text import TEXT_SUFFIXES
-from onnx_partition.model.writing import save_model
-from onnx_partition.plan.profiles import Profile, save_profile
+from onnx_partition.measure.calibration import measure_profile
+from onnx_partition.measure.timing import TimedModel, Timing, check_timing_options, time_interleaved
+from onnx_partition.model.io.files import Model, read_model
+from onnx_partition.model.io.text import TEXT_SUFFIXES
+from onnx_partition.model.io.writing import save_model
+from onnx_partition.pipeline.feeds import read_feeds
+from onnx_partition.pipeline.manifest_file import read_manifest
+from onnx_partition.pipeline.values import Values
 from onnx_partition.providers.target import Target, adapter_options, make_target
-from onnx_partition.runtime.feeds import read_feeds
-from onnx_partition.runtime.manifest_file import read_manifest
-from onnx_partition.runtime.staging import staged_file
-from onnx_partition.runtime.text import StrPath
-from onnx_partition.runtime.values import Values
+from onnx_partition.support.safe_writing import staged_file
+from onnx_partition.support.text import StrPath
 from onnx_partition.verify.checker import Checker
-from onnx_partition.verify.pipeline_inputs import candidate_feeds
+from onnx_partition.verify.inputs.for_pipeline import candidate_feeds
 
 CPU_ONLY, DEFAULT, REWRITTEN, SPLIT = "CPU only", "default", "rewritten", "split"
 _INPUT_TRIES = 6

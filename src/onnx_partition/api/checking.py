@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnx_partition.errors import CheckError, InputError
-from onnx_partition.model.files import Model
+from onnx_partition.model.io.files import Model
+from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.checking import DeploymentError, check_rewrites, check_validity
 from onnx_partition.rewrites.improve import Improved, improve
 from onnx_partition.rewrites.rule import Rewrite
 from onnx_partition.rewrites.user_edits import EditFunction
-from onnx_partition.runtime.feeds import Inputs
 from onnx_partition.verify.check import Check
 
 UNCHECKED = Check("not checked", "the check was turned off")

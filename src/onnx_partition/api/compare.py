@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from onnx_partition.analysis.analysis import Analysis, summary_document
+from onnx_partition.analysis.simulate import simulate
 from onnx_partition.errors import InputError
 from onnx_partition.model.dims import fed_inputs, fix_dims
-from onnx_partition.model.files import Model, read_model
+from onnx_partition.model.io.files import Model, read_model
 from onnx_partition.model.schemas import since_version
 from onnx_partition.model.sizes import measure
-from onnx_partition.placement.analysis import Analysis, summary_document
-from onnx_partition.placement.simulate import simulate
 from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.target import Target, make_target
 from onnx_partition.rewrites.improve import improve

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from onnx_partition.doctor.application import Application, examine_application
+from onnx_partition.doctor.machine import Checkup, examine_machine
 from onnx_partition.errors import InputError
-from onnx_partition.live.doctor.application import Application, examine_application
-from onnx_partition.live.doctor.machine import Checkup, examine_machine
 
 _MOST_SECONDS = 3600
 

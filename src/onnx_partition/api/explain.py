@@ -5,26 +5,26 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.simulate import simulate
 from onnx_partition.errors import InputError
-from onnx_partition.live.diagnosis import Diagnosis
-from onnx_partition.live.explaining.causes import SeenCause, find_causes
-from onnx_partition.live.explaining.hazards import hazards_in
-from onnx_partition.live.explaining.logs import read_log
-from onnx_partition.live.explaining.nodes import NodeInFile, close_names, find_nodes
-from onnx_partition.live.explaining.profiles import is_profile, read_profile
-from onnx_partition.live.explaining.record import Record
-from onnx_partition.live.failed_nodes import failed_node
-from onnx_partition.live.known_errors import recognise
-from onnx_partition.live.pasted import Pasted, as_printed
-from onnx_partition.model.files import Model, read_model
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.simulate import simulate
+from onnx_partition.explain.causes import SeenCause, find_causes
+from onnx_partition.explain.diagnosis import Diagnosis
+from onnx_partition.explain.failed_nodes import failed_node
+from onnx_partition.explain.hazards import hazards_in
+from onnx_partition.explain.known_errors import recognise
+from onnx_partition.explain.logs import read_log
+from onnx_partition.explain.nodes import NodeInFile, close_names, find_nodes
+from onnx_partition.explain.pasted import Pasted, as_printed
+from onnx_partition.explain.profiles import is_profile, read_profile
+from onnx_partition.explain.record import Record
+from onnx_partition.model.io.files import Model, read_model
+from onnx_partition.pipeline.providers import CPU, PROVIDERS
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.cures import name_cures
-from onnx_partition.runtime.log_text import log_text
-from onnx_partition.runtime.providers import CPU, PROVIDERS
-from onnx_partition.runtime.text import StrPath, one_line
+from onnx_partition.support.log_text import log_text
+from onnx_partition.support.text import StrPath, one_line
 
 _SIGNS = {key: known.log_signs for key, known in PROVIDERS.items() if known.log_signs}
 _SHORTEST_MESSAGE = 4

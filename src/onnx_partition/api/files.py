@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnx_partition.api.settings import settings_file
-from onnx_partition.runtime.manifest_file import FILE_NAME, read_manifest
-from onnx_partition.runtime.outputs import check_outputs
-from onnx_partition.runtime.providers import SHIPPED
-from onnx_partition.runtime.text import StrPath
+from onnx_partition.pipeline.manifest_file import FILE_NAME, read_manifest
+from onnx_partition.pipeline.providers import SHIPPED
+from onnx_partition.support.output_paths import check_outputs
+from onnx_partition.support.text import StrPath
 
 if TYPE_CHECKING:
-    from onnx_partition.model.files import Model
+    from onnx_partition.model.io.files import Model
 
 _RULES = ("signatures.json", "*/provider.toml", "*/[0-9]*.json")
 
@@ -70,14 +70,14 @@ def read_protected(
 
     The reports may not land on the `folder` of a split either.
     """
-    from onnx_partition.model.files import read_model  # Loads onnx, which `partition run` does without.
-    from onnx_partition.model.writing import output_files, source_files
+    from onnx_partition.model.io.files import read_model  # Loads onnx, which `partition run` does without.
+    from onnx_partition.model.io.writing import output_files, source_files
 
     model = read_model(path)
     outputs = [file for each in models for file in output_files(model, each)]
     protect_files([*outputs, *reports], sources=source_files(model), **given)
     if folder:
-        from onnx_partition.plan.folder import check_apart
+        from onnx_partition.splitting.folder import check_apart
 
         for report in filter(None, reports):
             check_apart(report, folder)

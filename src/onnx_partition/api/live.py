@@ -4,19 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.simulate import simulate
+from onnx_partition.doctor.installed import installed_options
+from onnx_partition.doctor.trials import ask_adapter
 from onnx_partition.errors import MachineError
-from onnx_partition.live.installed import installed_options
-from onnx_partition.live.observing.reality import LiveRun, run_live, with_real_failure
-from onnx_partition.live.trials import ask_adapter
 from onnx_partition.model.dims import fix_dims
-from onnx_partition.model.files import Model
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.simulate import simulate
+from onnx_partition.model.io.files import Model
+from onnx_partition.model.signature import manifest_for
+from onnx_partition.observe.live_run import LiveRun, run_live, with_real_failure
+from onnx_partition.pipeline.feeds import read_feeds
 from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.cures import name_cures
-from onnx_partition.runtime.feeds import read_feeds
-from onnx_partition.runtime.signature import manifest_for
-from onnx_partition.runtime.text import StrPath
+from onnx_partition.support.text import StrPath
 
 
 def analyze_live(

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx_partition.errors import MachineError
-from onnx_partition.live.timing import TimedModel, Timing, fastest, time_interleaved
-from onnx_partition.plan.advice import Verdict
-from onnx_partition.plan.candidates import Candidate
-from onnx_partition.plan.plan import Plan
-from onnx_partition.plan.writing import write_plan
-from onnx_partition.runtime.text import StrPath
-from onnx_partition.runtime.values import Value
+from onnx_partition.measure.timing import TimedModel, Timing, fastest, time_interleaved
+from onnx_partition.pipeline.values import Value
+from onnx_partition.splitting.advice import Verdict
+from onnx_partition.splitting.candidates import Candidate
+from onnx_partition.splitting.plan import Plan
+from onnx_partition.splitting.writing import write_plan
+from onnx_partition.support.text import StrPath
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from onnx_partition.api.files import protect_files
-from onnx_partition.live.rules_probe import probe_rules, write_rules
-from onnx_partition.runtime.outputs import check_can_hold_files
+from onnx_partition.probe.rules import probe_rules, write_rules
+from onnx_partition.support.output_paths import check_can_hold_files
 
 FORMAT = 1
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.gate import GateResult, read_baseline, run_gate
+from onnx_partition.analysis.simulate import simulate
 from onnx_partition.api.analyze import analyze
-from onnx_partition.model.files import Model
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.gate import GateResult, read_baseline, run_gate
-from onnx_partition.placement.simulate import simulate
-from onnx_partition.runtime import optimizer
-from onnx_partition.runtime.text import StrPath
+from onnx_partition.model.io.files import Model
+from onnx_partition.support import optimizer
+from onnx_partition.support.text import StrPath
 
 if TYPE_CHECKING:
-    from onnx_partition.live.observing.reality import LiveRun
-    from onnx_partition.plan.advice import Advice
+    from onnx_partition.observe.live_run import LiveRun
+    from onnx_partition.splitting.advice import Advice
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,14 @@ def review(
     `overview` names the providers to set side by side, the analyzed one first.
     """
     earlier, seen = read_baseline(baseline) if baseline else None, None
-    optimizer.import_meanwhile("onnx_partition.plan.advice")
+    optimizer.import_meanwhile("onnx_partition.splitting.advice")
     if live:
         from onnx_partition.api.live import analyze_live
 
         analysis, seen = analyze_live(model, options, progress, inputs)
     else:
         analysis = analyze(model, **options)
-    from onnx_partition.plan.advice import advise
+    from onnx_partition.splitting.advice import advise
 
     advice = advise(analysis, device)
     checks = run_gate(analysis, baseline=earlier, **budgets)

@@ -9,17 +9,17 @@ from onnx_partition.api.checking import Checking, checked_improvement
 from onnx_partition.api.files import files_read
 from onnx_partition.errors import InputError
 from onnx_partition.model.dims import describe_fixed
-from onnx_partition.model.files import ModelSource, read_model
-from onnx_partition.model.writing import check_output_path, save_model
+from onnx_partition.model.io.files import ModelSource, read_model
+from onnx_partition.model.io.writing import check_output_path, save_model
+from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.catalogue import select
 from onnx_partition.rewrites.cures import name_cures
 from onnx_partition.rewrites.result import RewriteResult
 from onnx_partition.rewrites.tried_cures import with_cures_left_out
 from onnx_partition.rewrites.user_edits import EditFunction, edit_functions
-from onnx_partition.runtime import optimizer
-from onnx_partition.runtime.feeds import Inputs
-from onnx_partition.runtime.text import StrPath
+from onnx_partition.support import optimizer
+from onnx_partition.support.text import StrPath
 
 
 def rewrite(

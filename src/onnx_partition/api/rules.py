@@ -12,7 +12,7 @@ from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.rules import RuleSet
 from onnx_partition.providers.target import Target, make_target
-from onnx_partition.runtime.text import StrPath
+from onnx_partition.support.text import StrPath
 
 FORMAT = 1
 

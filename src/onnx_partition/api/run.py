@@ -10,16 +10,16 @@ import numpy as np
 
 from onnx_partition.api.files import protect_files
 from onnx_partition.errors import InputError, MachineError, PartitionError
-from onnx_partition.runtime.adapters import stage_adapters
-from onnx_partition.runtime.feeds import read_feeds
-from onnx_partition.runtime.manifest import Manifest, Stage
-from onnx_partition.runtime.manifest_file import read_manifest
-from onnx_partition.runtime.pipeline import Pipeline
-from onnx_partition.runtime.providers import PROVIDERS, find_provider
-from onnx_partition.runtime.staging import staged_file
-from onnx_partition.runtime.text import StrPath
-from onnx_partition.runtime.values import Value, is_ort_value
-from onnx_partition.runtime.worker import WorkerLost
+from onnx_partition.pipeline.adapters import stage_adapters
+from onnx_partition.pipeline.feeds import read_feeds
+from onnx_partition.pipeline.manifest import Manifest, Stage
+from onnx_partition.pipeline.manifest_file import read_manifest
+from onnx_partition.pipeline.pipeline import Pipeline
+from onnx_partition.pipeline.providers import PROVIDERS, find_provider
+from onnx_partition.pipeline.values import Value, is_ort_value
+from onnx_partition.pipeline.worker import WorkerLost
+from onnx_partition.support.safe_writing import staged_file
+from onnx_partition.support.text import StrPath
 
 Arrays = dict[str, np.ndarray]
 
@@ -64,7 +64,7 @@ def run_once(
         folder, provider_options=options, allow_cpu=allow_cpu, python=workers, timeout=timeout
     ) as pipeline:
         if not inputs:
-            from onnx_partition.verify.pipeline_inputs import candidate_feeds  # Loads onnx.
+            from onnx_partition.verify.inputs.for_pipeline import candidate_feeds  # Loads onnx.
 
             candidates = candidate_feeds(folder, dims, shapes)
         fed, results, seconds = _run_first(pipeline, candidates)

@@ -26,7 +26,7 @@ def project_defaults() -> dict[str, Any]:
     if path is None:
         return {}
 
-    from onnx_partition.runtime.text import read_toml
+    from onnx_partition.support.text import read_toml
 
     tools = read_toml(path).get("tool", {})
     table = tools.get("partition", {}) if isinstance(tools, dict) else {}

@@ -9,29 +9,29 @@ from typing import Any
 from onnx_partition.api.checking import UNCHECKED, Checking, checked_improvement
 from onnx_partition.api.files import files_read
 from onnx_partition.api.measure import Trial, keep_fastest
+from onnx_partition.cost.machine import Machine
+from onnx_partition.doctor.installed import installed_options
 from onnx_partition.errors import CheckError, InputError
-from onnx_partition.live.installed import installed_options
 from onnx_partition.model.dims import describe_fixed
-from onnx_partition.model.files import Model, ModelSource, read_model
-from onnx_partition.plan.candidates import candidates, planned
-from onnx_partition.plan.document import Document, plan_document, side_document
-from onnx_partition.plan.folder import check_output_folder, check_stage_names, staged_split
-from onnx_partition.plan.machine import Machine
-from onnx_partition.plan.pins import pinned_providers
-from onnx_partition.plan.plan import Demands, Plan
-from onnx_partition.plan.planner import Planner
-from onnx_partition.plan.single_file import check_switch
-from onnx_partition.plan.survey import Survey
-from onnx_partition.plan.writing import stage_files, write_plan
+from onnx_partition.model.io.files import Model, ModelSource, read_model
+from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import Target, make_target
 from onnx_partition.rewrites.catalogue import select
 from onnx_partition.rewrites.checking import deployment_of
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.improve import has_ruled_out_branches
 from onnx_partition.rewrites.result import Change
-from onnx_partition.runtime import optimizer
-from onnx_partition.runtime.feeds import Inputs
-from onnx_partition.runtime.text import StrPath
+from onnx_partition.splitting.candidates import candidates, planned
+from onnx_partition.splitting.document import Document, plan_document, side_document
+from onnx_partition.splitting.folder import check_output_folder, check_stage_names, staged_split
+from onnx_partition.splitting.pins import pinned_providers
+from onnx_partition.splitting.plan import Demands, Plan
+from onnx_partition.splitting.planner import Planner
+from onnx_partition.splitting.single_file import check_switch
+from onnx_partition.splitting.survey import Survey
+from onnx_partition.splitting.writing import stage_files, write_plan
+from onnx_partition.support import optimizer
+from onnx_partition.support.text import StrPath
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
 

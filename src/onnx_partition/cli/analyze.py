@@ -74,14 +74,14 @@ def analyze(
     Needs no GPU. Exits with 1 only when a --max-*, --fail-on or --baseline check fails, or when the
     run of --live fails or gives wrong results.
     """
-    from onnx_partition.runtime import optimizer
+    from onnx_partition.support import optimizer
 
     optimizer.start(target.get("python"))  # Its imports run beside ours.
     optimizer.import_meanwhile("onnx_partition.report.review")
 
     from onnx_partition.api.files import protect_files, read_protected
     from onnx_partition.api.review import review
-    from onnx_partition.model.writing import check_output_path, save_model
+    from onnx_partition.model.io.writing import check_output_path, save_model
 
     output_format = Format.json if as_json else output_format
     byte_limit = None if max_copy_bytes is None else _parse_size(max_copy_bytes)

@@ -11,7 +11,7 @@ import typer
 from onnx_partition.cli.options import JsonOption, TargetOptions, target_options
 from onnx_partition.errors import InputError
 from onnx_partition.report import console
-from onnx_partition.runtime.log_text import log_text
+from onnx_partition.support.log_text import log_text
 
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".ort")
 _MOST_BYTES = 256 << 20

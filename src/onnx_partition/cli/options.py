@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypedDict
 import typer
 
 from onnx_partition.errors import InputError
-from onnx_partition.runtime.providers import DEFAULT_PROVIDER, PROVIDERS, KnownProvider
+from onnx_partition.pipeline.providers import DEFAULT_PROVIDER, PROVIDERS, KnownProvider
 
 Command = Callable[..., None]
 EVERY_PROVIDER = tuple(known.compared for known in PROVIDERS.values() if known.compared)

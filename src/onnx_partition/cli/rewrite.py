@@ -43,7 +43,7 @@ def rewrite(
     html: options.HtmlOption = None,
 ) -> None:
     """Rewrite a model so that its copies and hazards go away."""
-    from onnx_partition.runtime import optimizer
+    from onnx_partition.support import optimizer
 
     optimizer.start(target.get("python"))  # Its imports run beside ours.
 

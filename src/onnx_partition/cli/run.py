@@ -9,7 +9,7 @@ from onnx_partition.cli import options
 from onnx_partition.cli.options import TargetOptions, parse_pythons, providers_option, target_options
 from onnx_partition.errors import InputError
 from onnx_partition.report import console
-from onnx_partition.runtime.wording import plural
+from onnx_partition.support.wording import plural
 
 
 @target_options("dim", "shape")

@@ -61,7 +61,7 @@ def split(
     html: options.HtmlOption = None,
 ) -> None:
     """Split a model into stages that each run on one provider."""
-    from onnx_partition.runtime import optimizer
+    from onnx_partition.support import optimizer
 
     own_python, workers = parse_pythons(python or ())
     if own_python:

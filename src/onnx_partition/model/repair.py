@@ -12,7 +12,7 @@ from onnx_partition.model.shapes import type_proto
 from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, subgraphs, top_bodies
-from onnx_partition.runtime.wording import plural
+from onnx_partition.support.wording import plural
 
 
 @dataclass(frozen=True)

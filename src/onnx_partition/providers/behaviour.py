@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnx_partition.pipeline.providers import SHIPPED
 from onnx_partition.providers import format_1
 from onnx_partition.providers.cluster_rules import ClusterRules, read_cluster_rules
 from onnx_partition.providers.rules import (
@@ -15,13 +16,12 @@ from onnx_partition.providers.rules import (
     read_pairing,
     read_refusal,
 )
-from onnx_partition.runtime.fields import Fields
-from onnx_partition.runtime.providers import SHIPPED
+from onnx_partition.support.fields import Fields
 
 DEVICE = "[a-z][a-z0-9]*"
 LAYOUTS = ("nhwc", "nchw")
 _CLAIMS = {"kernels": ("nodes",), "clusters": ("subgraphs",)}
-"""The partitioners of placement/claim.py, and what each can claim at a time, its default first."""
+"""The partitioners of simulator/partitioners/claim.py, and what each can claim at a time, its default first."""
 
 
 @dataclass(frozen=True, slots=True)

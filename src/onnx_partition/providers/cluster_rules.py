@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnx_partition.providers.rules import for_release
-from onnx_partition.runtime.fields import Fields
+from onnx_partition.support.fields import Fields
 
 FAULTS = (
     "cluster-cycle", "expanded-cluster", "lone-node", "nested-cluster", "not-translated", "outer-value",

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnx_partition.errors import InputError
-from onnx_partition.runtime.fields import Fields, read_fields
-from onnx_partition.runtime.providers import (
+from onnx_partition.pipeline.providers import (
     KEY,
     PROVIDERS,
     SHIPPED,
@@ -14,7 +13,8 @@ from onnx_partition.runtime.providers import (
     find_provider,
     read_provider,
 )
-from onnx_partition.runtime.text import StrPath
+from onnx_partition.support.fields import Fields, read_fields
+from onnx_partition.support.text import StrPath
 
 _FORMAT = 2
 _RELEASE = re.compile(r"(\d{1,4})\.(\d{1,4})")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnx_partition.runtime.fields import Fields
+from onnx_partition.support.fields import Fields
 
 _KEPT = (
     "devices", "unverified_devices", "static_devices", "capabilities", "layouts", "nhwc", "tentative",

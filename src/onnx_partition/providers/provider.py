@@ -6,11 +6,11 @@ from pathlib import Path
 
 from onnx_partition.model.schemas import GENERATORS, Signature
 from onnx_partition.model.typed_graph import Node
+from onnx_partition.pipeline.providers import KnownProvider
 from onnx_partition.providers.behaviour import Behaviour
 from onnx_partition.providers.facts import Facts, Insight
 from onnx_partition.providers.lineage import Lineage
 from onnx_partition.providers.tables import Kernel, Table
-from onnx_partition.runtime.providers import KnownProvider
 
 _Types = tuple[str | None, ...]
 

@@ -8,7 +8,7 @@ from onnx_partition.errors import InputError
 from onnx_partition.providers.conditions import Condition, compile_condition
 from onnx_partition.providers.facts import Facts
 from onnx_partition.providers.folders import release_number
-from onnx_partition.runtime.fields import Fields
+from onnx_partition.support.fields import Fields
 
 _REFUSAL_CODES = ("attribute", "type", "adapter", "dimension", "no-kernel")
 _NEEDS = dict.fromkeys(["large-integer", "large-value", "value", "size", "fed-default"], "warning") | {

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from onnx_partition.model.schemas import Signature, standard_signature
 from onnx_partition.model.walk import operator_key
+from onnx_partition.pipeline.providers import SHIPPED
 from onnx_partition.providers.folders import RuleFolders
-from onnx_partition.runtime.fields import Fields, read_fields
-from onnx_partition.runtime.providers import SHIPPED
+from onnx_partition.support.fields import Fields, read_fields
 
 _FORMAT = 1
 _PROVENANCE = ("provider", "release", "runtime", "source")

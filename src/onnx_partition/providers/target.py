@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from onnx_partition.errors import InputError
+from onnx_partition.pipeline.manifest import OPTIMIZATION_LEVELS
+from onnx_partition.pipeline.providers import CPU, DEFAULT_PROVIDER, KnownProvider
 from onnx_partition.providers.behaviour import DEVICE, LAYOUTS, read_behaviour
 from onnx_partition.providers.folders import RuleFolders, release_number
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.tables import Signatures, load_table
-from onnx_partition.runtime.manifest import OPTIMIZATION_LEVELS
-from onnx_partition.runtime.providers import CPU, DEFAULT_PROVIDER, KnownProvider
-from onnx_partition.runtime.text import StrPath
+from onnx_partition.support.text import StrPath
 
 _DEVICE = re.compile(rf"({DEVICE})(?:_(?P<precision>fp16|fp32)|\.(?P<number>\d{{1,4}}))*")
 

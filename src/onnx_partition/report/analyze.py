@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.size_advice import size_advice
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.size_advice import size_advice
 from onnx_partition.report.console import WIDTH, Line, diagnostic, note_lines, paragraphs, styled, table, wrap
 from onnx_partition.report.findings import Finding, closing_notes, findings
 from onnx_partition.report.phrases import target_title
@@ -16,7 +16,7 @@ from onnx_partition.report.tables import (
     ranked_copies,
 )
 from onnx_partition.report.verdict import doubt, verdict
-from onnx_partition.runtime.wording import columns, shorten, some_names
+from onnx_partition.support.wording import columns, shorten, some_names
 
 SCREEN = 44
 """The lines that a report may take, unless everything is asked for."""

@@ -5,11 +5,11 @@ from copy import deepcopy
 
 from onnx import ModelProto, NodeProto
 
+from onnx_partition.analysis.analysis import Analysis, PlacedNode, placed_indices
 from onnx_partition.model.walk import all_nodes
-from onnx_partition.placement.analysis import Analysis, PlacedNode, placed_indices
 from onnx_partition.report.phrases import KINDS, direction, target_title
 from onnx_partition.report.verdict import verdict
-from onnx_partition.runtime.wording import format_bytes
+from onnx_partition.support.wording import format_bytes
 
 _PREFIX = "partition."
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from onnx_partition.api.bench import CPU_ONLY, DEFAULT, Bench
-from onnx_partition.live.timing import Timing, fastest
-from onnx_partition.plan.profiles import Profile
+from onnx_partition.cost.profiles import Profile
+from onnx_partition.measure.timing import Timing, fastest
 from onnx_partition.report.console import Line, diagnostic, styled, table, wrap
 from onnx_partition.report.phrases import provider_title
-from onnx_partition.runtime.wording import format_seconds, shorten
+from onnx_partition.support.wording import format_seconds, shorten
 
 FORMAT = 1
 _INPUTS_SHOWN = 4

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.api.compare import Comparison
-from onnx_partition.placement.analysis import Analysis
 from onnx_partition.report.console import Line, styled, table, wrap
 from onnx_partition.report.findings import findings
 from onnx_partition.report.markdown import escape, markdown_table

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO, TypeVar
 
-from onnx_partition.runtime.wording import as_shown, columns, encodable, fitting, printable, shorten
+from onnx_partition.support.wording import as_shown, columns, encodable, fitting, printable, shorten
 
 WIDTH = 80
 HEARTBEAT_SECONDS = 15.0

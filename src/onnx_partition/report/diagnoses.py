@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from onnx_partition.live.diagnosis import Diagnosis
+from onnx_partition.explain.diagnosis import Diagnosis
 from onnx_partition.report.console import Line, diagnostic
 
 

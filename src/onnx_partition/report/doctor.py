@@ -5,14 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from onnx_partition.live.diagnosis import Diagnosis
-from onnx_partition.live.doctor.application import Application
-from onnx_partition.live.doctor.binaries import Binary, spelled
-from onnx_partition.live.doctor.machine import Attempt, Checkup
+from onnx_partition.doctor.application import Application
+from onnx_partition.doctor.binaries import Binary, spelled
+from onnx_partition.doctor.machine import Attempt, Checkup
+from onnx_partition.explain.diagnosis import Diagnosis
+from onnx_partition.pipeline.providers import PROVIDERS
 from onnx_partition.report.console import Line, styled, table, wrap
 from onnx_partition.report.diagnoses import diagnosis_documents, diagnosis_lines
-from onnx_partition.runtime.providers import PROVIDERS
-from onnx_partition.runtime.wording import plural
+from onnx_partition.support.wording import plural
 
 FORMAT = 1
 _STYLES = {"works": "good", "no device": "dim"}

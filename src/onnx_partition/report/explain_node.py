@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from onnx_partition.live.explaining.nodes import NodeInFile
+from onnx_partition.analysis.analysis import CPU, Analysis, PlacedNode
+from onnx_partition.explain.nodes import NodeInFile
 from onnx_partition.model.types import UNKNOWN
-from onnx_partition.placement.analysis import CPU, Analysis, PlacedNode
 from onnx_partition.report.console import Line, diagnostic, styled, table, wrap
 from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import provider_title, type_text
-from onnx_partition.runtime.wording import format_bytes, plural
+from onnx_partition.support.wording import format_bytes, plural
 
 _MOST_TENSORS = 8
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import networkx
 
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.editing import Names
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.runtime.staging import staged_file
-from onnx_partition.runtime.text import StrPath
-from onnx_partition.runtime.wording import printable
+from onnx_partition.support.safe_writing import staged_file
+from onnx_partition.support.text import StrPath
+from onnx_partition.support.wording import printable
 
 
 def write_graphml(path: StrPath, analysis: Analysis) -> None:

@@ -10,13 +10,13 @@ import onnx.parser
 import onnx.printer
 from onnx import NodeProto
 
-from onnx_partition.live.observing.reality import LiveRun, was_foreseen
-from onnx_partition.live.observing.results import Results
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.walk import all_nodes
 from onnx_partition.model.weights import all_tensors, is_deferred
-from onnx_partition.placement.analysis import Analysis
+from onnx_partition.observe.live_run import LiveRun, was_foreseen
+from onnx_partition.observe.results import Results
 from onnx_partition.report.console import Line, diagnostic, styled, wrap
-from onnx_partition.runtime.wording import plural, some_names
+from onnx_partition.support.wording import plural, some_names
 
 _MOST_TEXT, _MOST_DIFFERENCES = 2500, 4
 _KINDS = {

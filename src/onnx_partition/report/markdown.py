@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.gate import GateResult
-from onnx_partition.placement.size_advice import size_advice
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.gate import GateResult
+from onnx_partition.analysis.size_advice import size_advice
 from onnx_partition.report.console import paragraphs
 from onnx_partition.report.findings import Finding, closing_notes, findings
 from onnx_partition.report.phrases import target_title
@@ -18,7 +18,7 @@ from onnx_partition.report.tables import (
     ranked_copies,
 )
 from onnx_partition.report.verdict import doubt, verdict
-from onnx_partition.runtime.wording import printable, shorten
+from onnx_partition.support.wording import printable, shorten
 
 _MOST_FINDINGS, _MOST_COPIES = 10, 30
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$]")

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import jinja2
 
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.size_advice import size_advice
-from onnx_partition.plan.plan import Plan
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.size_advice import size_advice
 from onnx_partition.report.console import note
 from onnx_partition.report.phrases import target_title
 from onnx_partition.report.picture import Picture, picture
 from onnx_partition.report.staged import staged_analysis, staged_verdict
 from onnx_partition.report.verdict import doubt, verdict
-from onnx_partition.runtime.staging import write_text
-from onnx_partition.runtime.text import StrPath
-from onnx_partition.runtime.wording import printable
+from onnx_partition.splitting.plan import Plan
+from onnx_partition.support.safe_writing import write_text
+from onnx_partition.support.text import StrPath
+from onnx_partition.support.wording import printable
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("dagre.min.js", "graph.js", "page.js")

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from onnx_partition.analysis.analysis import CPU, Analysis, Copy
 from onnx_partition.model.types import ValueType
-from onnx_partition.placement.analysis import CPU, Analysis, Copy
 from onnx_partition.providers.provider import Provider
-from onnx_partition.runtime.wording import format_bytes, plural
+from onnx_partition.support.wording import format_bytes, plural
 
 KINDS = {
     "memcpy": ("copy node", "copy nodes"),

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from onnx_partition.placement.analysis import CPU, Analysis, Copy, Group
+from onnx_partition.analysis.analysis import CPU, Analysis, Copy, Group
 from onnx_partition.report.findings import Finding, findings, harmless_finding
 from onnx_partition.report.phrases import KINDS, direction, type_text
 from onnx_partition.report.tables import size_cell
 from onnx_partition.report.verdict import Verdict
-from onnx_partition.runtime.wording import format_bytes, format_share, plural, printable
+from onnx_partition.support.wording import format_bytes, format_share, plural, printable
 
 _MOST_OPERATORS = 8
 Picture = dict[str, Any]

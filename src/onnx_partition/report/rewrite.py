@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from onnx_partition.placement.analysis import CPU, Analysis, fallback_nodes
+from onnx_partition.analysis.analysis import CPU, Analysis, fallback_nodes
 from onnx_partition.report.check import check_lines, device_warning
 from onnx_partition.report.console import Line, diagnostic, note_lines, paragraphs, styled, table, wrap
 from onnx_partition.report.findings import Finding, findings
@@ -12,7 +12,7 @@ from onnx_partition.report.verdict import doubt
 from onnx_partition.rewrites.catalogue import FAMILIES, LOSSY
 from onnx_partition.rewrites.result import Change, Footprint, RewriteResult
 from onnx_partition.rewrites.score import Score
-from onnx_partition.runtime.wording import format_bytes, format_share, plural, shorten
+from onnx_partition.support.wording import format_bytes, format_share, plural, shorten
 
 _MOST_LEFT = 5
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx_partition.report.console import Line, styled, table, wrap
-from onnx_partition.runtime.wording import plural
+from onnx_partition.support.wording import plural
 
 Document = dict[str, Any]
 

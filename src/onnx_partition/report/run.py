@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from onnx_partition.api.run import Run
+from onnx_partition.pipeline.providers import PROVIDERS
 from onnx_partition.report.console import Line, table, wrap
-from onnx_partition.runtime.providers import PROVIDERS
-from onnx_partition.runtime.wording import format_seconds, plural
+from onnx_partition.support.wording import format_seconds, plural
 
 FORMAT = 1
 

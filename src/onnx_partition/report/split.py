@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
+from onnx_partition.analysis.analysis import Copy, crossings_among, total_bytes
+from onnx_partition.analysis.size_advice import size_advice
 from onnx_partition.api.measure import Trial
 from onnx_partition.api.split import SplitResult
-from onnx_partition.placement.analysis import Copy, crossings_among, total_bytes
-from onnx_partition.placement.size_advice import size_advice
-from onnx_partition.plan.machine import Estimate
-from onnx_partition.plan.plan import Plan
-from onnx_partition.plan.writing import stage_files
+from onnx_partition.cost.machine import Estimate
 from onnx_partition.report.check import check_lines, device_warning
 from onnx_partition.report.console import Line, styled, table, wrap
 from onnx_partition.report.phrases import operator_counts, provider_title
-from onnx_partition.runtime.wording import format_bytes, format_range, format_seconds, format_share, plural
+from onnx_partition.splitting.plan import Plan
+from onnx_partition.splitting.writing import stage_files
+from onnx_partition.support.wording import format_bytes, format_range, format_seconds, format_share, plural
 
 _MOST_STAGES_SHOWN = 8
 

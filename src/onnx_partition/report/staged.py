@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from onnx_partition.placement.analysis import Analysis, Copy, Group
-from onnx_partition.plan.plan import Plan
+from onnx_partition.analysis.analysis import Analysis, Copy, Group
 from onnx_partition.report.phrases import copies_cost
 from onnx_partition.report.verdict import Verdict
-from onnx_partition.runtime.wording import plural
+from onnx_partition.splitting.plan import Plan
+from onnx_partition.support.wording import plural
 
 
 def staged_verdict(plan: Plan) -> Verdict:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnx_partition.placement.analysis import CPU, Analysis, Copy, summary_document
+from onnx_partition.analysis.analysis import CPU, Analysis, Copy, summary_document
 from onnx_partition.report.console import styled
 from onnx_partition.report.phrases import (
     KINDS,
@@ -14,7 +14,7 @@ from onnx_partition.report.phrases import (
     type_text,
 )
 from onnx_partition.report.verdict import doubt, verdict
-from onnx_partition.runtime.wording import format_bytes, format_share
+from onnx_partition.support.wording import format_bytes, format_share
 
 Rows = list[list[str]]
 Table = tuple[Rows, str]

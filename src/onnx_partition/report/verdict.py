@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from onnx_partition.placement.analysis import CPU, Analysis, fallback_nodes
-from onnx_partition.plan.advice import Advice
+from onnx_partition.analysis.analysis import CPU, Analysis, fallback_nodes
 from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title
 from onnx_partition.rewrites.catalogue import REWRITES
-from onnx_partition.runtime.wording import format_range, format_share, plural
+from onnx_partition.splitting.advice import Advice
+from onnx_partition.support.wording import format_range, format_share, plural
 
 
 @dataclass(frozen=True, slots=True)

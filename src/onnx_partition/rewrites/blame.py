@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from onnx import NodeProto
 
+from onnx_partition.analysis.analysis import Analysis, Hazard
 from onnx_partition.model.walk import identity, operator_key
-from onnx_partition.placement.analysis import Analysis, Hazard
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import answerable
 from onnx_partition.rewrites.rule import HAZARD, NodeRewrite

@@ -7,14 +7,14 @@ from functools import partial
 from itertools import groupby, takewhile
 
 from onnx_partition.errors import CheckError
-from onnx_partition.model.files import Model
-from onnx_partition.model.writing import checker_fault
+from onnx_partition.model.io.files import Model
+from onnx_partition.model.io.writing import checker_fault
+from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.catalogue import LOSSY
 from onnx_partition.rewrites.improve import FIX_DIMS, Improved
 from onnx_partition.rewrites.rule import Edit
 from onnx_partition.rewrites.user_edits import UserEdit
-from onnx_partition.runtime.feeds import Inputs
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
 from onnx_partition.verify.deployment import Deployment

@@ -6,15 +6,15 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from onnx_partition.analysis.analysis import Analysis, Fallback, Hazard
 from onnx_partition.model.types import UNKNOWN
 from onnx_partition.model.walk import operator_key
-from onnx_partition.placement.analysis import Analysis, Fallback, Hazard
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.blame import hazard_codes
 from onnx_partition.rewrites.catalogue import LOSSY, REWRITES
 from onnx_partition.rewrites.families.types import PICKS, SMALL
 from onnx_partition.rewrites.rule import HAZARD, TYPE_REFUSED, NodeRewrite
-from onnx_partition.runtime.fields import nearest_of
+from onnx_partition.support.fields import nearest_of
 
 
 def name_cures(analysis: Analysis, among: Iterable[str] = REWRITES) -> Analysis:

@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 
 from onnx import ModelProto
 
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.simulate import simulate
+from onnx_partition.cost.machine import Machine
 from onnx_partition.errors import CheckError
 from onnx_partition.model.dims import fix_dims, free_dims
-from onnx_partition.model.files import Model
+from onnx_partition.model.io.files import Model
 from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.model.walk import all_nodes
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.optimize import optimize
-from onnx_partition.placement.simulate import simulate
-from onnx_partition.plan.machine import Machine
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.catalogue import REWRITES, select
 from onnx_partition.rewrites.editing import prepared
@@ -27,8 +26,9 @@ from onnx_partition.rewrites.rule import Edit, Rewrite
 from onnx_partition.rewrites.search import RewriteSearch, is_invalid
 from onnx_partition.rewrites.state import State
 from onnx_partition.rewrites.user_edits import EditFunction, UserEdit
-from onnx_partition.runtime.messages import plain_message
-from onnx_partition.runtime.text import one_line
+from onnx_partition.simulator.optimizer.optimize import optimize
+from onnx_partition.support.messages import plain_message
+from onnx_partition.support.text import one_line
 
 FIX_DIMS = "fix-dims"
 OUR_BUG = "because of a bug in partition"

@@ -8,9 +8,9 @@ from typing import Any
 
 from onnx import ModelProto
 
-from onnx_partition.model.files import Model
+from onnx_partition.analysis.analysis import CPU, Analysis, summary_document
+from onnx_partition.model.io.files import Model
 from onnx_partition.model.weights import all_tensors, embed, extent_of, is_deferred, stored_bytes
-from onnx_partition.placement.analysis import CPU, Analysis, summary_document
 from onnx_partition.verify.check import Check
 
 FORMAT = 1

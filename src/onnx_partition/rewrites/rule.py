@@ -9,7 +9,7 @@ from typing import Any
 
 from onnx import ModelProto, NodeProto
 
-from onnx_partition.placement.analysis import Analysis
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.elements import HALVES
 from onnx_partition.rewrites.graph import SourceGraph

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from onnx_partition.placement.analysis import CPU, Analysis, fallback_nodes
-from onnx_partition.plan.machine import Machine
-from onnx_partition.plan.session_cost import SessionCost
+from onnx_partition.analysis.analysis import CPU, Analysis, fallback_nodes
+from onnx_partition.cost.machine import Machine
+from onnx_partition.cost.session import SessionCost
 
 _FLOPS_NOISE = 1e-4
 """A share of the model's arithmetic below which a change, such as a few more shape nodes, does not count."""

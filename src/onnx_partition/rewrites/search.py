@@ -12,13 +12,12 @@ from itertools import count, islice
 
 from onnx import NodeProto
 
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.simulate import simulate
+from onnx_partition.cost.machine import Machine
 from onnx_partition.errors import InputError
-from onnx_partition.model.files import Model
+from onnx_partition.model.io.files import Model
 from onnx_partition.model.walk import identity
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.placement.optimize import optimize
-from onnx_partition.placement.simulate import simulate
-from onnx_partition.plan.machine import Machine
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.blame import hazard_codes, offers, offers_everywhere
 from onnx_partition.rewrites.editing import Editor, prepared
@@ -33,7 +32,8 @@ from onnx_partition.rewrites.score import NO_GAIN
 from onnx_partition.rewrites.state import State
 from onnx_partition.rewrites.subsets import Sites, likely_subsets, other_subsets
 from onnx_partition.rewrites.user_edits import EditFunction, UserEdit, apply_edit, broken_by, name_of
-from onnx_partition.runtime.messages import plain_message
+from onnx_partition.simulator.optimizer.optimize import optimize
+from onnx_partition.support.messages import plain_message
 
 _MOST_FOLLOW_UPS = 3
 _MOST_STEPS = 64

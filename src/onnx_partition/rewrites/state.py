@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from onnx_partition.model.files import Model
+from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.cost.machine import Machine
+from onnx_partition.model.io.files import Model
 from onnx_partition.model.weights import stored_bytes
-from onnx_partition.placement.analysis import Analysis
-from onnx_partition.plan.machine import Machine
 from onnx_partition.rewrites.blame import Charge, charges
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import Edit

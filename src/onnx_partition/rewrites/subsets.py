@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.order import components
-from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, Edit
 from onnx_partition.rewrites.state import State

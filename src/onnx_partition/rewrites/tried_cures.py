@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
+from onnx_partition.analysis.analysis import Analysis, Fallback, Hazard
 from onnx_partition.errors import CheckError
-from onnx_partition.model.files import Model
-from onnx_partition.placement.analysis import Analysis, Fallback, Hazard
+from onnx_partition.model.io.files import Model
 from onnx_partition.rewrites.catalogue import REWRITES, select
 from onnx_partition.rewrites.cures import name_cures
 from onnx_partition.rewrites.improve import FIX_DIMS, Improved, improve

@@ -11,13 +11,13 @@ from onnx import ModelProto, NodeProto
 from onnx_partition.errors import CheckError, InputError
 from onnx_partition.model.conformance import check_conformance
 from onnx_partition.model.editing import prune
+from onnx_partition.model.io.writing import checker_fault
 from onnx_partition.model.structure import check_structure
 from onnx_partition.model.walk import operator_key
-from onnx_partition.model.writing import checker_fault
 from onnx_partition.rewrites.editing import prepared
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import Edit, Site
-from onnx_partition.runtime.text import one_line
+from onnx_partition.support.text import one_line
 
 EditFunction = Callable[[Any], object]
 
@@ -46,7 +46,7 @@ def broken_by(function: EditFunction, cause: str) -> CheckError:
 
 def apply_edit(function: EditFunction, graph: SourceGraph) -> UserEdit | None:
     """None if the function changes nothing."""
-    from onnx_partition.model.round_trip import RoundTrip  # GraphSurgeon is slow to import.
+    from onnx_partition.model.io.round_trip import RoundTrip  # GraphSurgeon is slow to import.
 
     name, trip = name_of(function), RoundTrip(graph.proto)
     try:

@@ -11,22 +11,22 @@ from onnx import ModelProto
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.dims import fix_dims
-from onnx_partition.model.files import Model
-from onnx_partition.runtime.feeds import Inputs, read_feeds
-from onnx_partition.runtime.manifest_file import read_manifest
-from onnx_partition.runtime.signature import manifest_for
-from onnx_partition.runtime.text import StrPath
-from onnx_partition.runtime.values import Values
+from onnx_partition.model.io.files import Model
+from onnx_partition.model.signature import manifest_for
+from onnx_partition.pipeline.feeds import Inputs, read_feeds
+from onnx_partition.pipeline.manifest_file import read_manifest
+from onnx_partition.pipeline.values import Values
+from onnx_partition.support.text import StrPath
 from onnx_partition.verify import instrument
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.deployed import check_on_device, check_optimized
 from onnx_partition.verify.deployment import Deployment
 from onnx_partition.verify.deviations import Expectation
 from onnx_partition.verify.forcing import check_unreached
+from onnx_partition.verify.inputs.sampling import CannotRun
 from onnx_partition.verify.limits import Limits, OverLimit
 from onnx_partition.verify.reference import Reference, with_inputs_of
 from onnx_partition.verify.runner import RunFailed, Runner
-from onnx_partition.verify.sampling import CannotRun
 from onnx_partition.verify.seeded_weights import filled_weights, with_seeded_weights
 from onnx_partition.verify.selections import Selections
 from onnx_partition.verify.subjects import RewrittenModel, Stages, Subject

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from onnx_partition.runtime.parcels import bytes_of
-from onnx_partition.runtime.values import Value, is_ort_value
+from onnx_partition.pipeline.packing import bytes_of
+from onnx_partition.pipeline.values import Value, is_ort_value
 
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 

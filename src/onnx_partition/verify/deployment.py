@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from onnx_partition.runtime.providers import KnownProvider, find_provider
+from onnx_partition.pipeline.providers import KnownProvider, find_provider
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from onnx_partition.runtime.values import Values
+from onnx_partition.pipeline.values import Values
 from onnx_partition.verify.compare import describe_error
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
+from onnx_partition.verify.inputs.samples import Kind
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.rounding import MARGIN, Gap, gap, own_gaps
 from onnx_partition.verify.runner import Outcome, RunFailed
-from onnx_partition.verify.samples import Kind
 from onnx_partition.verify.selections import Selections
 from onnx_partition.verify.subjects import RewrittenModel, Subject
 

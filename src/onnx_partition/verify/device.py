@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import onnx.parser
 
-from onnx_partition.model.files import Model
-from onnx_partition.runtime.text import StrPath, one_line
+from onnx_partition.model.io.files import Model
+from onnx_partition.support.text import StrPath, one_line
 from onnx_partition.verify.compare import TOLERANCES, relative_error
 from onnx_partition.verify.deployment import Deployment
+from onnx_partition.verify.inputs.samples import Kind
 from onnx_partition.verify.limits import Limits, OverLimit
 from onnx_partition.verify.runner import RunFailed, Runner
-from onnx_partition.verify.samples import Kind
 
 _MODEL = """
     <ir_version: 7, opset_import: ["" : 13]>

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx_partition.runtime.values import Values
+from onnx_partition.pipeline.values import Values
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.compare import is_float
 from onnx_partition.verify.reference import Reference

@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnx_partition.model.files import Model
+from onnx_partition.model.io.files import Model
 from onnx_partition.verify import instrument
 from onnx_partition.verify.check import Check
+from onnx_partition.verify.inputs.sampling import CannotRun
 from onnx_partition.verify.limits import HOW_TO_LIFT, OverLimit
 from onnx_partition.verify.reach import Region, forced, unreached
 from onnx_partition.verify.reference import Reference
-from onnx_partition.verify.sampling import CannotRun
 from onnx_partition.verify.subjects import RewrittenModel
 from onnx_partition.verify.unoptimized import Standard, Unoptimized
 

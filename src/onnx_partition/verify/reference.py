@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
-from onnx_partition.model.files import Model
+from onnx_partition.model.io.files import Model
 from onnx_partition.model.symbolic import ModelFacts, infer_facts
-from onnx_partition.runtime.values import Value, Values
+from onnx_partition.pipeline.values import Value, Values
 from onnx_partition.verify import instrument
 from onnx_partition.verify.compare import default_tolerance, is_float, magnitude, relative_error
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.half import round_to_half
+from onnx_partition.verify.inputs.samples import Sample, nudged, shaken
+from onnx_partition.verify.inputs.sampling import CannotRun, Sampler
 from onnx_partition.verify.runner import Outcome, RunFailed, Runner, Session
-from onnx_partition.verify.samples import Sample, nudged, shaken
-from onnx_partition.verify.sampling import CannotRun, Sampler
 
 
 class Reference:

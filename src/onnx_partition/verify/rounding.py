@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from onnx_partition.runtime.values import Value
+from onnx_partition.pipeline.values import Value
 from onnx_partition.verify.compare import share_off
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.runner import Outcome, RunFailed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_partition.runtime.values import Value
+from onnx_partition.pipeline.values import Value
 from onnx_partition.verify.compare import magnitude
 
 # One box at the threshold, or one that replaces another, does not show that many rows are unstable.

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Self
 
 from onnx_partition.errors import PartitionError
-from onnx_partition.model.files import Model
-from onnx_partition.model.writing import ScratchFolder
-from onnx_partition.runtime.manifest import SessionSettings, Stage
-from onnx_partition.runtime.sessions import ProviderUnavailable
-from onnx_partition.runtime.staging import write_error
-from onnx_partition.runtime.text import StrPath, one_line
-from onnx_partition.runtime.values import Value, Values
-from onnx_partition.runtime.worker import WorkerEngine, WorkerLost
+from onnx_partition.model.io.files import Model
+from onnx_partition.model.io.writing import ScratchFolder
+from onnx_partition.pipeline.manifest import SessionSettings, Stage
+from onnx_partition.pipeline.sessions import ProviderUnavailable
+from onnx_partition.pipeline.values import Value, Values
+from onnx_partition.pipeline.worker import WorkerEngine, WorkerLost
+from onnx_partition.support.safe_writing import write_error
+from onnx_partition.support.text import StrPath, one_line
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.limits import Limits
 

@@ -15,16 +15,16 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from onnx_partition.model.editing import set_nodes
-from onnx_partition.model.files import Model
+from onnx_partition.model.io.files import Model
 from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.types import ELEMENT_NAMES
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute
-from onnx_partition.runtime.values import Values
+from onnx_partition.pipeline.values import Values
 from onnx_partition.verify.compare import MASK_VALUE
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.flow import made_after
 from onnx_partition.verify.half import round_to_half
-from onnx_partition.verify.hints import COMPARISONS
+from onnx_partition.verify.inputs.hints import COMPARISONS
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.rows import RowAxes, Rows, same_selection
 from onnx_partition.verify.runner import Outcome, RunFailed

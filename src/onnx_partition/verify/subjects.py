@@ -8,9 +8,9 @@ from typing import Protocol
 
 from onnx import ModelProto, helper
 
-from onnx_partition.model.files import Model, read_model
+from onnx_partition.model.io.files import Model, read_model
 from onnx_partition.model.walk import defined_names
-from onnx_partition.runtime.manifest import NODE_SWITCH, Manifest, Stage
+from onnx_partition.pipeline.manifest import NODE_SWITCH, Manifest, Stage
 from onnx_partition.verify import instrument
 from onnx_partition.verify.compare import is_float
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-from onnx_partition.runtime.values import Value, Values
-from onnx_partition.runtime.wording import plural
+from onnx_partition.pipeline.values import Value, Values
+from onnx_partition.support.wording import plural
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.compare import default_tolerance, describe_error, figure, results_vary
 from onnx_partition.verify.figures import with_figures

@@ -11,8 +11,8 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
-from onnx_partition.live.observing.inquiry import name_nodes
 from onnx_partition.model.walk import all_nodes, opsets, plain_domain
+from onnx_partition.observe.inquiry import name_nodes
 from tools.lab.cases.trial import Run, Trial
 
 _OLDEST_OPSET = 7  # ONNX Runtime promises nothing below it.

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto, helper, numpy_helper
 
-from onnx_partition.live.observing.inquiry import name_nodes
+from onnx_partition.observe.inquiry import name_nodes
 
 _HEAD = '<ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>\n'
 _WEIGHT = re.compile(r"(\w+)(?:\[([\d, ]*)\])? (\w+)(?: = \{([^}]*)\})?")

@@ -5,7 +5,7 @@ import random
 
 from onnx import ModelProto, TensorProto, helper
 
-from onnx_partition.live.observing.surgery import prune_model
+from onnx_partition.observe.cutting import prune_model
 from tools.lab.cases import moves
 from tools.lab.cases.builder import FLOAT, INT64, Builder, Value
 from tools.lab.cases.case import Case

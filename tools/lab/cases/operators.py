@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 
-from onnx_partition.runtime.staging import staged_file
+from onnx_partition.support.safe_writing import staged_file
 from tools.lab.cases.backend import backend_models
 from tools.lab.cases.case import Case
 from tools.lab.cases.contrib import contrib_models

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from onnx import GraphProto, ModelProto, OperatorSetIdProto, helper
 
-from onnx_partition.live.observing.surgery import prune_model
 from onnx_partition.model.editing import prune
 from onnx_partition.model.walk import all_nodes
+from onnx_partition.observe.cutting import prune_model
 from tools.lab.cases.builder import BOOL, FLOAT, FLOAT16, INT64, Builder, Value
 from tools.lab.cases.case import Case
 from tools.lab.cases.moves import MOVES

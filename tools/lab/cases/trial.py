@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from onnx_partition.live.observing.inquiry import name_nodes
+from onnx_partition.observe.inquiry import name_nodes
 
 T = TypeVar("T")
 Size = int | str

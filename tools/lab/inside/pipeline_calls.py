@@ -18,11 +18,11 @@ import onnx
 import onnxruntime as ort
 
 from onnx_partition import Pipeline
-from onnx_partition.runtime.manifest import Port, Stage
-from onnx_partition.runtime.manifest_file import write_manifest
-from onnx_partition.runtime.providers import PROVIDERS
-from onnx_partition.runtime.sessions import open_session
-from onnx_partition.runtime.signature import manifest_for
+from onnx_partition.model.signature import manifest_for
+from onnx_partition.pipeline.manifest import Port, Stage
+from onnx_partition.pipeline.manifest_file import write_manifest
+from onnx_partition.pipeline.providers import PROVIDERS
+from onnx_partition.pipeline.sessions import open_session
 
 CALLS = 25
 SIZE = 8

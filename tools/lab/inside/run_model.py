@@ -11,9 +11,9 @@ def run_feed_sets(
     model: str, provider: str, options: dict[str, str], optimization: str, config: dict[str, str]
 ) -> bool:
     """Whether anything failed. Each result is written at once, so that a crash shows how far it came."""
-    from onnx_partition.runtime.manifest import SessionSettings
-    from onnx_partition.runtime.messages import error_text
-    from onnx_partition.runtime.sessions import open_session, session_options
+    from onnx_partition.pipeline.manifest import SessionSettings
+    from onnx_partition.pipeline.sessions import open_session, session_options
+    from onnx_partition.support.messages import error_text
 
     failed = False
     with Path("results.pickle").open("wb", buffering=0) as results:

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import onnx
 
-from onnx_partition.runtime.sessions import open_session
+from onnx_partition.pipeline.sessions import open_session
 from onnx_partition.verify import instrument
 from onnx_partition.verify.compare import relative_error
 

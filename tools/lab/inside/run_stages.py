@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from onnx_partition import Pipeline
-from onnx_partition.runtime.manifest_file import read_manifest
-from onnx_partition.runtime.sessions import open_session
+from onnx_partition.pipeline.manifest_file import read_manifest
+from onnx_partition.pipeline.sessions import open_session
 from onnx_partition.verify.compare import relative_error
 
 CLOSE = 1e-3

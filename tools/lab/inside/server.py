@@ -13,7 +13,7 @@ import onnxruntime as ort
 import onnxruntime.datasets
 from kernel_slots import host_slots
 
-_RULES_PROBE = Path(__file__).parents[3] / "src/onnx_partition/live/rules_probe_child.py"
+_RULES_PROBE = Path(__file__).parents[3] / "src/onnx_partition/probe/trials_child.py"
 _PROBE = runpy.run_path(str(_RULES_PROBE))
 _keeps_device_open: list[Any] = []
 
@@ -28,7 +28,7 @@ def list_kernels() -> dict[str, Any]:
 
 
 def start(provider: str, options: dict[str, str] | None = None) -> dict[str, Any]:
-    from onnx_partition.runtime.sessions import open_session
+    from onnx_partition.pipeline.sessions import open_session
 
     ort.set_default_logger_severity(3)
     if spy := os.environ.get("KERNEL_SPY"):
@@ -38,7 +38,7 @@ def start(provider: str, options: dict[str, str] | None = None) -> dict[str, Any
 
 
 def inquire(request: dict[str, Any]) -> dict[str, Any]:
-    from onnx_partition.live.observing.inquiry_child import handle
+    from onnx_partition.observe.inquiry_child import handle
 
     return handle(request)
 

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from onnx_partition.runtime.sessions import open_session
+from onnx_partition.pipeline.sessions import open_session
 
 LEAST_TURNS = 6
 TURN_SECONDS = 0.2

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from onnx import GraphProto, NodeProto
 
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.shapes import refuses_inputs
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, identity, subgraphs
-from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families.control import inline_if, inlined
 from onnx_partition.rewrites.graph import SourceGraph

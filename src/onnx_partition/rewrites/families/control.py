@@ -6,11 +6,11 @@ from copy import deepcopy
 import onnx.inliner
 from onnx import GraphProto, NodeProto
 
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.arithmetic import node_flops
 from onnx_partition.model.editing import rename
 from onnx_partition.model.schemas import RANDOM
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, defined_names
-from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import prepared
 from onnx_partition.rewrites.elements import FLOATS

@@ -5,12 +5,12 @@ from copy import deepcopy
 
 from onnx import NodeProto
 
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.editing import prune
 from onnx_partition.model.repair import repair as repair_defects
 from onnx_partition.model.shapes import infer_types, type_proto
 from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, subgraphs
-from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import require

@@ -6,9 +6,9 @@ from copy import deepcopy
 
 from onnx import ModelProto, NodeProto, helper
 
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.schemas import find_schema, since_version
 from onnx_partition.model.walk import all_nodes, operator_key
-from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import Editor
 from onnx_partition.rewrites.families import (

@@ -5,9 +5,9 @@ from copy import deepcopy
 
 from onnx import NodeProto, TensorShapeProto
 
+from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.types import Dim
 from onnx_partition.model.walk import all_graphs, attribute
-from onnx_partition.placement.analysis import Analysis
 from onnx_partition.rewrites.builder import Builder, target_of
 from onnx_partition.rewrites.elements import FLOATS
 from onnx_partition.rewrites.graph import SourceGraph

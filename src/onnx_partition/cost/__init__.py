@@ -1,0 +1,1 @@
+"""Device profiles and estimates: one price for the rewriter and the planner."""

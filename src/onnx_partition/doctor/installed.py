@@ -1,0 +1,62 @@
+"""The target that this machine really has: its working provider, at its own release."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from onnx_partition.doctor.trials import Answer, ask_runtime, try_provider
+from onnx_partition.errors import MachineError
+from onnx_partition.explain.known_errors import recognise
+from onnx_partition.pipeline.providers import PROVIDERS, find_provider
+from onnx_partition.providers.provider import Provider
+from onnx_partition.providers.target import make_target
+from onnx_partition.support.messages import plain_message
+from onnx_partition.support.text import StrPath
+
+
+def installed_options(
+    options: Mapping[str, Any], workers: Mapping[str, StrPath] | None = None
+) -> tuple[dict[str, Any], str]:
+    """The options of `make_target`, with their gaps filled from this machine, and the runtime's version.
+
+    Raises MachineError if a provider that they name does not start.
+    """
+    python = options.get("python")
+    pythons = {find_provider(key).key: path for key, path in (workers or {}).items()}
+    providers = options.get("providers") or list(workers or ())
+    if providers:
+        target = make_target(**{**options, "providers": providers})
+        for provider in target.providers:
+            if (
+                not provider.is_cpu
+                and (answer := _start(provider, pythons.get(provider.key, python))).failure
+            ):
+                raise MachineError(_cause(provider.title, answer))
+        python = pythons.get(target.preferred.key, python)
+    runtime = ask_runtime(python)
+    if runtime.failure:
+        raise MachineError(_cause("ONNX Runtime", runtime))
+    if not providers:
+        working = (
+            name for name in _listed(runtime) if not _start(make_target(name).preferred, python).failure
+        )
+        providers = next(working, "cpu")
+    return {"ort": runtime.facts["version"], **options, "providers": providers}, runtime.facts["version"]
+
+
+def _listed(runtime: Answer) -> list[str]:
+    present = {*runtime.facts["providers"], *runtime.facts["plugins"]}
+    installed = [known for known in PROVIDERS.values() if present & {known.name, known.plugin}]
+    ranks = {spelling: rank for known in installed for spelling, rank in known.preference.items()}
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _start(provider: Provider, python: StrPath | None) -> Answer:
+    return try_provider(provider.key, dict(provider.options), python, run=False)
+
+
+def _cause(title: str, answer: Answer) -> str:
+    if "pip install" in answer.failure:  # Our own words, with the cure.
+        return answer.failure
+    known = recognise(f"{answer.log}\n{answer.failure}", of_machine=True)
+    cause = known[0].message if known else f"{title} does not start: {plain_message(answer.failure, 300)}"
+    return f"{cause}; see `partition doctor`"

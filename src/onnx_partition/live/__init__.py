@@ -1,1 +1,0 @@
-"""Asks an installed ONNX Runtime what really happens."""

@@ -1,0 +1,1 @@
+"""Times models on installed providers, and calibrates a device profile."""

@@ -1,0 +1,1 @@
+"""Reading and writing models, with the weights left on disk."""

@@ -1,0 +1,66 @@
+"""Decides whether a hazard names the node that really causes a failed load."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+
+from onnx import ModelProto, NodeProto
+
+from onnx_partition.analysis.analysis import Hazard
+from onnx_partition.model.walk import all_nodes, with_nested
+from onnx_partition.observe.cutting import keep_alive, known_types, without_nodes
+from onnx_partition.observe.observation import Observation
+
+_Ask = Callable[[ModelProto], Observation]
+_UNREAD = "does not support the following ONNX operations"
+_NAMED_TENSOR = re.compile(  # In OpenVINO's messages.
+    r"(?<=Operation name: )\S+|\S+(?= node not found in graph cache)|(?<=definition of name \()[^)]+"
+)
+
+
+def names_the_cause(hazards: Sequence[Hazard], model: ModelProto, error: str, ask: _Ask) -> bool:
+    return are_at_fault([node for hazard in hazards for node in _named_by(hazard, model)], model, error, ask)
+
+
+def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, ask: _Ask) -> bool:
+    """Whether the message names one of these nodes or its output, or else the model loads without them.
+
+    If OpenVINO names only other nodes as invalid, they are not at fault.
+    """
+    if set(_NAMED_TENSOR.findall(error)) & {name for node in suspects for name in node.output}:
+        return True
+    if any(f"output number of {node.op_type} node" in error for node in suspects):
+        return True
+    if any(
+        node.name and re.search(rf"(?<![\w/.]){re.escape(node.name)}(?![\w/])", error) for node in suspects
+    ):
+        return True
+    # What follows an operator that OpenVINO cannot read has no type, and is invalid for that alone.
+    invalid = set() if _UNREAD in error else set(re.findall(r"<Node\(\w+\): (.*?)>'", error))
+    if not suspects or (invalid & _names(all_nodes(model.graph)) and not invalid & _names(suspects)):
+        return False
+    types = known_types(model)
+    fed = {name for node in suspects for name in node.output if name}
+    rest = without_nodes(model, fed, types)
+    keep_alive(rest, types)
+    for output in [value for value in rest.graph.output if value.name in fed][: len(rest.graph.output) - 1]:
+        rest.graph.output.remove(output)  # OpenVINO fails on an output that is an input.
+    return ask(rest).error is None
+
+
+def _names(nodes: Iterable[NodeProto]) -> set[str]:
+    """With those of the nodes nested in them."""
+    return {node.name for node in with_nested(nodes)}
+
+
+def _named_by(hazard: Hazard, model: ModelProto) -> list[NodeProto]:
+    """A node inside a local function is represented by the calls to that function."""
+    nodes = list(all_nodes(model.graph))
+    # A fused node has the name of its first part, and the tensor of its last.
+    named = [node for node in nodes if hazard.node and node.name == hazard.node]
+    named = named or [node for node in nodes if hazard.tensor and hazard.tensor in node.output]
+    if named:
+        return named
+    holders = {hazard.op_type}
+    for _ in model.functions:
+        holders |= {f.name for f in model.functions if any(n.op_type in holders for n in all_nodes(f))}
+    return [node for node in nodes if node.op_type in holders - {hazard.op_type}]

@@ -1,0 +1,1 @@
+"""`Pipeline`, with its sessions and workers. Needs only NumPy and ONNX Runtime."""

@@ -1,1 +1,0 @@
-"""Chooses a placement, and cuts it into stages."""

@@ -1,0 +1,1 @@
+"""Writes a provider's rules from its installed build."""

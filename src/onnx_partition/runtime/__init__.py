@@ -1,1 +1,0 @@
-"""Runs pipelines, sessions and child processes. Needs only numpy and onnxruntime."""

@@ -1,0 +1,1 @@
+"""How providers claim nodes."""

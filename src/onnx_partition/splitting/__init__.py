@@ -1,0 +1,1 @@
+"""Plans a split and writes it."""

@@ -1,0 +1,1 @@
+"""Chooses a provider for each step, and orders the steps into stages."""

@@ -1,0 +1,1 @@
+"""Cuts a model into stages, and holds each to its provider."""
