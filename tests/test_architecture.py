@@ -7,16 +7,38 @@ import subprocess
 import sys
 from pathlib import Path
 
+import networkx as nx
+
 import onnx_partition
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src/onnx_partition"
 
 
-def imported_parts(path):
+def module_name(path):
+    return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+MODULES = {module_name(path): path for path in PACKAGE.rglob("*.py")}
+
+
+def imported_modules(path):
+    """Imports inside functions count too."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("onnx_partition."):
-            yield node.module.split(".")[1]
+            for alias in node.names:
+                member = f"{node.module}.{alias.name}"
+                yield member if member in MODULES else node.module
+
+
+def imported_parts(path):
+    return {module.split(".")[1] for module in imported_modules(path)}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    imports = nx.DiGraph({name: list(imported_modules(path)) for name, path in MODULES.items()})
+    assert imports.number_of_edges() > len(MODULES)
+    assert [group for group in nx.strongly_connected_components(imports) if len(group) > 1] == []
 
 
 def test_each_part_imports_only_those_above_it():
@@ -42,7 +64,7 @@ def test_every_public_name_exists_and_is_documented():
 def test_a_pipeline_needs_none_of_the_heavy_libraries():
     code = "import sys; from onnx_partition import Pipeline; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"onnx", "rich", "typer", "scipy", "jinja2"} & set(loaded.split())
+    assert not {"onnx", "rich", "typer", "scipy", "jinja2", "networkx"} & set(loaded.split())
 
 
 def test_the_manual_s_example_runs(tmp_path):

@@ -123,7 +123,7 @@ def test_a_closed_pipe_is_silent():
 
 def test_commands_reach_the_tools_only_through_the_api():
     """They may also write files and print; what decides a result lies behind api/."""
-    allowed = {"api", "cli", "errors", "model", "report", "runtime"}
+    allowed = {"api", "cli", "errors", "model", "pipeline", "report", "support"}
     for path in Path(inspect.getfile(main)).parent.glob("*.py"):
         parts = re.findall(r"from onnx_partition\.(\w+)", path.read_text("utf-8"))
         assert set(parts) <= allowed, path.name

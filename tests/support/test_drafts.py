@@ -12,8 +12,8 @@ from onnx_partition.support.safe_writing import staged_file, staged_folder, writ
 # Replaces the folder `out` in two renames, as on Windows, and dies once it has made as many as it is told.
 KILLED = """
 import os, pathlib, sys
-from onnx_partition.support import safe_writing as staging
-staging._exchange = lambda *_: False
+from onnx_partition.support import safe_writing
+safe_writing._exchange = lambda *_: False
 left = int(sys.argv[1])
 def rename(source, target):
     global left
@@ -23,7 +23,7 @@ def rename(source, target):
     if not left:
         os._exit(9)
 pathlib.Path.rename = rename
-with staging.staged_folder("out") as draft:
+with safe_writing.staged_folder("out") as draft:
     (draft / "file").write_text("later")
 """
 

@@ -6,7 +6,7 @@ import pytest
 from onnx_partition.errors import InputError, MachineError
 from onnx_partition.pipeline.feeds import read_feeds
 from onnx_partition.pipeline.manifest import Argument
-from onnx_partition.support import safe_writing as staging
+from onnx_partition.support import safe_writing
 from onnx_partition.support.text import read_json, read_toml
 
 
@@ -29,8 +29,8 @@ def test_bad_json_names_the_file(tmp_path, content):
 )
 @pytest.mark.parametrize("name", ["old", "new/deep/folder"])
 def test_a_failed_write_changes_nothing(tmp_path, failure, raised, name):
-    staging.write_text(tmp_path / "old/file", "earlier")
-    with pytest.raises(raised), staging.staged_folder(tmp_path / name) as draft:
+    safe_writing.write_text(tmp_path / "old/file", "earlier")
+    with pytest.raises(raised), safe_writing.staged_folder(tmp_path / name) as draft:
         (draft / "file").write_text("later")
         raise failure
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["file", "old"]
@@ -40,9 +40,9 @@ def test_a_failed_write_changes_nothing(tmp_path, failure, raised, name):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_folder_is_replaced_whole(tmp_path, monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(staging, "_exchange", lambda *_: False)
-    staging.write_text(tmp_path / "out/stale", "")
-    with staging.staged_folder(tmp_path / "out") as draft:
+        monkeypatch.setattr(safe_writing, "_exchange", lambda *_: False)
+    safe_writing.write_text(tmp_path / "out/stale", "")
+    with safe_writing.staged_folder(tmp_path / "out") as draft:
         (draft / "fresh").touch()
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["fresh", "out"]
 

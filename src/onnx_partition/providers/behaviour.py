@@ -21,7 +21,7 @@ from onnx_partition.support.fields import Fields
 DEVICE = "[a-z][a-z0-9]*"
 LAYOUTS = ("nhwc", "nchw")
 _CLAIMS = {"kernels": ("nodes",), "clusters": ("subgraphs",)}
-"""The partitioners of simulator/partitioners/claim.py, and what each can claim at a time, its default first."""
+"""The partitioners of partitioners/claim.py, and what each can claim at a time, its default first."""
 
 
 @dataclass(frozen=True, slots=True)
