@@ -20,7 +20,7 @@ def capture_blockers(
             yield (
                 node,
                 "control flow rules out graph capture",
-                "inline the branch that is taken, or unroll it",
+                "fix an input that picks the branch with `--constant`, or unroll it",
             )
     blocking, remark, cure = _copy_nodes(copies), "", "cure the fallbacks that cause copies"
     if captured := _as_captured(placement, provider):

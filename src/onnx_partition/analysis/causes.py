@@ -109,7 +109,9 @@ def _pinned(placement: Placement, node: Node, copy: TensorCopy) -> Refusal:
     title = placement.providers[node].title
     if node.subgraphs and copy.kind == "implicit":
         reason = "its nested graph has a value on the other side"
-        return Refusal("control-flow", reason, "inline the branch that is taken, or unroll the loop")
+        return Refusal(
+            "control-flow", reason, "fix an input that picks the branch with `--constant`, or unroll the loop"
+        )
     if placement.providers[node] is not placement.device:
         return Refusal("pinned", f"{title} shares tensors only through the host", "run `partition split`")
     if copy.tensor in node.outputs:
@@ -117,12 +119,16 @@ def _pinned(placement: Placement, node: Node, copy: TensorCopy) -> Refusal:
         return Refusal("pinned", reason, FIX_SIZES)
     if node.op_type == "If":
         reason = f"{title} reads its condition on the host"
-        return Refusal("pinned", reason, "inline the branch that is taken, or select with Where")
+        return Refusal(
+            "pinned", reason, "fix an input that picks the branch with `--constant`, or select with Where"
+        )
     slot = node.inputs.index(copy.tensor) if copy.tensor in node.inputs else 0
     formals = node.signature.input_names if node.signature else ()
     described = f"input `{formals[slot]}`" if slot < len(formals) else f"input {slot}"
     reason = f"{title} reads its {described} on the host, but it is also on the device"
-    return Refusal("pinned", reason, "make that input a constant, or compute it from shapes alone")
+    return Refusal(
+        "pinned", reason, "make that input a constant (`--constant`, if it is fed), or compute it from shapes"
+    )
 
 
 def _shape_arithmetic(placement: Placement) -> set[Node]:

@@ -46,7 +46,7 @@ def simulate(model: Model, target: Target) -> Analysis:
         hazards=tuple(sorted(hazards, key=lambda hazard: _SEVERITIES.index(hazard.severity))),
         groups=outcome.groups(),
         partitions=outcome.partitions(),
-        notes=tuple(notes(target, result)),
+        notes=(*model.interface.notes, *notes(target, result)),
         free_dims=free_dims(result.proto),
         open_inputs=open_inputs(result.proto),
         edges=outcome.edges(),

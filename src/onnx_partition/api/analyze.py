@@ -1,9 +1,11 @@
 """`analyze`: where ONNX Runtime puts each node, and why."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.analysis.simulate import simulate
+from onnx_partition.model.interface import with_interface
 from onnx_partition.model.io.files import ModelSource, read_model
 from onnx_partition.providers.target import make_target
 from onnx_partition.support import optimizer
@@ -18,6 +20,8 @@ def analyze(
     optimization: str = "all",
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    outputs: str | Iterable[str] = (),
     rules: StrPath | None = None,
     without: str | Iterable[str] = (),
     layout: str | None = None,
@@ -29,6 +33,8 @@ def analyze(
     ort: the release whose rules apply; by default the newest known for the first provider.
     optimization: the session's level: "disable", "basic", "extended" or "all".
     dims, shapes: sizes for free dimensions by name, and for whole inputs.
+    constants: values for inputs, which are then inputs no longer.
+    outputs: the only tensors to compute; they may lie inside the model.
     rules: a folder of rules that goes before those shipped.
     without: what the adapter lacks: "float64", "float16".
     layout: WebGPU's preferred layout, "nhwc" or "nchw".
@@ -40,7 +46,7 @@ def analyze(
     )  # fmt: skip
     optimizer.start(target.python)
     optimizer.import_meanwhile("onnx_partition.rewrites.tried_cures")
-    source = read_model(model)
+    source = with_interface(read_model(model), constants, outputs)
     analysis = simulate(source, target)
     from onnx_partition.rewrites.tried_cures import with_cures
 

@@ -64,18 +64,25 @@ def protect_files(outputs: Iterable[Path | None], *, force: bool = True, **given
 
 
 def read_protected(
-    path: Path, models: Iterable[Path], *reports: Path | None, folder: Path | None = None, **given: Any
+    path: Path,
+    models: Iterable[Path],
+    *reports: Path | None,
+    folder: Path | None = None,
+    constants: Mapping[str, Any] | None = None,
+    outputs: Iterable[str] = (),
+    **given: Any,
 ) -> "Model":
     """Reads a model, and protects its files from the `models` and `reports` that will be made of it.
 
     The reports may not land on the `folder` of a split either.
     """
+    from onnx_partition.model.interface import with_interface
     from onnx_partition.model.io.files import read_model  # Loads onnx, which `partition run` does without.
     from onnx_partition.model.io.writing import output_files, source_files
 
-    model = read_model(path)
-    outputs = [file for each in models for file in output_files(model, each)]
-    protect_files([*outputs, *reports], sources=source_files(model), **given)
+    model = with_interface(read_model(path), constants, outputs)
+    written = [file for each in models for file in output_files(model, each)]
+    protect_files([*written, *reports], sources=source_files(model), **given)
     if folder:
         from onnx_partition.splitting.folder import check_apart
 

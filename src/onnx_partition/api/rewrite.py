@@ -1,6 +1,6 @@
 """`rewrite`: read, improve, check, write."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from onnx_partition.api.checking import Checking, checked_improvement
 from onnx_partition.api.files import files_read
 from onnx_partition.errors import InputError
 from onnx_partition.model.dims import describe_fixed
+from onnx_partition.model.interface import with_interface
 from onnx_partition.model.io.files import ModelSource, read_model
 from onnx_partition.model.io.writing import check_output_path, save_model
 from onnx_partition.pipeline.feeds import Inputs
@@ -32,6 +33,8 @@ def rewrite(
     allow: str | Iterable[str] = (),
     edits: Iterable[EditFunction] = (),
     everywhere: bool = False,
+    constants: Mapping[str, Any] | None = None,
+    outputs: str | Iterable[str] = (),
     check: bool = True,
     require_check: bool = False,
     check_limit: bool = True,
@@ -51,7 +54,7 @@ def rewrite(
     Unless `check` is false, the result is first run against the original, on `inputs` or on generated ones; a
     mismatch raises `CheckError` and writes nothing, and with `require_check` so does a check that cannot be
     made. Without `check_limit` the check may take any time and memory. The other options are those of
-    `analyze`; `dims` and `shapes` are written into the model.
+    `analyze`; `dims`, `shapes`, `constants` and `outputs` are written into the model.
     """
     report = progress or (lambda _: None)
     rewrites, target = select(only, skip, allow), make_target(providers, **target_options)
@@ -66,7 +69,7 @@ def rewrite(
     if not check and (inputs is not None or tolerance is not None):
         raise InputError("inputs and a tolerance are for the check, which is turned off")
     optimizer.start(target.python)
-    original = read_model(model)
+    original = with_interface(read_model(model), constants, outputs)
     read = files_read(inputs=inputs, **target_options)
     if output is not None:
         check_output_path(original, output, force, read)

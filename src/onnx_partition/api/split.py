@@ -13,6 +13,7 @@ from onnx_partition.cost.machine import Machine
 from onnx_partition.doctor.installed import installed_options
 from onnx_partition.errors import CheckError, InputError
 from onnx_partition.model.dims import describe_fixed
+from onnx_partition.model.interface import with_interface
 from onnx_partition.model.io.files import Model, ModelSource, read_model
 from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import Target, make_target
@@ -91,6 +92,8 @@ def split(
     allow: str | Iterable[str] = (),
     measure: bool = False,
     workers: Mapping[str, StrPath] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    outputs: str | Iterable[str] = (),
     check: bool = True,
     require_check: bool = False,
     check_limit: bool = True,
@@ -135,7 +138,7 @@ def split(
     if not (check or measure) and (inputs is not None or tolerance is not None):
         raise InputError("--inputs and --tolerance are for the check, which is turned off")
     optimizer.start(target.python)
-    original = read_model(model)
+    original = with_interface(read_model(model), constants, outputs)
     read = files_read(inputs=inputs, device=device, workers=workers, **target_options)
     check_output_folder(original, output, force, read)
 

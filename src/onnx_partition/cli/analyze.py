@@ -24,6 +24,8 @@ class FailOn(StrEnum):
 def analyze(
     model: options.ModelArgument,
     target: TargetOptions,
+    constant: options.ConstantOption = None,
+    outputs: options.OutputsOption = None,
     everything: Annotated[bool, typer.Option("--all", help="List every partition, copy and cause.")] = False,
     device: options.DeviceOption = None,
     live: Annotated[
@@ -93,8 +95,9 @@ def analyze(
     with console.progress(f"Analyzing {model.name}") as progress:
         models = [path for path in (annotate, reproducer) if path]
         source = read_protected(
-            model, models, html, graphml, device=device, baseline=baseline, inputs=inputs, **target
-        )
+            model, models, html, graphml, device=device, baseline=baseline, inputs=inputs,
+            constants=options.parse_constants(constant), outputs=outputs or (), **target,
+        )  # fmt: skip
         for path in models:
             check_output_path(source, path, force)
         if graphml and graphml.suffix.lower() != ".graphml":  # Then what is there may be no earlier report.

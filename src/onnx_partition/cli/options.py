@@ -73,6 +73,18 @@ AllowOption = Annotated[
         "--allow", metavar="dequantize|narrow", help="Admit a rewrite that changes the results. Repeatable."
     ),
 ]
+ConstantOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--constant", metavar="INPUT=VALUE", help="Fix an input's value, and remove it. Repeatable."
+    ),
+]
+OutputsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--outputs", metavar="NAMES", help="Compute only these tensors, inner ones too. Repeatable."
+    ),
+]
 
 
 def providers_option(text: str) -> Any:
@@ -184,6 +196,17 @@ def parse_shapes(texts: Iterable[str]) -> dict[str, tuple[int, ...]]:
             raise InputError(f"--shape wants an input and its sizes, as in x=1,3,224,224, not '{text}'")
         shapes[name] = tuple(map(int, sizes))
     return shapes
+
+
+def parse_constants(texts: Iterable[str] | None) -> dict[str, str]:
+    """Reads `sr=16000`. The value stays text until its input's type is known."""
+    constants = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not name or not equals:
+            raise InputError(f"--constant wants an input and its value, as in sr=16000, not '{text}'")
+        constants[name] = value
+    return constants
 
 
 def parse_pythons(texts: Iterable[str]) -> tuple[str | None, dict[str, str]]:

@@ -23,6 +23,8 @@ def rewrite(
     model: options.ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="The file to write.")],
     target: TargetOptions,
+    constant: options.ConstantOption = None,
+    outputs: options.OutputsOption = None,
     only: options.OnlyOption = None,
     skip: options.SkipOption = None,
     allow: options.AllowOption = None,
@@ -53,7 +55,10 @@ def rewrite(
     from onnx_partition.report.rewrite import rewrite_lines
 
     with console.progress("Reading the model") as progress:
-        source = read_protected(model, [output], html, inputs=inputs, **target)
+        source = read_protected(
+            model, [output], html, inputs=inputs, constants=options.parse_constants(constant),
+            outputs=outputs or (), **target,
+        )  # fmt: skip
         result = rewrite_model(
             source, output, only=only or (), skip=skip or (), allow=allow or (), everywhere=everywhere,
             check=not no_check, require_check=require_check, check_limit=not no_check_limit, inputs=inputs,

@@ -16,6 +16,8 @@ def split(
     model: options.ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
     target: TargetOptions,
+    constant: options.ConstantOption = None,
+    outputs: options.OutputsOption = None,
     python: Annotated[
         list[str] | None,
         typer.Option(
@@ -75,8 +77,9 @@ def split(
 
     with console.progress("Reading the model") as progress:
         source = read_protected(
-            model, [], html, folder=output, inputs=inputs, device=device, workers=workers, **target
-        )
+            model, [], html, folder=output, inputs=inputs, device=device, workers=workers,
+            constants=options.parse_constants(constant), outputs=outputs or (), **target,
+        )  # fmt: skip
         result = split_model(
             source, output, placement=placement.lower(), objective=objective.lower(),
             pins=parse_pins(pin or ()), max_stages=max_stages, device=device, single_file=single_file,

@@ -77,7 +77,7 @@ def _load(
 ) -> LiveRun:
     target = analysis.target
     is_as_stored = model.path and model.path.suffix.lower() not in TEXT_SUFFIXES and not target.shapes
-    file = model.path if is_as_stored else None
+    file = model.path if is_as_stored and not model.interface else None
     subject, dims = (model, target.dims) if file else (sized, None)
     bare = replace(target, dims={}, shapes={})  # A part of the model has its sizes, and may lack their names.
 

@@ -15,15 +15,23 @@ Inputs = StrPath | Mapping[str, Value]
 
 
 def read_feeds(
-    source: Inputs, required: Sequence[Argument], overridable: Sequence[Argument] = ()
+    source: Inputs,
+    required: Sequence[Argument],
+    overridable: Sequence[Argument] = (),
+    removed: Mapping[str, Value] | None = None,
 ) -> dict[str, Value]:
     """The feeds in a .npz file or a mapping, converted to the declared types where that loses nothing.
 
     float64 passes for any float, since it is numpy's default. An array fed to a sequence is split along
-    its first axis.
+    its first axis. Inputs that were `removed` from the model are left out, but must agree with any value
+    that they were fixed to.
     """
     where = "the inputs" if isinstance(source, Mapping) else str(source)
     given = source if isinstance(source, Mapping) else _read_npz(Path(source))
+    for name, fixed in (removed or {}).items():
+        if name in given and fixed is not None and not _same(given[name], fixed):
+            raise InputError(f"{where}: {name!r} has another value than --constant gives it")
+    given = {name: value for name, value in given.items() if name not in (removed or {})}
     arguments = {argument.name: argument for argument in (*required, *overridable)}
     expected = one_line(", ".join(repr(argument.name) for argument in required)) or "none"
     for name in given:
@@ -33,9 +41,16 @@ def read_feeds(
         if argument.name not in given and not argument.type.startswith("optional"):
             raise InputError(f"{where}: the input {argument.name!r} is missing; the model takes {expected}")
     try:
-        return {name: _conform(value, arguments[name].type, arguments[name]) for name, value in given.items()}
+        return {name: conform(value, arguments[name].type, arguments[name]) for name, value in given.items()}
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
+
+
+def _same(value: Value, fixed: Value) -> bool:
+    array = np.asarray(value)
+    if array.dtype.kind == "f" and fixed.dtype.kind == "f":
+        return np.array_equal(array.astype(fixed.dtype).ravel(), fixed.ravel(), equal_nan=True)
+    return np.array_equal(array.ravel(), fixed.ravel())
 
 
 def _read_npz(path: Path) -> dict[str, Value]:
@@ -56,12 +71,13 @@ def _read_npz(path: Path) -> dict[str, Value]:
         raise InputError(f"{path}: is not a readable .npz file ({one_line(error, 100)}); {advice}") from None
 
 
-def _conform(value: Value, type_name: str, argument: Argument) -> Value:
+def conform(value: Value, type_name: str, argument: Argument) -> Value:
+    """The value in this type, if it fits that and the argument's shape."""
     outer, _, inner = type_name[:-1].partition("(")
     if outer == "optional":
-        return value if value is None else _conform(value, inner, argument)
+        return value if value is None else conform(value, inner, argument)
     if outer == "seq" and (isinstance(value, list) or np.ndim(value)):
-        return [_conform(item, inner, argument) for item in value]
+        return [conform(item, inner, argument) for item in value]
     if (type_name not in NUMPY_TYPES and type_name != STRINGS) or hasattr(value, "device_name"):
         return value
     array, shape = np.asarray(value), argument.shape

@@ -16,7 +16,7 @@ _Types = tuple[str | None, ...]
 
 _WITHOUT_EQUIVALENT = dict.fromkeys(GENERATORS, "feed the random numbers as an input") | dict.fromkeys(
     ["Compress", "NonMaxSuppression", "NonZero", "Unique"],
-    "end the model before it, or run the rest on the CPU with `partition split`",
+    "end the model before it with `--outputs`, or run the rest on the CPU with `partition split`",
 )
 """The help for operators that no others can spell."""
 

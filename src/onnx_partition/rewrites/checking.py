@@ -12,7 +12,7 @@ from onnx_partition.model.io.writing import checker_fault
 from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import Target
 from onnx_partition.rewrites.catalogue import LOSSY
-from onnx_partition.rewrites.improve import FIX_DIMS, Improved
+from onnx_partition.rewrites.improve import ASKED, FIX_DIMS, Improved
 from onnx_partition.rewrites.rule import Edit
 from onnx_partition.rewrites.user_edits import UserEdit
 from onnx_partition.verify.check import Check
@@ -57,8 +57,8 @@ def check_rewrites(
     if not edits:
         return Check("matches", "nothing was changed", error=0.0, output_error=0.0)
     start, sized = improved.original, None
-    # ONNX Runtime loads no model that needs repair, and these two change only names and declarations.
-    for edit in takewhile(lambda edit: _ours([edit]) in (["repair"], [FIX_DIMS]), edits):
+    # ONNX Runtime loads no model that needs repair, and these change only names and declarations.
+    for edit in takewhile(lambda edit: _ours([edit]) == ["repair"] or _is_asked(edit), edits):
         if "repair" in edit.rewrites:
             start = start.with_proto(edit.proto)
     for edit in edits:
@@ -98,6 +98,10 @@ def check_validity(improved: Improved) -> None:
         edits = (edit for step in improved.steps for edit in step.edits)
         culprit = next(edit for edit in edits if checker_fault(edit.proto))
         raise CheckError(_message([culprit], "made an invalid model", fault))
+
+
+def _is_asked(edit: Edit) -> bool:
+    return any(name in ASKED for name in _ours([edit]))
 
 
 def _is_lossy(edit: Edit) -> bool:
@@ -153,6 +157,7 @@ def _ours(edits: Sequence[Edit]) -> list[str]:
 def _message(edits: Sequence[Edit], what: str, reason: str) -> str:
     if not (names := _ours(edits)):
         return f"the edit {_names(edits)[0]} {what}, so nothing was written: {reason}"
-    optional = [name for name in names if name != FIX_DIMS]
-    cure = f"--skip {','.join(optional)} leaves it out" if optional else "leave out --dim and --shape"
+    optional = [name for name in names if name not in ASKED]
+    flags = "--dim and --shape" if FIX_DIMS in names else "--constant and --outputs"
+    cure = f"--skip {','.join(optional)} leaves it out" if optional else f"leave out {flags}"
     return f"the rewrite {' or '.join(names)} {what}, so nothing was written: {reason}; {cure}"

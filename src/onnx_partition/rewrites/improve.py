@@ -30,7 +30,13 @@ from onnx_partition.simulator.optimizer.optimize import optimize
 from onnx_partition.support.messages import plain_message
 from onnx_partition.support.text import one_line
 
-FIX_DIMS = "fix-dims"
+FIX_DIMS, FIX_INPUTS, KEEP_OUTPUTS = "fix-dims", "fix-inputs", "keep-outputs"
+ASKED = {
+    FIX_DIMS: "Writes the sizes given into the model's inputs",
+    FIX_INPUTS: "Replaces inputs by the values given",
+    KEEP_OUTPUTS: "Ends the model at the outputs given",
+}
+"""The changes that the user's options make, whether or not they help."""
 OUR_BUG = "because of a bug in partition"
 
 
@@ -78,7 +84,7 @@ def improve(
 ) -> Improved:
     """Rewrites with no check of the results. By default it uses every rewrite that is not lossy."""
     rewrites = select() if rewrites is None else rewrites
-    fixing = _fixed(model.proto, target)
+    fixing = _asked(model, target)
     target = replace(target, dims={}, shapes={})
     before = simulate(model, target)
     steps = [_sized_step(model, before, fixing, inline_if in rewrites)] if fixing else []
@@ -105,9 +111,9 @@ def bug_note(bug: RewriteBugError) -> str:
 
 
 def has_ruled_out_branches(model: Model, target: Target) -> bool:
-    """Whether the target's sizes leave an If with only one branch to take."""
+    """Whether the target's sizes, or the constants given, leave an If with only one branch to take."""
     has_ifs = any(node.op_type == "If" for node in all_nodes(model.proto.graph))
-    fixing = _fixed(model.proto, target) if has_ifs else None
+    fixing = _asked(model, target) if has_ifs else None
     if fixing is None:
         return False
     graph = SourceGraph(prepared(fixing.proto), target.release)
@@ -126,9 +132,16 @@ def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) 
         cause = plain_message(optimize(edits[-1].proto, before.target, mend=True).failure or "")
         has_ifs = any(node.op_type == "If" for node in graph.nodes.values())
         way_out = "the rewrite inline-if may be needed" if has_ifs and not may_inline else "check the sizes"
-        sizes = fixing.notes[FIX_DIMS]
+        sizes = " ".join(fixing.notes.values())
         raise CheckError(f"with {sizes} the model does not load, so nothing was written: {cause}; {way_out}")
     return State(model.with_proto(edits[-1].proto), analysis, Machine.of(before.target), edits)
+
+
+def _asked(model: Model, target: Target) -> Edit | None:
+    """The model has its constants and outputs already. They are named here, to be reported and checked."""
+    edit, interface = _fixed(model.proto, target) or Edit(model.proto), model.interface
+    given = {FIX_INPUTS: interface.spelled_constants, KEEP_OUTPUTS: ",".join(interface.outputs)}
+    return replace(edit, notes=edit.notes | {name: text for name, text in given.items() if text}) or None
 
 
 def _fixed(proto: ModelProto, target: Target) -> Edit | None:
@@ -152,8 +165,8 @@ def _fixed(proto: ModelProto, target: Target) -> Edit | None:
 def _change(name: str, edit: Edit, step: State) -> Change:
     if isinstance(edit, UserEdit):
         description, lossy = edit.description, False
-    elif name == FIX_DIMS:
-        description, lossy = "Writes the sizes given into the model's inputs", False
+    elif name in ASKED:
+        description, lossy = ASKED[name], False
     else:
         description, lossy = REWRITES[name].description, REWRITES[name].lossy
     replaced = Counter(site.op_type for site in edit.sites.values() if site.rewrite == name)

@@ -11,7 +11,7 @@ from onnx_partition.errors import CheckError
 from onnx_partition.model.io.files import Model
 from onnx_partition.rewrites.catalogue import REWRITES, select
 from onnx_partition.rewrites.cures import name_cures
-from onnx_partition.rewrites.improve import FIX_DIMS, Improved, improve
+from onnx_partition.rewrites.improve import ASKED, Improved, improve
 from onnx_partition.rewrites.rule import Rewrite
 
 _MOST_NODES = 100
@@ -82,7 +82,7 @@ def _cures_by_cause(analysis: Analysis, improved: Improved) -> dict[_Cause, list
     amounts = _amounts(analysis)
     lessened = amounts - _amounts(improved.after)
     for step in improved.steps:
-        names = [name for edit in step.edits for name in edit.rewrites if name != FIX_DIMS]
+        names = [name for edit in step.edits for name in edit.rewrites if name not in ASKED]
         earlier, amounts = amounts, _amounts(step.analysis)
         for cause in (earlier - amounts) & lessened:
             cures.setdefault(cause, []).extend(names)

@@ -63,7 +63,9 @@ class Checker:
             raise InputError(f"the tolerance must be 0 or more, not {tolerance}")
         proto = fix_dims(with_inputs_of(sized, original.proto) if sized else original.proto, dims, shapes)
         signature = manifest_for(proto, ())
-        given = None if inputs is None else read_feeds(inputs, signature.inputs, signature.overridable)
+        given = None
+        if inputs is not None:
+            given = read_feeds(inputs, signature.inputs, signature.overridable, original.interface.removed)
         self._rounding = instrument.model_tolerance(original.proto)
         self._standard = Standard(self._rounding if tolerance is None else tolerance, tolerance is None)
         self._deployment, self._progress = deployment, progress

@@ -4,10 +4,11 @@ import codecs
 import os
 import re
 import stat
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
@@ -23,6 +24,38 @@ from onnx_partition.model.limits import TOO_DEEP
 from onnx_partition.model.structure import check_structure
 from onnx_partition.model.symbolic import ModelFacts, infer_facts
 from onnx_partition.model.walk import all_nodes, top_bodies
+from onnx_partition.support.text import one_line
+from onnx_partition.support.wording import some_names
+
+
+@dataclass(frozen=True, eq=False)
+class InterfaceEdits:
+    """What `--constant` and `--outputs` did to a model since it was read."""
+
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    outputs: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
+    """The inputs that went because those outputs do not need them."""
+
+    @property
+    def removed(self) -> dict[str, Any]:
+        """Each input that is gone, with the value that it was fixed to, or None."""
+        return dict.fromkeys(self.unread) | dict(self.constants)
+
+    @property
+    def spelled_constants(self) -> str:
+        return " ".join(f"{name}={one_line(value.tolist(), 60)}" for name, value in self.constants.items())
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"--constant fixed and removed {self.spelled_constants}"] if self.constants else []
+        if self.outputs:
+            unread = f", so it no longer takes {some_names(self.unread, 200)}" if self.unread else ""
+            notes.append(f"--outputs ended the model at {some_names(self.outputs, 200)}{unread}")
+        return notes
+
+    def __bool__(self) -> bool:
+        return bool(self.constants or self.outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +68,7 @@ class Model:
     proto: ModelProto
     path: Path | None = None
     data_files: tuple[Path, ...] = ()
+    interface: InterfaceEdits = field(default_factory=InterfaceEdits)
 
     @property
     def name(self) -> str:
