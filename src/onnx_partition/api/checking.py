@@ -54,7 +54,7 @@ class Checked:
 
 def checked_improvement(
     model: Model,
-    target: Target,
+    target: Target | Sequence[Target],
     rewrites: Sequence[Rewrite],
     checking: Checking,
     progress: Callable[[str], None],

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from onnx_partition.api.checking import Checking, checked_improvement
@@ -13,8 +12,9 @@ from onnx_partition.model.interface import with_interface
 from onnx_partition.model.io.files import ModelSource, read_model
 from onnx_partition.model.io.writing import check_output_path, save_model
 from onnx_partition.pipeline.feeds import Inputs
-from onnx_partition.providers.target import make_target
+from onnx_partition.providers.target import make_targets
 from onnx_partition.rewrites.catalogue import select
+from onnx_partition.rewrites.conflicts import conflict
 from onnx_partition.rewrites.cures import name_cures
 from onnx_partition.rewrites.result import RewriteResult
 from onnx_partition.rewrites.tried_cures import with_cures_left_out
@@ -28,6 +28,7 @@ def rewrite(
     output: StrPath | None = None,
     providers: str | Iterable[str] = "dml",
     *,
+    targets: str | Iterable[str] | None = None,
     only: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
     allow: str | Iterable[str] = (),
@@ -46,6 +47,9 @@ def rewrite(
 ) -> RewriteResult:
     """Rewrites a model so that the providers can run more of it, and writes it to `output` if one is given.
 
+    `targets`, in place of `providers`, are separate deployments, such as `["dml", "cuda@1.23"]`. The one
+    result is worse on none of them, and its `targets` tell how it does on each.
+
     `only` and `skip` pick among the rewrites by name, and `allow` admits the lossy ones: `dequantize` and
     `narrow`. `edits` are your own cures, functions that change a GraphSurgeon graph in place. They are tried
     first, and judged and checked like the rewrites. `everywhere` applies the edits, and the rewrites in
@@ -57,7 +61,8 @@ def rewrite(
     `analyze`; `dims`, `shapes`, `constants` and `outputs` are written into the model.
     """
     report = progress or (lambda _: None)
-    rewrites, target = select(only, skip, allow), make_target(providers, **target_options)
+    rewrites, fleet = select(only, skip, allow), make_targets(targets, providers, **target_options)
+    target = fleet[0]  # All have its sizes and its interpreter.
     functions = edit_functions(edits)
     if everywhere and not only:
         if not functions:
@@ -74,21 +79,27 @@ def rewrite(
     if output is not None:
         check_output_path(original, output, force, read)
 
-    checked = checked_improvement(original, target, rewrites, checking, report, everywhere, functions)
+    checked = checked_improvement(original, fleet, rewrites, checking, report, everywhere, functions)
     improved = checked.improved
-    after = with_cures_left_out(improved.model, improved.after, rewrites, checked.left_out, report)
-    after = replace(after, notes=tuple(dict.fromkeys((*checked.notes, *after.notes))))
+    admitted = [each for each in rewrites if each.name not in checked.left_out]
+    fixed = describe_fixed(original.proto, target.dims, target.shapes)
+    notes = (*([f"{fixed}; the result takes no other size"] if fixed else []), *checked.notes)
+    results = []
+    for given, own in zip(fleet, improved.on_each_target(), strict=True):
+        after = with_cures_left_out(own.model, own.after, rewrites, checked.left_out, report)
+        after = replace(after, notes=tuple(dict.fromkeys((*notes, *after.notes))))
+        results.append(
+            RewriteResult(
+                name_cures(own.before), after, own.changes, checked.check, (), own.model, own.footprints,
+                conflict="" if everywhere else conflict(own, given, admitted, functions, report),
+            )
+        )  # fmt: skip
     report("Writing")
-    files: tuple[Path, ...] = ()
     if output is not None:
         # The result may need a data file where the original did not, and time has passed.
         check_output_path(improved.model, output, force, read)
         files = save_model(improved.model, output)
-    if fixed := describe_fixed(original.proto, target.dims, target.shapes):
-        after = replace(after, notes=(f"{fixed}; the result takes no other size", *after.notes))
-    if files:
-        after = replace(after, model=files[0].name)
-    before = name_cures(improved.before)
-    return RewriteResult(
-        before, after, improved.changes, checked.check, files, improved.model, improved.footprints
-    )
+        results = [replace(r, files=files, after=replace(r.after, model=files[0].name)) for r in results]
+    if targets is None:
+        return results[0]
+    return replace(results[0], targets={each.spec: r for each, r in zip(fleet, results, strict=True)})

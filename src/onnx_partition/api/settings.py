@@ -10,7 +10,9 @@ _SINGLE = ("ort", "optimization", "layout", "device", "format", "max-copies", "m
 _PATHS = ("rules", "baseline")
 _LISTS = ("without", "fail-on")
 _TABLES = ("dim", "shape")
-KEYS = ("providers", *_SINGLE, *_PATHS, *_LISTS, *_TABLES)
+_REPEATED = {"targets": "--target"}
+"""Lists whose entries may hold commas, each with its flag."""
+KEYS = ("providers", *_REPEATED, *_SINGLE, *_PATHS, *_LISTS, *_TABLES)
 
 
 def settings_file() -> Path | None:
@@ -32,7 +34,7 @@ def project_defaults() -> dict[str, Any]:
     table = tools.get("partition", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise InputError(f"{path}: tool.partition must be a table")
-    return {f"--{key}": _as_argument(path, key, value) for key, value in table.items()}
+    return {_REPEATED.get(key, f"--{key}"): _as_argument(path, key, value) for key, value in table.items()}
 
 
 def _as_argument(path: Path, key: str, value: object) -> str | list[str]:
@@ -42,6 +44,10 @@ def _as_argument(path: Path, key: str, value: object) -> str | list[str]:
         if not isinstance(value, dict):
             raise InputError(f"{path}: {key} in [tool.partition] must be a table, such as {{ name = ... }}")
         return [f"{name}={_joined(entry)}" for name, entry in value.items()]
+    if key in _REPEATED:
+        if not isinstance(value, list) or not all(isinstance(entry, str) for entry in value):
+            raise InputError(f"{path}: {key} in [tool.partition] must be a list of quoted strings")
+        return value
     if key in _LISTS:
         return _joined(value).split(",") if value else []
     if key == "providers":

@@ -10,6 +10,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 from onnx_partition.errors import InputError, MachineError, PartitionError
 from onnx_partition.report import console
@@ -116,6 +117,7 @@ def _run(name: str, arguments: list[str]) -> int:
         with command.make_context(
             f"partition {name}", arguments, default_map=default_map, help_option_names=help_flags
         ) as context:
+            _choose_targets_or_providers(context)
             command.invoke(context)
     except typer.Exit as stop:
         return stop.exit_code
@@ -126,6 +128,20 @@ def _run(name: str, arguments: list[str]) -> int:
         cause = error.format_message().replace("Value error, ", "").rstrip(".")
         raise InputError(f"{cause}; see `partition {name} --help`") from None
     return 0
+
+
+def _choose_targets_or_providers(context: Any) -> None:
+    """Either flag overrides the other's default. Where the project sets both, `targets` wins."""
+    if not (context.params.get("targets") and context.params.get("providers")):
+        return
+    typed = [
+        name for name in ("targets", "providers") if context.get_parameter_source(name).name == "COMMANDLINE"
+    ]
+    if len(typed) > 1:
+        from onnx_partition.providers.target import BOTH_GIVEN
+
+        raise InputError(BOTH_GIVEN)
+    context.params["targets" if typed == ["providers"] else "providers"] = None
 
 
 def _own_fault(error: Exception) -> str:

@@ -43,6 +43,15 @@ HtmlOption = Annotated[
         "--html", metavar="FILE", callback=_page_path, help="Also write a page that draws the partitions."
     ),
 ]
+TargetsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--target",
+        "-t",
+        metavar="SPEC",
+        help="A deployment of its own, in place of --providers: dml, openvino:gpu, cuda@1.23. Repeatable.",
+    ),
+]
 DeviceOption = Annotated[
     str | None,
     typer.Option("--device", metavar="PROFILE", help="The device profile for estimates: a name or a file."),

@@ -7,6 +7,7 @@ import typer
 
 from onnx_partition.cli import options
 from onnx_partition.cli.options import TargetOptions, target_options
+from onnx_partition.errors import InputError
 
 
 def _list_rewrites(wanted: bool) -> None:
@@ -23,6 +24,7 @@ def rewrite(
     model: options.ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="The file to write.")],
     target: TargetOptions,
+    targets: options.TargetsOption = None,
     constant: options.ConstantOption = None,
     outputs: options.OutputsOption = None,
     only: options.OnlyOption = None,
@@ -54,6 +56,8 @@ def rewrite(
     from onnx_partition.report import console
     from onnx_partition.report.rewrite import rewrite_lines
 
+    if html and len(set(targets or ())) > 1:
+        raise InputError("--html draws one target; run `partition analyze --html` on the result for each")
     with console.progress("Reading the model") as progress:
         source = read_protected(
             model, [output], html, inputs=inputs, constants=options.parse_constants(constant),
@@ -62,7 +66,7 @@ def rewrite(
         result = rewrite_model(
             source, output, only=only or (), skip=skip or (), allow=allow or (), everywhere=everywhere,
             check=not no_check, require_check=require_check, check_limit=not no_check_limit, inputs=inputs,
-            tolerance=tolerance, force=force, progress=progress, **target,
+            tolerance=tolerance, force=force, progress=progress, targets=targets or None, **target,
         )  # fmt: skip
     console.show_json(result.to_dict()) if as_json else console.show(rewrite_lines(result))
     if html:

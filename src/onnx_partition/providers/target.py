@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Any
 
 from onnx_partition.errors import InputError
 from onnx_partition.pipeline.manifest import OPTIMIZATION_LEVELS
@@ -16,6 +17,7 @@ from onnx_partition.providers.tables import Signatures, load_table
 from onnx_partition.support.text import StrPath
 
 _DEVICE = re.compile(rf"({DEVICE})(?:_(?P<precision>fp16|fp32)|\.(?P<number>\d{{1,4}}))*")
+BOTH_GIVEN = "--providers is one session's list and each --target a deployment of its own; give one of them"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Target:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     python: str | None = None
     warnings: tuple[str, ...] = ()
+    spec: str = field(default="", compare=False)
+    """As the user spelled it, in the form that `--target` takes: `cuda@1.23`."""
 
     @property
     def preferred(self) -> Provider:
@@ -63,7 +67,7 @@ def make_target(
     python: StrPath | None = None,
 ) -> Target:
     folders = RuleFolders.with_folder(rules)
-    devices = _devices(folders, _words(providers))
+    devices = _devices(folders, spellings := _words(providers))
     lacking = frozenset(word.lower() for word in _words(without))
     layout = layout and _chosen("layout", layout, LAYOUTS)
     wanted = "{}.{}".format(*release_number(str(ort))) if ort else _default_release(folders, list(devices))
@@ -84,7 +88,40 @@ def make_target(
         dict(shapes or {}),
         os.fspath(python) if python else None,
         tuple(_warnings(loaded, wanted)),
+        ",".join(spellings) + (f"@{ort}" if ort else ""),
     )
+
+
+def make_targets(
+    specs: str | Iterable[str] | None, providers: str | Iterable[str] = DEFAULT_PROVIDER, **options: Any
+) -> list[Target]:
+    """A target for each `PROVIDERS[@RELEASE]`, or with no `specs` the one target of `providers`.
+
+    They share the `options` of `make_target`, but each lacks only the capabilities that it knows.
+    """
+    if specs is None:
+        return [make_target(providers, **options)]
+    if providers != DEFAULT_PROVIDER:
+        raise InputError(BOTH_GIVEN)
+    listed = [specs] if isinstance(specs, str) else list(specs)
+    if not listed or not all(isinstance(spec, str) for spec in listed):
+        raise InputError(f"expected targets such as 'dml' or 'cuda@1.23', not {specs!r}")
+    lacking = {word.lower() for word in _words(options.pop("without", ()))}
+    known: set[str] = set()
+    targets = []
+    for spec in dict.fromkeys(map(str.strip, listed)):
+        names, at, release = spec.partition("@")
+        if at and not re.fullmatch(r"[\w.]+", release):
+            raise InputError(f"a target ends with one release, as in cuda,dml@1.23, not {spec!r}")
+        own = options | {"ort": release or options.get("ort")}
+        capabilities = {
+            name for each in make_target(names, **own).providers for name in each.behaviour.capabilities
+        }
+        known |= capabilities
+        targets.append(replace(make_target(names, without=lacking & capabilities, **own), spec=spec))
+    if unknown := sorted(lacking - known):
+        raise InputError(f"none of these providers has the adapter capability {unknown[0]!r}")
+    return targets
 
 
 def adapter_options(providers: str | Iterable[str]) -> dict[str, dict[str, str]]:

@@ -72,9 +72,23 @@ def harmless_finding(analysis: Analysis) -> Finding | None:
     return Finding("note", "harmless", message, "", nodes=nodes)
 
 
+def idle_provider_notes(analysis: Analysis) -> list[str]:
+    """For a list of providers that may have been meant as separate deployments."""
+    listed = [provider for provider in analysis.target.providers if not provider.is_cpu]
+    used = {node.provider for node in analysis.nodes}
+    idle = [provider.title for provider in listed if provider.name not in used]
+    if len(listed) < 2 or not idle or not used:
+        return []
+    flags = " ".join(f"-t {provider.label}" for provider in listed)
+    return [
+        f"{' and '.join(idle)} {'gets' if len(idle) == 1 else 'get'} no node: a list of providers is one "
+        f"session's order of priority. To judge each alone, use --target: {flags}"
+    ]
+
+
 def closing_notes(analysis: Analysis) -> list[str]:
     harmless, target = harmless_finding(analysis), analysis.target
-    notes = [harmless.message] if harmless else []
+    notes = idle_provider_notes(analysis) + ([harmless.message] if harmless else [])
     if target.dims or target.shapes:  # Shape arithmetic then folds away, and its copies with it.
         notes.append("this is with the sizes fixed in the model; left free, they may cost more copies")
     told = tuple(plain_message(each.message) for each in analysis.errors if each.code == "invalid-model")

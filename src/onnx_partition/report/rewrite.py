@@ -1,26 +1,29 @@
 """The text report of `partition rewrite`: before and after, what was changed, what is left, and the check."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnx_partition.analysis.analysis import CPU, Analysis, fallback_nodes
 from onnx_partition.report.check import check_lines, device_warning
 from onnx_partition.report.console import Line, diagnostic, note_lines, paragraphs, styled, table, wrap
-from onnx_partition.report.findings import Finding, findings
+from onnx_partition.report.findings import Finding, findings, idle_provider_notes
 from onnx_partition.report.phrases import operator_counts, target_title, total_size
+from onnx_partition.report.tables import starred_title
 from onnx_partition.report.verdict import doubt
 from onnx_partition.rewrites.catalogue import FAMILIES, LOSSY
 from onnx_partition.rewrites.result import Change, Footprint, RewriteResult
 from onnx_partition.rewrites.score import Score
 from onnx_partition.support.wording import format_bytes, format_share, plural, shorten
 
-_MOST_LEFT = 5
+_MOST_LEFT, _MOST_LEFT_EACH = 5, 2
 
 
 def rewrite_lines(result: RewriteResult) -> list[Line]:
+    if len(result.targets) > 1:
+        return _several_targets(result)
     after = result.after
     return paragraphs(
-        _title(result) + _headline(result),
+        _title(result, target_title(after)) + _headline(result) + note_lines(idle_provider_notes(after)),
         table(_comparison(result), "<>>") if result.changes else [],
         _changes(result.changes),
         _left(after),
@@ -28,8 +31,105 @@ def rewrite_lines(result: RewriteResult) -> list[Line]:
     )
 
 
-def _title(result: RewriteResult) -> list[Line]:
-    title = f"{shorten(result.before.model, 48)} on {target_title(result.after)}"
+def _several_targets(result: RewriteResult) -> list[Line]:
+    each = result.targets
+    notes = {spec: [*idle_provider_notes(own.after), *own.after.notes] for spec, own in each.items()}
+    shared = [note for note in result.after.notes if all(note in own for own in notes.values())]
+    told = [f"on {spec}, {note}" for spec, own in notes.items() for note in own if note not in shared]
+    rows = _target_rows(list(each.values()))
+    legend = "before -> after" if result.changes else ""
+    if any(doubt(own.after) for own in each.values()):
+        legend = f"{legend}   * may be off; `partition analyze` says why".strip()
+    return paragraphs(
+        _title(result, plural(len(each), "target")) + _joint_headline(result),
+        table(rows, "<<" + ">" * (len(rows[0]) - 2), indent=0)
+        + (wrap(legend, style="dim") if legend else []),
+        _changes(result.changes),
+        [
+            line
+            for spec, own in each.items()
+            if own.conflict
+            for line in wrap(f"{own.conflict}.", [styled(f"Conflict for {spec}:", "warning"), " "], "  ")
+        ],
+        *(_left(own.after, f"Left on {spec}:", _MOST_LEFT_EACH) for spec, own in each.items()),
+        _check(result) + note_lines([*shared, *told]) + _written(result),
+    )
+
+
+def _joint_headline(result: RewriteResult) -> list[Line]:
+    """The worst news comes first."""
+    scores = {spec: (Score.of(own.before), Score.of(own.after)) for spec, own in result.targets.items()}
+    failing = [spec for spec, (_, after) in scores.items() if after.errors]
+    worse = [spec for spec, (before, after) in scores.items() if after.loses_to(before)]
+    better = [spec for spec, (before, after) in scores.items() if after.gains_on(before)]
+    left = any(_has_faults_left(after) for _, after in scores.values())
+    if seen := device_warning(result.check):
+        headline, tone = seen, "error"
+    elif failing:
+        is_wrong = all(_only_wrong(result.targets[spec].after) for spec in failing)
+        headline, tone = (
+            f"{'Gives wrong results' if is_wrong else 'Fails'} on {' and '.join(failing)}.",
+            "error",
+        )
+    elif worse:
+        headline, tone = f"Changed for the worse on {' and '.join(worse)}.", "warning"
+    elif better:
+        headline, tone = f"{'Improved' if left else 'Cured'} on {' and '.join(better)}.", "good"
+    elif result.changes:
+        headline, tone = (
+            "Changed, but no better." if left else "Changed; there was nothing to cure.",
+            "warning",
+        )
+    else:
+        headline, tone = ("No rewrite suits them all.", "warning") if left else ("Nothing to cure.", "good")
+    lines = wrap(headline, style=tone)
+    if any(own.conflict for own in result.targets.values()):
+        lines += wrap("The targets conflict: a file for each would do better.")
+    return lines
+
+
+def _target_rows(results: Sequence[RewriteResult]) -> list[list[str]]:
+    columns: dict[str, Callable[[Score], int]] = {
+        "copies": lambda score: score.copies,
+        "clusters": lambda score: score.clusters,
+        "fallbacks": lambda score: score.fallback_nodes,
+    }
+    if not any(each.after.target.preferred.claims_subgraphs for each in results):
+        del columns["clusters"]
+    rows = [["target", "outcome", *columns]]
+    for result in results:
+        before, after, provider = (
+            Score.of(result.before),
+            Score.of(result.after),
+            result.after.target.preferred,
+        )
+        applies = {"copies": provider.has_memory, "clusters": provider.claims_subgraphs}
+        cells = [
+            " -> ".join(f"{count:,}" for count in dict.fromkeys(map(figure, (before, after))))
+            if applies.get(name, True)
+            else "-"
+            for name, figure in columns.items()
+        ]
+        rows.append([starred_title(result.after), _short_outcome(result, before, after), *cells])
+    return rows
+
+
+def _short_outcome(result: RewriteResult, before: Score, after: Score) -> str:
+    if after.errors:
+        return styled("wrong results" if _only_wrong(result.after) else "fails", "error")
+    if after.loses_to(before):
+        return styled("worse", "warning")
+    if after.gains_on(before):
+        return styled("improved" if _has_faults_left(after) else "cured", "good")
+    return styled("no better", "warning") if _has_faults_left(after) else styled("nothing to cure", "good")
+
+
+def _has_faults_left(score: Score) -> bool:
+    return bool(score.copies or score.fallback_nodes or score.risks)
+
+
+def _title(result: RewriteResult, place: str) -> list[Line]:
+    title = f"{shorten(result.before.model, 48)} on {place}"
     if result.changes and result.check.status == "not checked":
         return wrap(title, [styled("Not checked:", "warning"), " "], "", style="bold")
     return wrap(title, style="bold")
@@ -60,7 +160,7 @@ def _outcome(result: RewriteResult) -> tuple[str, str]:
     if after.errors:
         what = "gives wrong results." if _only_wrong(result.after) else "fails."
         return f"Still {what}" if before.errors else what.capitalize(), "error"
-    left = after.copies or after.fallback_nodes or after.risks
+    left = _has_faults_left(after)
     if not result.changes:
         return ("No rewrite helps.", "warning") if left else ("Nothing to cure.", "good")
     if after.gains_on(before):
@@ -117,13 +217,13 @@ def _changes(changes: Sequence[Change]) -> list[Line]:
     return lines
 
 
-def _left(analysis: Analysis) -> list[Line]:
+def _left(analysis: Analysis, title: str = "Left:", most: int = _MOST_LEFT) -> list[Line]:
     found = [finding for finding in findings(analysis) if finding.severity != "note"]
-    lines: list[Line] = [[styled("Left:", "bold")]] if found else []
-    for finding in found[:_MOST_LEFT]:
+    lines: list[Line] = [[styled(title, "bold")]] if found else []
+    for finding in found[:most]:
         details = ("cost", finding.cost), ("help", _help(finding))
         lines += diagnostic(finding.severity, finding.code, finding.message, *details)
-    if rest := found[_MOST_LEFT:]:
+    if rest := found[most:]:
         lines += wrap(f"and {plural(len(rest), 'more cause')}; `partition analyze` tells them", style="dim")
     return lines
 

@@ -67,9 +67,9 @@ def check_rewrites(
     checker = partial(
         Checker, inputs=inputs, python=improved.target.python, sized=sized, limit=limit, progress=progress
     )
-    deployment = deployment_of(improved.target)
+    deployment, *further = map(deployment_of, improved.targets)
     if not any(map(_is_lossy, edits)):
-        with checker(start, tolerance=tolerance, deployment=deployment) as exact:
+        with checker(start, tolerance=tolerance, deployment=deployment, further=further) as exact:
             return _check(exact, start, edits)
     reference, unchecked = start, []
     for lossy, run in groupby(edits, _is_lossy):
@@ -82,7 +82,7 @@ def check_rewrites(
                     )
         reference = reference.with_proto(part[-1].proto)
     with checker(
-        start, tolerance=math.inf if tolerance is None else tolerance, deployment=deployment
+        start, tolerance=math.inf if tolerance is None else tolerance, deployment=deployment, further=further
     ) as whole:
         check = _check(whole, start, edits, lossy=True)
     return replace(check, notes=(*check.notes, *unchecked)) if check.status == "matches" else check

@@ -1,4 +1,4 @@
-"""Rewrites a model in memory for one target: fixes the dimensions given, then searches."""
+"""Rewrites a model in memory for its targets: fixes the dimensions given, then searches."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,7 +8,6 @@ from onnx import ModelProto
 
 from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.analysis.simulate import simulate
-from onnx_partition.cost.machine import Machine
 from onnx_partition.errors import CheckError
 from onnx_partition.model.dims import fix_dims, free_dims
 from onnx_partition.model.io.files import Model
@@ -23,7 +22,7 @@ from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.nodes import RewriteBugError
 from onnx_partition.rewrites.result import Change, Footprint
 from onnx_partition.rewrites.rule import Edit, Rewrite
-from onnx_partition.rewrites.search import RewriteSearch, is_invalid
+from onnx_partition.rewrites.search import Dispute, RewriteSearch, is_invalid
 from onnx_partition.rewrites.state import State
 from onnx_partition.rewrites.user_edits import EditFunction, UserEdit
 from onnx_partition.simulator.optimizer.optimize import optimize
@@ -42,7 +41,10 @@ OUR_BUG = "because of a bug in partition"
 
 @dataclass(frozen=True)
 class Improved:
-    """`target` is the one given, less the dimensions that are now fixed in `model`."""
+    """`target` is the first one given, less the dimensions that are now fixed in `model`.
+
+    The analyses, footprints and counts of copies are that target's; `on_each_target` gives the others'.
+    """
 
     original: Model
     before: Analysis
@@ -50,6 +52,24 @@ class Improved:
     target: Target
     notes: tuple[str, ...] = ()
     """What was left out, and why."""
+    others: tuple[Analysis, ...] = ()
+    """The original on each further target."""
+    disputes: tuple[Dispute, ...] = ()
+
+    @property
+    def targets(self) -> list[Target]:
+        return [self.target, *(each.target for each in self.others)]
+
+    def on_each_target(self) -> list["Improved"]:
+        if not self.others:
+            return [self]
+        return [
+            Improved(
+                self.original, before, tuple(step.on_target(index) for step in self.steps), before.target,
+                self.notes, disputes=tuple(each for each in self.disputes if each.loser == index),
+            )
+            for index, before in enumerate((self.before, *self.others))
+        ]  # fmt: skip
 
     @property
     def model(self) -> Model:
@@ -76,22 +96,25 @@ class Improved:
 
 def improve(
     model: Model,
-    target: Target,
+    target: Target | Sequence[Target],
     rewrites: Sequence[Rewrite] | None = None,
     progress: Callable[[str], None] = lambda _: None,
     everywhere: bool = False,
     functions: Sequence[EditFunction] = (),
 ) -> Improved:
-    """Rewrites with no check of the results. By default it uses every rewrite that is not lossy."""
+    """Rewrites with no check of the results. By default it uses every rewrite that is not lossy.
+
+    Several targets must have the same sizes, level and interpreter.
+    """
     rewrites = select() if rewrites is None else rewrites
-    fixing = _asked(model, target)
-    target = replace(target, dims={}, shapes={})
-    before = simulate(model, target)
+    targets = [target] if isinstance(target, Target) else target
+    fixing = _asked(model, targets[0])
+    before = tuple(simulate(model, replace(each, dims={}, shapes={})) for each in targets)
     steps = [_sized_step(model, before, fixing, inline_if in rewrites)] if fixing else []
-    start = (steps[0].model, steps[0].analysis) if steps else (model, before)
+    start = (steps[0].model, steps[0].analyses) if steps else (model, before)
     notes = []
     while True:
-        search = RewriteSearch(target, rewrites, progress)
+        search = RewriteSearch(rewrites, progress)
         try:
             steps += search.run(*start, functions, everywhere)
         except RewriteBugError as bug:
@@ -101,7 +124,10 @@ def improve(
             notes.append(bug_note(bug))
         else:
             notes += [f"the edit {name} was left out, since {reason}" for name, reason in search.left_out]
-            return Improved(model, before, tuple(steps), target, tuple(notes))
+            return Improved(
+                model, before[0], tuple(steps), before[0].target, tuple(notes), before[1:],
+                tuple(search.disputes),
+            )  # fmt: skip
 
 
 def bug_note(bug: RewriteBugError) -> str:
@@ -120,21 +146,22 @@ def has_ruled_out_branches(model: Model, target: Target) -> bool:
     return any(without_decided_ifs(graph)) or any(without_failing_branches(graph))
 
 
-def _sized_step(model: Model, before: Analysis, fixing: Edit, may_inline: bool) -> State:
+def _sized_step(model: Model, before: Sequence[Analysis], fixing: Edit, may_inline: bool) -> State:
     """The model with its sizes fixed, and without the branches that those sizes rule out."""
-    graph = SourceGraph(prepared(fixing.proto), before.optimizer or before.target.release)
-    edits = [fixing, *(without_decided_ifs(graph) if may_inline and not is_invalid(before) else ())]
-    analysis = simulate(model.with_proto(edits[-1].proto), before.target)
-    if may_inline and not analysis.optimizer and not is_invalid(before):
+    start, is_valid = State.of(model, before), not any(map(is_invalid, before))
+    graph = start.graph.with_proto(prepared(fixing.proto))
+    edits = [fixing, *(without_decided_ifs(graph) if may_inline and is_valid else ())]
+    sized = start.edited(edits)
+    if may_inline and is_valid and not all(each.optimizer for each in sized.analyses):
         edits += without_failing_branches(graph.with_proto(prepared(edits[-1].proto)))
-        analysis = simulate(model.with_proto(edits[-1].proto), before.target)
-    if before.optimizer and not analysis.optimizer:
-        cause = plain_message(optimize(edits[-1].proto, before.target, mend=True).failure or "")
+        sized = start.edited(edits)
+    if broken := sized.breaks(start):
+        cause = plain_message(optimize(edits[-1].proto, broken[0].target, mend=True).failure or "")
         has_ifs = any(node.op_type == "If" for node in graph.nodes.values())
         way_out = "the rewrite inline-if may be needed" if has_ifs and not may_inline else "check the sizes"
         sizes = " ".join(fixing.notes.values())
         raise CheckError(f"with {sizes} the model does not load, so nothing was written: {cause}; {way_out}")
-    return State(model.with_proto(edits[-1].proto), analysis, Machine.of(before.target), edits)
+    return sized
 
 
 def _asked(model: Model, target: Target) -> Edit | None:

@@ -57,6 +57,10 @@ class RewriteResult:
     _model: Model = field(repr=False)
     footprints: tuple[Footprint, Footprint] = field(repr=False)
     """Before and after."""
+    targets: Mapping[str, "RewriteResult"] = field(default_factory=dict, repr=False)
+    """With `targets=`, the same file's result on each, by its spelling. This result is the first one's."""
+    conflict: str = ""
+    """What this target gives up for the others, if a file of its own would do better."""
 
     def to_proto(self) -> ModelProto:
         """The rewritten model with all its weights in memory."""
@@ -75,7 +79,7 @@ class RewriteResult:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints. `left` holds the fallbacks and hazards of the rewritten model's report."""
         report = self.after.to_dict()
-        return {
+        document = {
             "format": FORMAT,
             "model": self.before.model,
             "target": report["target"],
@@ -87,3 +91,11 @@ class RewriteResult:
             "check": self.check.to_dict(),
             "notes": report["notes"],
         }
+        if len(self.targets) > 1:
+            document["targets"] = [each._row(spec) for spec, each in self.targets.items()]
+        return document
+
+    def _row(self, spec: str) -> dict[str, Any]:
+        whole = self.to_dict()
+        own = {key: whole[key] for key in ("target", "before", "after", "left", "notes")}
+        return {"spec": spec, **own, "conflict": self.conflict or None}

@@ -1,6 +1,7 @@
 """Whether one model is better for a target than another, and worth what it costs."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from onnx_partition.analysis.analysis import CPU, Analysis, fallback_nodes
@@ -68,12 +69,19 @@ class Score:
             return f"it raises the copies from {other.copies:,} to {self.copies:,}"
         if self.copied_bytes > 2 * other.copied_bytes + _SMALL_BYTES:
             return "it more than doubles the bytes copied"
-        more_on_cpu = self.cpu_flops - other.cpu_flops
-        if abs(more_on_cpu) <= _FLOPS_NOISE * other.flops:
-            more_on_cpu = 0
-        if more_on_cpu > 0:
+        if self._more_on_cpu(other) > 0:
             return "it adds arithmetic on the CPU"
-        return "" if self._ranking(more_on_cpu) < other._ranking(0) else NO_GAIN
+        return "" if ranks_better([self], [other]) else NO_GAIN
+
+    def harm(self, other: "Score") -> str:
+        """How it is worse, if it is. Where it gains nothing, it may not lose what a gain would excuse."""
+        if (objection := self.objection(other)) != NO_GAIN:
+            return objection
+        if self.clusters > other.clusters:
+            return f"it raises the clusters from {other.clusters:,} to {self.clusters:,}"
+        if self.fallback_nodes > other.fallback_nodes:
+            return f"it raises the fallbacks from {other.fallback_nodes:,} to {self.fallback_nodes:,}"
+        return "it raises the bytes copied" if self.copied_bytes > other.copied_bytes + _SMALL_BYTES else ""
 
     def is_safer_than(self, other: "Score") -> bool:
         return self.errors.total() < other.errors.total() or self.risks < other.risks
@@ -96,15 +104,39 @@ class Score:
             self.fallback_nodes,
         )
 
-    def _ranking(self, more_on_cpu: float) -> tuple[float, ...]:
+    def _more_on_cpu(self, other: "Score") -> float:
+        more = self.cpu_flops - other.cpu_flops
+        return more if abs(more) > _FLOPS_NOISE * other.flops else 0
+
+    def _growth(self, other: "Score") -> tuple[float, ...]:
         return (
-            self.copies,
-            self.warnings.total(),
-            more_on_cpu,
-            self.clusters,
-            self.partitions,
-            self.cpu_nodes,
+            self.errors.total() - other.errors.total(),
+            self.copies - other.copies,
+            self.warnings.total() - other.warnings.total(),
+            self._more_on_cpu(other),
+            self.clusters - other.clusters,
+            self.partitions - other.partitions,
+            self.cpu_nodes - other.cpu_nodes,
         )
+
+
+def ranks_better(new: Sequence[Score], old: Sequence[Score]) -> bool:
+    """Whether, summed over the targets, the weightiest figure that changes falls."""
+    growths = [mine._growth(theirs) for mine, theirs in zip(new, old, strict=True)]
+    return next(filter(None, map(sum, zip(*growths, strict=True))), 0) < 0
+
+
+def is_worth_a_loss(new: Sequence[Score], old: Sequence[Score]) -> bool:
+    """Whether some targets gain more than others give up: in failures, risks, or copies and clusters."""
+
+    def totals(scores: Sequence[Score]) -> tuple[int, int, int]:
+        return (
+            sum(each.errors.total() for each in scores),
+            sum(each.risks for each in scores),
+            sum(each.copies + each.clusters for each in scores),
+        )
+
+    return totals(new) < totals(old)
 
 
 def price(analysis: Analysis, file_bytes: int, machine: Machine) -> float:

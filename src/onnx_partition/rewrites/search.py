@@ -1,25 +1,26 @@
-"""Picks the rewrites that help a target: propose, simulate, and keep only what is better.
+"""Picks the rewrites that help the targets: propose, simulate, and keep only what is better.
 
 The user's own edits come first. Then each rewrite is tried on all the nodes that it is offered for, at the
 cost of one simulation. If that does not help, the rewrites that its result calls for are added. When no
 rewrite helps alone, all are tried together, and last their sites are tried apart. The search ends when none
 of this helps, which is why a second run changes nothing.
+
+Several targets share one search: each proposes rewrites for its own findings, and all of them judge each.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count, islice
+from typing import NamedTuple
 
 from onnx import NodeProto
 
 from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.analysis.simulate import simulate
-from onnx_partition.cost.machine import Machine
 from onnx_partition.errors import InputError
 from onnx_partition.model.io.files import Model
 from onnx_partition.model.walk import identity
-from onnx_partition.providers.target import Target
-from onnx_partition.rewrites.blame import hazard_codes, offers, offers_everywhere
+from onnx_partition.rewrites.blame import Charge, hazard_codes, offers, offers_everywhere
 from onnx_partition.rewrites.editing import Editor, prepared
 from onnx_partition.rewrites.families.branches import without_decided_ifs
 from onnx_partition.rewrites.families.control import inline_if
@@ -42,36 +43,47 @@ _NEWER_OPSETS = (13, 18)
 Offers = Mapping[str, Sequence[NodeRewrite]]
 
 
+class Dispute(NamedTuple):
+    """Rewrites on which the targets disagreed."""
+
+    loser: int
+    """The index of the target that did not get its way."""
+    rewrites: tuple[str, ...]
+    text: str
+
+
 class RewriteSearch:
-    def __init__(self, target: Target, rewrites: Sequence[Rewrite], progress: Callable[[str], None]) -> None:
-        self._target, self._rewrites, self._progress = target, rewrites, progress
+    def __init__(self, rewrites: Sequence[Rewrite], progress: Callable[[str], None]) -> None:
+        self._rewrites, self._progress = rewrites, progress
         self._by_node = [rewrite for rewrite in rewrites if isinstance(rewrite, NodeRewrite)]
-        self._machine = Machine.of(target)
         self._position = ""
         self._untried: list[Offers] = []
         """Parts of the edits that did not help the current state as a whole."""
+        self._rescue: State | None = None
+        """A last resort, since it leaves more to cure on a target that fails already."""
         self.left_out: list[tuple[str, str]] = []
         """The user's edits that were not kept, each with the reason."""
+        self.disputes: list[Dispute] = []
 
     def run(
-        self, model: Model, analysis: Analysis, functions: Sequence[EditFunction], everywhere: bool
+        self, model: Model, analyses: Sequence[Analysis], functions: Sequence[EditFunction], everywhere: bool
     ) -> list[State]:
         """The steps that help; none if together they gain nothing that a user would notice.
 
         `everywhere` applies each rewrite once, wherever it fits, whether or not that helps.
         """
-        if is_invalid(analysis):
+        if any(map(is_invalid, analyses)):
             self.left_out += [(name_of(each), "ONNX Runtime rejects the model") for each in functions]
             return []
-        codes = {fallback.code for fallback in analysis.fallbacks if not fallback.harmless}
-        codes.update(code for hazard in analysis.hazards for code in hazard_codes(hazard))
+        codes = {fallback.code for each in analyses for fallback in each.fallbacks if not fallback.harmless}
+        codes.update(code for each in analyses for hazard in each.hazards for code in hazard_codes(hazard))
         if not (everywhere or functions or any(codes.intersection(each.codes) for each in self._rewrites)):
             return []
-        states = [self._first_state(model, analysis)]
+        states = [_first_state(model, analyses)]
         states += self._edited_by_user(states[-1], functions, everywhere)
         states += self._forced(states[-1]) if everywhere else self._improved(states[-1])
         first, *steps = states
-        if everywhere or states[-1].score.gains_on(first.score):
+        if everywhere or states[-1].gains_on(first):
             return steps
         dropped = (edit for step in steps for edit in step.edits if isinstance(edit, UserEdit))
         self.left_out += [(edit.rewrites[0], NO_GAIN) for edit in dropped]
@@ -90,8 +102,8 @@ class RewriteSearch:
                 self.left_out.append((name_of(function), "it did not change the graph that it was given"))
                 continue
             trial = self._simulated(state, [edit])
-            if trial.score.optimized < state.score.optimized:
-                failure = optimize(edit.proto, self._target, mend=True).failure
+            if broken := trial.breaks(state):
+                failure = optimize(edit.proto, broken[0].target, mend=True).failure
                 raise broken_by(function, plain_message(failure or ""))
             if better := trial if forced else self._followed_up(state, trial):
                 state = better
@@ -107,15 +119,20 @@ class RewriteSearch:
         for _ in range(_MOST_STEPS):
             if not state.charges:
                 return
-            self._untried = []
+            self._untried, self._rescue = [], None
             for _ in attempts:
                 rounds, index = divmod(next(turns), len(attempts))
                 self._position = f", step {index + 1} of {len(attempts)} in round {rounds + 1}"
                 if better := attempts[index](state):
                     break
-            better = better or self._apart(state)
+            better = better or self._apart(state) or self._rescue
             if better is None:
                 return
+            names = _names(better.edits)
+            self.disputes += [
+                Dispute(index, names, f"{' + '.join(names)} helps the other targets, but {harm}")
+                for index, harm in better.harms(state)
+            ]
             state = better
             yield state
 
@@ -125,32 +142,44 @@ class RewriteSearch:
             if isinstance(rewrite, NodeRewrite):
                 edits = self._edited(state.graph, offers_everywhere(state.graph, rewrite))
             else:
-                edits = list(islice(_proposals(rewrite, state, rewrite.codes), 1))
+                edits = list(islice(_proposals(rewrite, state, None), 1))
             trial = self._simulated(state, edits) if edits else None
-            if trial and trial.score.optimized >= state.score.optimized and not is_invalid(trial.analysis):
+            if trial and not trial.breaks(state) and not any(map(is_invalid, trial.analyses)):
                 state = trial
                 yield state
 
-    def _first_state(self, model: Model, analysis: Analysis) -> State:
-        ready = model.with_proto(prepared(model.proto))
-        if ready.proto == model.proto:
-            return State(model, analysis, self._machine)
-        is_changed = ready.proto.graph.node != model.proto.graph.node
-        return State(ready, simulate(ready, self._target) if is_changed else analysis, self._machine)
-
     def _alone(self, rewrite: Rewrite, state: State) -> State | None:
         if isinstance(rewrite, NodeRewrite):
-            return self._on_nodes(state, offers(state.graph, state.charges, [rewrite]))
-        for edit in _proposals(rewrite, state, (charge.code for charge in state.charges)):
+            return self._for_charges(state, [each.charges for each in state.ratings], [rewrite])
+        for edit in _proposals(rewrite, state, [each.charges for each in state.ratings]):
             if better := self._followed_up(state, self._simulated(state, [edit])):
                 return better
         return None
 
     def _together(self, state: State) -> State | None:
         """For nodes that share their copies, so that curing one of them gains nothing."""
-        refused = {charge for charge in state.charges if charge.code in REFUSED + TYPE_REFUSED}
+        refused = [
+            {charge for charge in each.charges if charge.code in REFUSED + TYPE_REFUSED}
+            for each in state.ratings
+        ]
         local = [rewrite for rewrite in self._by_node if not (rewrite.everywhere or rewrite.locate)]
-        return self._on_nodes(state, offers(state.graph, refused, local), least_rewrites=2)
+        return self._for_charges(state, refused, local, least_rewrites=2)
+
+    def _for_charges(
+        self,
+        state: State,
+        charges: Sequence[set[Charge]],
+        rewrites: Sequence[NodeRewrite],
+        least_rewrites: int = 1,
+    ) -> State | None:
+        """Answers the charges of all the targets at once, or else those of one."""
+        tried: list[Offers] = []
+        for some in [set().union(*charges), *charges] if len(charges) > 1 else charges:
+            if (offered := offers(state.graph, some, rewrites)) not in tried:
+                tried.append(offered)
+                if better := self._on_nodes(state, offered, least_rewrites):
+                    return better
+        return None
 
     def _apart(self, state: State) -> State | None:
         for number, offered in enumerate(self._untried, 1):
@@ -185,25 +214,35 @@ class RewriteSearch:
 
     def _followed_up(self, start: State, trial: State | None) -> State | None:
         """The trial if it is better, perhaps after the rewrites that it newly calls for."""
-        for _ in range(_MOST_FOLLOW_UPS):
-            if trial is None or trial.beats(start):
+        for follow_ups in range(_MOST_FOLLOW_UPS + 1):
+            if trial is None or not (objection := trial.objection(start)):
                 return trial
-            trial = self._follow_up(start, trial)
-        return trial if trial and trial.beats(start) else None
+            if self._rescue is None and trial.rescues(start):
+                self._rescue = trial
+            names = _names(trial.edits)
+            self.disputes += [
+                Dispute(index, names, f"{' + '.join(names)} would help it, but {objection}")
+                for index, (mine, theirs) in enumerate(trial.paired(start))
+                if objection != NO_GAIN and not mine.objection(theirs)
+            ]
+            trial = self._follow_up(start, trial) if follow_ups < _MOST_FOLLOW_UPS else None
+        return None
 
     def _follow_up(self, start: State, trial: State) -> State | None:
         # Of an edit to the whole model, a node that is the same operator as before is not new.
         sites = (site for edit in trial.edits if not edit.notes for site in edit.sites.values())
         made = {name for site in sites for name in site.nodes}
         made.update(name for name, _ in _operators(trial.graph) - _operators(start.graph))
-        fresh = {charge for charge in trial.charges if charge.node in made or charge not in start.charges}
+        fresh = [
+            {charge for charge in now.charges if charge.node in made or charge not in earlier.charges}
+            for now, earlier in trial.paired(start)
+        ]
         used = {name for edit in trial.edits for name in edit.rewrites}
         local = [each for each in self._by_node if each.name not in used and not each.everywhere]
-        if edits := self._edited(trial.graph, offers(trial.graph, fresh, local)):
+        if edits := self._edited(trial.graph, offers(trial.graph, set().union(*fresh), local)):
             return self._simulated(trial, edits, trial.edits)
-        codes = {charge.code for charge in fresh}
         unused = (each for each in self._rewrites if each.name not in used)
-        edit = next((edit for each in unused for edit in _proposals(each, trial, codes)), None)
+        edit = next((edit for each in unused for edit in _proposals(each, trial, fresh)), None)
         return self._simulated(trial, [edit], trial.edits) if edit else None
 
     def _tried(self, state: State, offered: Offers) -> State | None:
@@ -233,22 +272,41 @@ class RewriteSearch:
         return []
 
     def _simulated(self, state: State, edits: Sequence[Edit], earlier: Sequence[Edit] = ()) -> State:
-        names = list(dict.fromkeys(name for edit in edits for name in edit.rewrites))
+        names = _names(edits)
         self._progress(f"Trying {', '.join(names)}{self._position}")
         if inline_if in self._rewrites:
             edits = [*edits, *without_decided_ifs(state.graph.with_proto(edits[-1].proto))]
-        model = state.model.with_proto(edits[-1].proto)
         try:
-            return State(model, simulate(model, self._target), self._machine, [*earlier, *edits])
+            return state.edited([*earlier, *edits])
         except InputError as error:
             raise RewriteBugError(names, error) from error
 
 
-def _proposals(rewrite: Rewrite, state: State, codes: Iterable[str]) -> Iterator[Edit]:
-    """What a rewrite of the whole model proposes, if it answers one of these codes."""
-    if isinstance(rewrite, ModelRewrite) and any(code in rewrite.codes for code in codes):
-        with answerable(rewrite.name):
-            yield from rewrite.propose(state.graph, state.analysis)
+def _first_state(model: Model, analyses: Sequence[Analysis]) -> State:
+    ready = model.with_proto(prepared(model.proto))
+    if ready.proto == model.proto:
+        return State.of(model, analyses)
+    if ready.proto.graph.node != model.proto.graph.node:
+        analyses = [simulate(ready, each.target) for each in analyses]
+    return State.of(ready, analyses)
+
+
+def _proposals(rewrite: Rewrite, state: State, charges: Sequence[set[Charge]] | None) -> Iterator[Edit]:
+    """What a rewrite of the whole model proposes for each target whose charges it answers, or for all."""
+    if not isinstance(rewrite, ModelRewrite):
+        return
+    proposed: list[Edit] = []
+    for index, analysis in enumerate(state.analyses):
+        if charges is None or any(charge.code in rewrite.codes for charge in charges[index]):
+            with answerable(rewrite.name):
+                for edit in rewrite.propose(state.graph, analysis):
+                    if edit not in proposed:
+                        proposed.append(edit)
+                        yield edit
+
+
+def _names(edits: Iterable[Edit]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for edit in edits for name in edit.rewrites))
 
 
 def is_invalid(analysis: Analysis) -> bool:

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.order import components
 from onnx_partition.rewrites.graph import SourceGraph
 from onnx_partition.rewrites.rule import REFUSED, TYPE_REFUSED, Edit
-from onnx_partition.rewrites.state import State
+from onnx_partition.rewrites.state import Rating, State
 
 Sites = frozenset[str]
 """Nodes to replace, by their identities."""
@@ -16,20 +17,28 @@ _NODES_SIMULATED, _MOST_TRIES = 4000, 16
 
 
 def likely_subsets(before: State, after: State, edit: Edit) -> list[Sites]:
-    """What one trial of all the sites tells: which the provider took, and which lost no border."""
-    refused = {charge.node for charge in after.charges if charge.code in REFUSED + TYPE_REFUSED}
-    taken = frozenset(name for name, site in edit.sites.items() if refused.isdisjoint(site.nodes))
-    old_borders, new_borders = _borders(before.analysis), _borders(after.analysis)
+    """What one trial of all the sites tells: which the provider took, and which lost no border.
 
-    def gain(group: Sites) -> int:
-        made = (name for site in group for name in edit.sites[site].nodes)
-        old, new = _tensors(before.graph, group), _tensors(after.graph, made)
-        return len(old & old_borders) - len((old | new) & new_borders)
+    First come the sites of which that holds on every target, then those of each target.
+    """
+    runs = _runs(before.graph, edit.sites)
 
-    gainful = frozenset(
-        name for group in _runs(before.graph, edit.sites) if gain(group) >= 0 for name in group
-    )
-    return _proper([gainful & taken, gainful, taken], edit)
+    def on_target(now: Rating, earlier: Rating) -> list[Sites]:
+        refused = {charge.node for charge in now.charges if charge.code in REFUSED + TYPE_REFUSED}
+        taken = frozenset(name for name, site in edit.sites.items() if refused.isdisjoint(site.nodes))
+        old_borders, new_borders = _borders(earlier.analysis), _borders(now.analysis)
+
+        def gain(group: Sites) -> int:
+            made = (name for site in group for name in edit.sites[site].nodes)
+            old, new = _tensors(before.graph, group), _tensors(after.graph, made)
+            return len(old & old_borders) - len((old | new) & new_borders)
+
+        gainful = frozenset(name for group in runs if gain(group) >= 0 for name in group)
+        return [gainful & taken, gainful, taken]
+
+    own = [on_target(*pair) for pair in after.paired(before)]
+    shared = [frozenset.intersection(*subsets) for subsets in zip(*own, strict=True)]
+    return _proper(chain(shared, *own), edit)
 
 
 def other_subsets(graph: SourceGraph, edit: Edit) -> list[Sites]:

@@ -42,6 +42,7 @@ class Checker:
         inputs: a .npz file or a mapping; without it, inputs are generated within `dims` and `shapes`.
         sized: a model whose inputs state the sizes to keep to, if they are narrower than the original's.
         deployment: the level and the provider at which the result also runs; None for neither.
+        further: more providers on which it runs, at that level.
         limit: false lets a check take any time and memory.
     """
 
@@ -56,6 +57,7 @@ class Checker:
         python: StrPath | None = None,
         sized: ModelProto | None = None,
         deployment: Deployment | None = Deployment(),  # noqa: B008 (it is frozen)
+        further: Sequence[Deployment] = (),
         limit: bool = True,
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
@@ -68,7 +70,7 @@ class Checker:
             given = read_feeds(inputs, signature.inputs, signature.overridable, original.interface.removed)
         self._rounding = instrument.model_tolerance(original.proto)
         self._standard = Standard(self._rounding if tolerance is None else tolerance, tolerance is None)
-        self._deployment, self._progress = deployment, progress
+        self._deployment, self._further, self._progress = deployment, further, progress
         self._runner = Runner(python, Limits(limit))
         self._reference = Reference(original, self._runner, proto, given)
 
@@ -130,9 +132,10 @@ class Checker:
             return Check("differs", f"the output {lost[0]!r} is missing", tensor=lost[0], fault="results")
         tolerance = standard.tolerance if standard.tolerance < math.inf else None
         first, check = Unoptimized(reference, subject, standard), None
-        device = subject.device(self._deployment) if self._deployment else None
+        deployments = [self._deployment, *self._further] if self._deployment else []
+        devices = list({repr(each): each for each in map(subject.device, deployments) if each}.values())
         steps = itertools.count(1)
-        total = 1 + sum(each is not None for each in (self._deployment, device, model))
+        total = 1 + len(devices) + sum(each is not None for each in (self._deployment, model))
 
         def announce(step: str) -> None:
             self._progress(f"Checking, step {next(steps)} of {total}: {step}")
@@ -148,9 +151,10 @@ class Checker:
                 announce("as it is written, on the CPU")
                 expectation = self._expectation(first, model)
                 check = check_optimized(check, expectation, self._deployment.optimization)
-                if device and check.status != "differs":
-                    announce(f"on {device.title}")
-                    check = check_on_device(check, expectation, device)
+                for device in devices:
+                    if check.status != "differs":
+                        announce(f"on {device.title}")
+                        check = check_on_device(check, expectation, device)
             if model and check.status != "differs":
                 announce("the parts that no input reaches")
                 self._runner.limits.restart()

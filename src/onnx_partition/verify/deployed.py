@@ -9,6 +9,8 @@ from onnx_partition.verify.deviations import DeployedRun, Deviation, Expectation
 from onnx_partition.verify.device import try_device
 from onnx_partition.verify.limits import OverLimit
 
+_BEST_FIRST = (None, "matches", "not checked", "differs", "fails")
+
 
 def check_optimized(check: Check, expectation: Expectation, level: str) -> Check:
     """Adds to a check that has passed with optimisation off what the CPU shows at this level."""
@@ -22,7 +24,7 @@ def check_on_device(check: Check, expectation: Expectation, deployment: Deployme
     runner = expectation.reference.runner
     trial = try_device(deployment, runner.python)
     if trial.refusal:
-        return replace(check, notes=(*check.notes, trial.refusal))
+        return replace(check, notes=tuple(dict.fromkeys((*check.notes, trial.refusal))))
     tolerance = max(expectation.tolerance, trial.tolerance)
     runner.limits.restart()
     try:
@@ -31,8 +33,16 @@ def check_on_device(check: Check, expectation: Expectation, deployment: Deployme
         ).deviations()
     except OverLimit as cause:
         return replace(check, notes=(*check.notes, f"it did not finish on {deployment.title}: {cause}"))
-    check = replace(check, device=deployment.title, device_status=_device_status(deviations))
+    check = _with_device(check, deployment.title, _device_status(deviations))
     return _concluded(check, deviations, f"on {deployment.title}", "device")
+
+
+def _with_device(check: Check, title: str, status: DeviceStatus) -> Check:
+    """Of several devices, a check names those on which the result did worst."""
+    if check.device_status == status:
+        return replace(check, device=check.device if check.device == title else f"{check.device} and {title}")
+    is_worse = _BEST_FIRST.index(status) > _BEST_FIRST.index(check.device_status)
+    return replace(check, device=title, device_status=status) if is_worse else check
 
 
 def _device_status(deviations: list[Deviation]) -> DeviceStatus:

@@ -35,9 +35,10 @@ _EQUIVALENTS = rewrites_in(activations, attention, elementwise, layout, normaliz
 @model_rewrite("opset", ("version", "no-kernel", "opset-too-new", "ir-too-new", HAZARD))
 def opset(graph: SourceGraph, analysis: Analysis) -> Iterator[Edit]:
     """Moves the model to the opset that the provider covers best, with a fitting IR version."""
-    tried = 0
+    tried, releases = 0, {analysis.target.release, *graph.deployed}
     for version in _better_opsets(graph, analysis):
-        if _pools_agree(graph, analysis.target.release, version) and (edit := converted_to(graph, version)):
+        is_safe = all(_pools_agree(graph, release, version) for release in releases)
+        if is_safe and (edit := converted_to(graph, version)):
             yield edit
             if (tried := tried + 1) == _MOST_TRIED:
                 break
