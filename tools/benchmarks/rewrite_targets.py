@@ -39,7 +39,9 @@ def row(model: Path, folder: Path, args: argparse.Namespace) -> list[str]:
         owns.append(count(own, target, args.predicted))
         error = "" if args.no_run else f", {real_error(model, shared.files[0], target)}"
         cells.append(f"{spelled(ones[-1])} / {spelled(owns[-1])}{error}")
-    conflicts = "; ".join(f"{name}: {each.conflict}" for name, each in shared.targets.items() if each.conflict)
+    conflicts = "; ".join(
+        f"{name}: {each.conflict}" for name, each in shared.targets.items() if each.conflict
+    )
     return [model.stem, *cells, f"{spelled(*ones)} / {spelled(*owns)}", conflicts]
 
 

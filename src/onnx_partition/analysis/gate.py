@@ -5,12 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx_partition.analysis.analysis import Analysis
-from onnx_partition.analysis.document import FORMAT, Document
+from onnx_partition.analysis.analysis import CPU, Analysis, Copy, crossings_among
+from onnx_partition.analysis.document import Document
 from onnx_partition.analysis.size_advice import size_advice
+from onnx_partition.analysis.waivers import Waived, Waiver, waive
 from onnx_partition.errors import InputError
 from onnx_partition.support.text import check_format, read_json
 from onnx_partition.support.wording import format_bytes, plural, some_names
+
+SEVERAL_FORMAT = 2
+"""Of the JSON that holds several reports, each of format 1."""
 
 
 @dataclass(frozen=True)
@@ -35,30 +39,51 @@ class Baseline:
     failures: Counter[str]
     causes: Counter[str]
 
+    model: str
+    path: str | None
+    spec: str | None
+    """These two tell it from the other reports in its file."""
+
     @classmethod
-    def of(cls, document: Document) -> "Baseline":
-        summary, target = document["summary"], document["target"]
+    def of(cls, document: Document, waivers: Sequence[Waiver] = ()) -> "Baseline":
+        summary, target, waived = document["summary"], document["target"], waive(document, waivers)
         causes: Counter[str] = Counter()
         for cause in document["fallbacks"]:
             if not cause["harmless"]:
-                causes[_name(cause)] += len(cause["nodes"]) + len(cause["copies"])
+                causes[_name(cause)] += len({*cause["nodes"]} - waived.nodes)
+                causes[_name(cause)] += len({*cause["copies"]} - waived.copies)
+        crossings, size = int(summary["crossings"]), summary["crossing_bytes"]
+        if waived.copies:
+            sizes = [
+                copy["bytes"]
+                for index, copy in enumerate(document["copies"])
+                if index not in waived.copies and copy["kind"] not in ("feed", "fetch")
+            ]
+            crossings, size = len(sizes), None if None in sizes else sum(sizes)
+        hazards = [hazard for index, hazard in enumerate(document["hazards"]) if index not in waived.hazards]
         return cls(
             [str(provider["label"]) for provider in target["providers"]],
             (target["dims"], target["shapes"]),
-            int(summary["crossings"]),
-            None if summary["crossing_bytes"] is None else int(summary["crossing_bytes"]),
-            int(summary["fallback_nodes"]),
-            Counter(_name(hazard) for hazard in document["hazards"] if hazard["severity"] == "error"),
+            crossings,
+            None if size is None else int(size),
+            int(summary["fallback_nodes"])
+            - sum(document["nodes"][i]["provider"] == CPU for i in waived.nodes),
+            Counter(_name(hazard) for hazard in hazards if hazard["severity"] == "error"),
             causes,
+            document.get("model", ""),
+            document.get("path"),
+            document.get("spec"),
         )
 
 
-def read_baseline(path: Path) -> Baseline:
+def read_baselines(path: Path, waivers: Sequence[Waiver] = ()) -> list[Baseline]:
+    """The one report in a file, or each of several."""
     document = read_json(path)
-    check_format(document, FORMAT, path)
+    check_format(document, SEVERAL_FORMAT, path)
     try:
-        return Baseline.of(document)
-    except (KeyError, TypeError, ValueError, OverflowError):
+        reports = document["reports"] if document["format"] == SEVERAL_FORMAT else [document]
+        return [Baseline.of(report, waivers) for report in reports]
+    except (KeyError, IndexError, TypeError, ValueError, OverflowError):
         raise InputError(f"{path}: not a report written by `partition analyze --json`") from None
 
 
@@ -69,40 +94,47 @@ def run_gate(
     max_copy_bytes: int | None = None,
     fail_on: Sequence[str] = (),
     baseline: Baseline | None = None,
+    waivers: Sequence[Waiver] = (),
 ) -> list[GateResult]:
+    """What the waivers cover counts in no check. The baseline must have been read with the same."""
+    waived = waive(analysis.to_dict(), waivers) if waivers else Waived()
+    crossings = crossings_among(copy for i, copy in enumerate(analysis.copies) if i not in waived.copies)
+    spared = len(analysis.crossings) - len(crossings)
+    besides = f", besides {plural(spared, 'copy')} waived" if spared else ""
     checks = []
     if max_copies is not None:
-        count = len(analysis.crossings)
-        text = f"{plural(count, 'copy')}; the limit is {max_copies:,}"
-        checks.append(GateResult("--max-copies", count <= max_copies, text))
+        text = f"{plural(len(crossings), 'copy')}{besides}; the limit is {max_copies:,}"
+        checks.append(GateResult("--max-copies", len(crossings) <= max_copies, text))
     if max_copy_bytes is not None:
-        checks.append(_check_bytes(analysis, max_copy_bytes))
-    checks += [_check_findings(analysis, kind) for kind in dict.fromkeys(fail_on)]
+        checks.append(_check_bytes(analysis, crossings, max_copy_bytes, besides))
+    checks += [_check_findings(analysis, kind, waived) for kind in dict.fromkeys(fail_on)]
     if baseline is not None:
-        checks.append(_check_baseline(baseline, Baseline.of(analysis.to_dict())))
+        checks.append(_check_baseline(baseline, Baseline.of(analysis.to_dict(), waivers)))
     return checks
 
 
-def _check_bytes(analysis: Analysis, limit: int) -> GateResult:
+def _check_bytes(analysis: Analysis, crossings: Sequence[Copy], limit: int, besides: str) -> GateResult:
     """A budget that cannot be checked does not pass."""
-    crossings = analysis.crossings
     known = sum(copy.bytes or 0 for copy in crossings)
     unknown = sum(copy.bytes is None for copy in crossings)
     if unknown and known <= limit:
         text = f"{plural(unknown, 'copy')} of unknown size; {size_advice(analysis, crossings)}"
         return GateResult("--max-copy-bytes", False, text)
     copied, allowed = _distinct_sizes(known, limit)
-    text = f"{'at least ' if unknown else ''}{copied} copied; the limit is {allowed}"
+    text = f"{'at least ' if unknown else ''}{copied} copied{besides}; the limit is {allowed}"
     return GateResult("--max-copy-bytes", known <= limit, text)
 
 
-def _check_findings(analysis: Analysis, kind: str) -> GateResult:
-    codes = [hazard.code for hazard in analysis.errors]
+def _check_findings(analysis: Analysis, kind: str, waived: Waived) -> GateResult:
+    hazards = [(each, index in waived.hazards) for index, each in enumerate(analysis.hazards)]
+    found = [(each.code, is_waived) for each, is_waived in hazards if each.severity == "error"]
     if kind == "warning":
-        codes += [fallback.code for fallback in analysis.fallbacks if not fallback.harmless]
-        codes += [hazard.code for hazard in analysis.hazards if hazard.severity == "warning"]
-    text = f"found {some_names(list(dict.fromkeys(codes)), 200)}" if codes else "found none"
-    return GateResult(f"--fail-on {kind}", not codes, text)
+        causes = enumerate(analysis.fallbacks)
+        found += [(each.code, index in waived.fallbacks) for index, each in causes if not each.harmless]
+        found += [(each.code, is_waived) for each, is_waived in hazards if each.severity == "warning"]
+    if codes := [code for code, is_waived in found if not is_waived]:
+        return GateResult(f"--fail-on {kind}", False, f"found {some_names(list(dict.fromkeys(codes)), 200)}")
+    return GateResult(f"--fail-on {kind}", True, "found only what is waived" if found else "found none")
 
 
 def _check_baseline(before: Baseline, now: Baseline) -> GateResult:

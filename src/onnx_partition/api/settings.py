@@ -1,5 +1,6 @@
 """Defaults for options, from `[tool.partition]` in the nearest pyproject.toml."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,8 @@ _SINGLE = ("ort", "optimization", "layout", "device", "format", "max-copies", "m
 _PATHS = ("rules", "baseline")
 _LISTS = ("without", "fail-on")
 _TABLES = ("dim", "shape")
-_REPEATED = {"targets": "--target"}
-"""Lists whose entries may hold commas, each with its flag."""
+_REPEATED = {"targets": "--target", "ignore": "--ignore", "models": "models"}
+"""Lists whose entries may hold commas, each with its flag or argument."""
 KEYS = ("providers", *_REPEATED, *_SINGLE, *_PATHS, *_LISTS, *_TABLES)
 
 
@@ -47,7 +48,8 @@ def _as_argument(path: Path, key: str, value: object) -> str | list[str]:
     if key in _REPEATED:
         if not isinstance(value, list) or not all(isinstance(entry, str) for entry in value):
             raise InputError(f"{path}: {key} in [tool.partition] must be a list of quoted strings")
-        return value
+        folder = Path(os.path.relpath(path.parent))
+        return [str(folder / entry) for entry in value] if key == "models" else value
     if key in _LISTS:
         return _joined(value).split(",") if value else []
     if key == "providers":

@@ -22,8 +22,9 @@ class FailOn(StrEnum):
 
 @target_options()
 def analyze(
-    model: options.ModelArgument,
     target: TargetOptions,
+    models: options.ModelsArgument = None,
+    targets: options.TargetsOption = None,
     constant: options.ConstantOption = None,
     outputs: options.OutputsOption = None,
     everything: Annotated[bool, typer.Option("--all", help="List every partition, copy and cause.")] = False,
@@ -70,6 +71,12 @@ def analyze(
         Path | None,
         typer.Option(metavar="FILE", help="Fail if anything is worse than in this --json report."),
     ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CODE[:NODES]", help="Waive a finding, with its copies, in those checks. Repeatable."
+        ),
+    ] = None,
 ) -> None:
     """Predict where ONNX Runtime puts each node, what it copies, and why.
 
@@ -82,7 +89,8 @@ def analyze(
     optimizer.import_meanwhile("onnx_partition.report.review")
 
     from onnx_partition.api.files import protect_files, read_protected
-    from onnx_partition.api.review import review
+    from onnx_partition.api.model_sets import model_files
+    from onnx_partition.api.reviews import review_each
     from onnx_partition.model.io.writing import check_output_path, save_model
 
     output_format = Format.json if as_json else output_format
@@ -91,23 +99,34 @@ def analyze(
         raise InputError("--reproducer saves what --live finds, so it needs --live")
     if inputs and not live:
         raise InputError("--inputs are for the run that --live makes, so they need --live")
-    wants_overview = "providers" not in target and output_format != Format.json and not live
-    with console.progress(f"Analyzing {model.name}") as progress:
-        models = [path for path in (annotate, reproducer) if path]
-        source = read_protected(
-            model, models, html, graphml, device=device, baseline=baseline, inputs=inputs,
-            constants=options.parse_constants(constant), outputs=outputs or (), **target,
+    if not models:
+        raise InputError("name a model or a folder, or set `models` in pyproject.toml's [tool.partition]")
+    files = model_files(models)
+    is_several = files != models or len(files) > 1 or len(set(targets or ())) > 1
+    if len(files) * len(set(targets or [""])) > 1 and (html or annotate or graphml or reproducer):
+        raise InputError("--html, --annotate, --graphml and --reproducer are for one model on one target")
+    is_named = "providers" in target or targets
+    wants_overview = not (is_named or is_several or live) and output_format != Format.json
+    with console.progress(f"Analyzing {files[0].name}") as progress:
+        written = [path for path in (annotate, reproducer) if path]
+        source, *others = (
+            read_protected(
+                file, written, html, graphml, device=device, baseline=baseline, inputs=inputs,
+                constants=options.parse_constants(constant), outputs=outputs or (), **target,
+            )
+            for file in files
         )  # fmt: skip
-        for path in models:
+        for path in written:
             check_output_path(source, path, force)
         if graphml and graphml.suffix.lower() != ".graphml":  # Then what is there may be no earlier report.
             protect_files([graphml], force=force)
-        result = review(
-            source, target, overview=EVERY_PROVIDER if wants_overview else (), device=device, live=live,
-            inputs=inputs, baseline=baseline, progress=progress, max_copies=max_copies,
-            max_copy_bytes=byte_limit, fail_on=fail_on or (),
+        entries = review_each(
+            [source, *others], targets or (), target, overview=EVERY_PROVIDER if wants_overview else (),
+            device=device, live=live, inputs=inputs, baseline=baseline, ignore=ignore or (),
+            progress=progress, max_copies=max_copies, max_copy_bytes=byte_limit, fail_on=fail_on or (),
         )  # fmt: skip
 
+    result = entries[0].review
     if html:
         from onnx_partition.report.page import write_page
 
@@ -119,21 +138,32 @@ def analyze(
     if annotate:
         from onnx_partition.report.annotate import annotated
 
-        written = save_model(source.with_proto(annotated(source.proto, result.analysis)), annotate)
-        console.note(f"wrote {' and '.join(map(str, written))}")
+        made = save_model(source.with_proto(annotated(source.proto, result.analysis)), annotate)
+        console.note(f"wrote {' and '.join(map(str, made))}")
     saved = None
     if reproducer and result.live and result.live.reproducer:
         saved = save_model(result.live.reproducer, reproducer)[0]
 
-    from onnx_partition.report import review as report
+    from onnx_partition.report import review as one
+    from onnx_partition.report import reviews as several
 
     if output_format == Format.json:
-        console.show_json(report.review_document(result, saved))
+        console.show_json(
+            several.document(entries, saved) if is_several else one.review_document(result, saved)
+        )
     elif output_format == Format.markdown:
-        console.show(report.review_markdown(result, saved, everything))
+        console.show(
+            several.markdown(entries, everything)
+            if len(entries) > 1
+            else one.review_markdown(result, saved, everything)
+        )
     else:
-        console.show(report.review_lines(result, saved, everything))
-    if not all(check.passed for check in result.checks):
+        console.show(
+            several.lines(entries, everything)
+            if len(entries) > 1
+            else one.review_lines(result, saved, everything)
+        )
+    if not all(entry.review.passed for entry in entries):
         raise typer.Exit(1)
 
 

@@ -95,33 +95,36 @@ def make_target(
 def make_targets(
     specs: str | Iterable[str] | None, providers: str | Iterable[str] = DEFAULT_PROVIDER, **options: Any
 ) -> list[Target]:
-    """A target for each `PROVIDERS[@RELEASE]`, or with no `specs` the one target of `providers`.
-
-    They share the `options` of `make_target`, but each lacks only the capabilities that it knows.
-    """
+    """A target for each of the `specs`, or with none the one target of `providers`."""
     if specs is None:
         return [make_target(providers, **options)]
     if providers != DEFAULT_PROVIDER:
         raise InputError(BOTH_GIVEN)
+    return [replace(make_target(**own), spec=spec) for spec, own in options_by_spec(specs, options).items()]
+
+
+def options_by_spec(specs: str | Iterable[str], options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """The arguments of `make_target` for each `PROVIDERS[@RELEASE]`.
+
+    They share the `options`, but each lacks only the capabilities that it knows.
+    """
     listed = [specs] if isinstance(specs, str) else list(specs)
     if not listed or not all(isinstance(spec, str) for spec in listed):
         raise InputError(f"expected targets such as 'dml' or 'cuda@1.23', not {specs!r}")
-    lacking = {word.lower() for word in _words(options.pop("without", ()))}
+    lacking = {word.lower() for word in _words(options.get("without", ()))}
     known: set[str] = set()
-    targets = []
+    found = {}
     for spec in dict.fromkeys(map(str.strip, listed)):
         names, at, release = spec.partition("@")
         if at and not re.fullmatch(r"[\w.]+", release):
             raise InputError(f"a target ends with one release, as in cuda,dml@1.23, not {spec!r}")
-        own = options | {"ort": release or options.get("ort")}
-        capabilities = {
-            name for each in make_target(names, **own).providers for name in each.behaviour.capabilities
-        }
+        own = {**options, "providers": names, "without": ()} | ({"ort": release} if at else {})
+        capabilities = {name for each in make_target(**own).providers for name in each.behaviour.capabilities}
         known |= capabilities
-        targets.append(replace(make_target(names, without=lacking & capabilities, **own), spec=spec))
+        found[spec] = own | {"without": sorted(lacking & capabilities)}
     if unknown := sorted(lacking - known):
         raise InputError(f"none of these providers has the adapter capability {unknown[0]!r}")
-    return targets
+    return found
 
 
 def adapter_options(providers: str | Iterable[str]) -> dict[str, dict[str, str]]:
