@@ -8,13 +8,14 @@ from pathlib import Path
 
 import onnx
 
-from tools.lab.install import make_venv, once, python_with_pip, run
+from tools.lab.install import make_venv, once, python_with_pip, run, uv
 from tools.lab.interpreters import python_command
 from tools.lab.targets import HOME, LAB, LabError, lab_target
 
 FOLDER = HOME / "models"
 _Fetch = Callable[[Path], object]
 _EXPORTER = ("torch==2.13.0", "transformers==5.27.1", "onnxscript==0.7.2")
+_BUILDER = "onnxruntime-genai==0.18.0"
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 _DOWNLOAD = """import shutil, sys, huggingface_hub
 shutil.copy(huggingface_hub.hf_hub_download(*sys.argv[1:3]), sys.argv[3])"""
@@ -78,6 +79,22 @@ CORPUS = {
     "smollm2_cached": _exported("cached", "HuggingFaceTB/SmolLM2-135M-Instruct", 20),
     "yolox_det": _from_wheel("ddddocr==1.5.6", "common_det.onnx"),
 }
+
+
+def grouped_decoder() -> Path:
+    """SmolLM2-135M as ONNX Runtime's model builder exports it: GroupQueryAttention, int4 and float16."""
+    builder, model = HOME / "genai", HOME / "smollm2_q4f16/model.onnx"
+    if not model.exists():
+        once("torch", lambda: make_venv(HOME / "torch", *_EXPORTER))
+        uv("pip", "install", "-p", HOME / "torch", "--target", builder, _BUILDER)
+        with tempfile.TemporaryDirectory(dir=HOME) as draft:
+            run(
+                HOME / "torch/bin/python", "-m", "onnxruntime_genai.models.builder",
+                "-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-p", "int4", "-e", "webgpu", "-o", "built",
+                "--extra_options", "hf_token=false", cwd=Path(draft), env=_QUIET | {"PYTHONPATH": str(builder)},
+            )  # fmt: skip
+            Path(draft, "built").rename(model.parent)
+    return model
 
 
 def fetch_models(names: Sequence[str] = ()) -> list[Path]:
