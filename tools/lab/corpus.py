@@ -91,7 +91,8 @@ def grouped_decoder() -> Path:
             run(
                 HOME / "torch/bin/python", "-m", "onnxruntime_genai.models.builder",
                 "-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-p", "int4", "-e", "webgpu", "-o", "built",
-                "--extra_options", "hf_token=false", cwd=Path(draft), env=_QUIET | {"PYTHONPATH": str(builder)},
+                "--extra_options", "hf_token=false", cwd=Path(draft),
+                env=_QUIET | {"PYTHONPATH": str(builder)},
             )  # fmt: skip
             Path(draft, "built").rename(model.parent)
     return model

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from onnx_partition.analysis import document
+from onnx_partition.analysis.decoder import Decoder
 from onnx_partition.analysis.document import FORMAT, Document
 from onnx_partition.analysis.records import (
     CPU,
@@ -61,6 +62,10 @@ class Analysis:
     """Tensors that are initializers after optimisation, and so are never copied in a run."""
     edges: tuple[Edge, ...] = field(default=(), repr=False)
     """In the order of their readers."""
+    decoder: Decoder | None = field(default=None, repr=False)
+    """For a model with a key/value cache."""
+    branches: Mapping[str, bool] = field(default_factory=dict, repr=False)
+    """For estimates: the branches that are known to run or not to, by their level in a `GraphPath`."""
 
     @cached_property
     def producers(self) -> Mapping[str, int]:
@@ -90,6 +95,7 @@ class Analysis:
             "notes": list(self.notes),
             "free_dims": list(self.free_dims),
             "open_inputs": list(self.open_inputs),
+            "decoder": self.decoder and self.decoder.to_dict(),
             "hazards": [document.of_hazard(hazard) for hazard in self.hazards],
             "fallbacks": [document.of_fallback(fallback) for fallback in self.fallbacks],
             "copies": [document.of_copy(copy) for copy in self.copies],

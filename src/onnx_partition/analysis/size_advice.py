@@ -14,6 +14,8 @@ def size_advice(analysis: Analysis, copies: Sequence[Copy]) -> str:
     """What would settle the unknown sizes among these copies; empty if there are none."""
     if all(copy.bytes is not None for copy in copies):
         return ""
+    if analysis.decoder and analysis.decoder.growing:
+        return f"the sizes differ from step to step, since {analysis.decoder.growing} grows with each token"
     if not (flags := _fixing_flags(analysis)):
         return "the unknown sizes depend on the data, so only a run can tell them"
     more = f" and {len(flags) - _MOST_FLAGS:,} more" if len(flags) > _MOST_FLAGS else ""

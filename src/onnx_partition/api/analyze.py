@@ -56,7 +56,7 @@ def analyze(  # type: ignore[misc]
     optimizer.start(fleet[0].python)
     optimizer.import_meanwhile("onnx_partition.rewrites.tried_cures")
     source = with_interface(read_model(model), constants, outputs)
-    analyses = {target.spec: simulate(source, target) for target in fleet}
+    analyses = {target.spec: simulate(source, target, steps=True) for target in fleet}
     from onnx_partition.rewrites.tried_cures import with_cures
 
     cured = {spec: with_cures(source, analysis) for spec, analysis in analyses.items()}

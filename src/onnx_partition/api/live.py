@@ -33,7 +33,7 @@ def analyze_live(
     if inputs is not None:
         signature = manifest_for(fix_dims(model.proto, target.dims, target.shapes), ())
         given = read_feeds(inputs, signature.inputs, signature.overridable, model.interface.removed)
-    analysis = name_cures(simulate(model, target))
+    analysis = name_cures(simulate(model, target, steps=True))
     live = run_live(model, analysis, runtime, progress, given)
     adapter = ask_adapter(target.preferred.key, dict(target.preferred.options), target.python)
     return with_real_failure(analysis, live), replace(live, adapter=adapter)

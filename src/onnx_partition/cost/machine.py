@@ -1,6 +1,6 @@
 """The providers of a target, each with the device profile that prices its work. Costs are nanoseconds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -84,13 +84,13 @@ class Machine:
         profile = self.profiles[index]
         return round((profile.upload if upward else profile.download).seconds(size) * PER_SECOND)
 
-    def copies_cost(self, copies: Iterable[Copy]) -> int:
+    def copies_cost(self, copies: Iterable[Copy], branches: Mapping[str, bool] | None = None) -> int:
         """The cost of these copies in one run, at the first device's prices: a Copy names no device."""
         device = next((index for index in self.devices if self.memory(index)), HOST)
         total = 0
         for copy in copies:
             once = self.transfer_cost(copy.nominal_bytes, device, copy.direction == "to_device")
-            total += round(runs(copy.graph) * once)
+            total += round(runs(copy.graph, branches) * once)
         return total
 
     def estimate(self, cost: int) -> Estimate:

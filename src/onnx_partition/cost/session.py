@@ -33,5 +33,5 @@ class SessionCost:
         # A compiled cluster is a call of its own, like a stage.
         compiling = {provider.name for provider in machine.providers if provider.claims_subgraphs}
         calls = max(1, sum(group.provider in compiling for group in analysis.groups))
-        total += machine.copies_cost(analysis.copies) + calls * max(machine.stage_costs)
+        total += machine.copies_cost(analysis.copies, analysis.branches) + calls * max(machine.stage_costs)
         return cls(total, on_devices, cpu_only + machine.stage_costs[HOST], floor + min(machine.stage_costs))

@@ -1,7 +1,7 @@
 """How much work a node is, whoever runs it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -40,14 +40,22 @@ def work_of(node: PlacedNode, analysis: Analysis, on_host: bool = False) -> Work
         written = sum([sizes.get(name, 0) for name in node.outputs])
         read = written if node.op_type in _GATHERS else sum([sizes.get(name, 0) for name in node.inputs])
         accessed = read + written
-    return Work(node.flops, accessed, runs(node.graph), on_host or node.op_type in SIZE_READERS)
+    return Work(
+        node.flops, accessed, runs(node.graph, analysis.branches), on_host or node.op_type in SIZE_READERS
+    )
 
 
-def runs(graph: GraphPath) -> float:
-    """How often a nested graph is assumed to run: a branch half the time, a loop's body 16 times."""
+def runs(graph: GraphPath, branches: Mapping[str, bool] | None = None) -> float:
+    """How often a nested graph is assumed to run: a branch half the time, a loop's body 16 times.
+
+    `branches` are known to run, or not to.
+    """
     count = 1.0
     for level in graph:
-        count *= 0.5 if level.endswith("_branch") else _LOOP_ITERATIONS
+        if branches and level in branches:
+            count *= branches[level]
+        else:
+            count *= 0.5 if level.endswith("_branch") else _LOOP_ITERATIONS
     return count
 
 

@@ -28,9 +28,13 @@ def measure(proto: ModelProto) -> Sizes:
     unsettled = {kind for kind in set(exact.values()) if kind.is_tensor and kind.elements is None}
     nominal = dict(exact)
     if unsettled:
-        guesses = _types(infer(proto, as_declared=True, guessing=True))
+        guesses = nominal_types(proto)
         nominal.update((name, guesses[name]) for name, kind in exact.items() if kind in unsettled)
     return Sizes(exact, nominal)
+
+
+def nominal_types(proto: ModelProto) -> dict[str, ValueType]:
+    return _types(infer(proto, as_declared=True, guessing=True))
 
 
 def _types(facts: dict[str, Fact]) -> dict[str, ValueType]:

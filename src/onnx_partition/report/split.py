@@ -99,6 +99,11 @@ def _footnotes(plan: Plan) -> list[str]:
         notes.append(
             f"The plan {distance if plan.gap > 1e-6 else 'equals'} the minimum cut, which none can beat."
         )
+    if plan.analysis.decoder:
+        notes.append(
+            "These times count the key/value cache as copied in each run; `partition analyze` prices a "
+            "decoder's steps with the cache on the device."
+        )
     sizes = size_advice(plan.analysis, (*plan.analysis.crossings, *plan.crossings))
     return [*notes, f"{sizes[0].upper()}{sizes[1:]}."] if sizes else notes
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from onnx_partition.analysis.analysis import CPU, Analysis, fallback_nodes
+from onnx_partition.report.decoder import decoder_sentences
 from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title
 from onnx_partition.rewrites.catalogue import REWRITES
@@ -89,6 +90,8 @@ def advice_sentences(analysis: Analysis, advice: Advice) -> list[str]:
     if cures := [finding.rewrite for finding in causes if finding.rewrite]:
         otherwise = f"As it stands, {advice.text[0].lower()}{advice.text[1:]}"
         sentences = [_rewrite_advice(cures, len(causes)), otherwise]
+    if analysis.decoder and advice.steps:
+        return sentences + decoder_sentences(analysis, analysis.decoder, advice)
     if not preferred.has_memory:  # The same cores would be on both sides of the estimate.
         return sentences
     times = f"CPU alone {format_range(advice.cpu.low, advice.cpu.high)}"

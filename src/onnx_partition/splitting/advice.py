@@ -1,13 +1,15 @@
 """The verdict: leave the model whole, split it, or stay on the CPU. `analyze` and `split` share it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 from onnx_partition.analysis.analysis import CPU, Analysis
+from onnx_partition.analysis.decoder import DecoderStep
 from onnx_partition.cost.machine import HOST, Estimate, Machine
 from onnx_partition.cost.session import SessionCost
 from onnx_partition.cost.work import SIZE_READERS
+from onnx_partition.model.cache import CacheTensor
 from onnx_partition.splitting.solver.search import PlacementSearch
 from onnx_partition.splitting.stages.abilities import Abilities, shape_arithmetic
 from onnx_partition.splitting.stages.steps import Pieces, Step, optimised_steps
@@ -20,6 +22,18 @@ WORTHWHILE = 0.9
 
 
 @dataclass(frozen=True, slots=True)
+class StepAdvice:
+    """For one step of a decoder."""
+
+    new_tokens: int
+    cached_tokens: int
+    cpu: Estimate
+    default: Estimate | None
+    cache_bytes: int
+    """What it would copy besides, were the cache not bound to the device."""
+
+
+@dataclass(frozen=True, slots=True)
 class Advice:
     verdict: Verdict
     text: str
@@ -27,9 +41,11 @@ class Advice:
     cpu: Estimate
     default: Estimate | None
     """With ONNX Runtime's own placement, in one session; None if that would fail."""
+    steps: tuple[StepAdvice, ...] = ()
+    """A decoder's. The rest is then for the last of them, which runs for each token."""
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"steps": [asdict(step) for step in self.steps]}
 
 
 class UnsplitCosts:
@@ -71,8 +87,31 @@ class UnsplitCosts:
 def advise(analysis: Analysis, device: StrPath | None = None) -> Advice:
     """The verdict of `split` for the preferred provider."""
     machine = Machine.of(analysis.target.only(analysis.target.preferred), device)
+    resident = {name for tensor in bound_cache(analysis) for name in (tensor.past, tensor.present) if name}
+    steps = []
+    for step in analysis.decoder.steps if analysis.decoder else ():
+        analysis = _in_step(analysis, step, resident)
+        times = UnsplitCosts(analysis, machine).advice(None)
+        spared = sum(c.nominal_bytes for c in step.copies) - sum(c.nominal_bytes for c in analysis.copies)
+        steps.append(StepAdvice(step.new, step.past, times.cpu, times.default, spared))
     unsplit = UnsplitCosts(analysis, machine)
-    return unsplit.advice("a split" if split_pays(analysis, unsplit) else None)
+    winner = "a split" if split_pays(analysis, unsplit, resident if steps else ()) else None
+    return replace(unsplit.advice(winner), steps=tuple(steps))
+
+
+def bound_cache(analysis: Analysis) -> tuple[CacheTensor, ...]:
+    """The part of a decoder's cache that an IOBinding can keep on the device."""
+    if not analysis.decoder or not analysis.target.preferred.known.memory:
+        return ()
+    return analysis.decoder.on_device(analysis.copies)
+
+
+def _in_step(analysis: Analysis, step: DecoderStep, resident: Collection[str]) -> Analysis:
+    """Only for pricing: its fallbacks still number the copies as they were."""
+    copies = tuple(c for c in step.copies if c.kind not in ("feed", "fetch") or c.tensor not in resident)
+    return replace(
+        analysis, nodes=step.nodes, copies=copies, nominal_bytes=step.nominal_bytes, branches=step.branches
+    )
 
 
 def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, machine: Machine) -> list[int]:
@@ -93,7 +132,7 @@ def own_placement(steps: Sequence[Step], pieces: Pieces, analysis: Analysis, mac
     return placement
 
 
-def split_pays(analysis: Analysis, unsplit: UnsplitCosts) -> bool:
+def split_pays(analysis: Analysis, unsplit: UnsplitCosts, resident: Collection[str] = ()) -> bool:
     """Searches as `split` does, but on the optimised graph, and only until the answer is known."""
     machine, cost = unsplit.machine, unsplit.to_beat
     if len(machine.devices) != 1 or not unsplit.can_judge or unsplit.floor >= cost:
@@ -109,7 +148,8 @@ def split_pays(analysis: Analysis, unsplit: UnsplitCosts) -> bool:
         for node, positions in pieces.items()
         if any(fatal.intersection(analysis.nodes[position].outputs) for position in positions)
     }
-    problem = build_problem(Workload(steps, outputs, abilities, analysis.nominal_bytes), machine, kept_off)
+    workload = Workload(steps, outputs, abilities, analysis.nominal_bytes, resident)
+    problem = build_problem(workload, machine, kept_off)
     if sum(task.least_cost for task in problem.tasks) + min(problem.stage_costs) >= cost:
         return False
     search = PlacementSearch(problem, [problem.nearest(own_placement(steps, pieces, analysis, machine))])

@@ -21,6 +21,8 @@ class Workload:
     abilities: Sequence[Sequence[Ability]]
     """By step, for each provider but the CPU. With no such provider, one entry still gives the work."""
     sizes: Mapping[str, int]
+    resident: Collection[str] = ()
+    """Inputs and outputs that stay where they are used from run to run, so that they cost no copy."""
 
     @cached_property
     def tensors(self) -> dict[str, int]:
@@ -72,9 +74,12 @@ def build_problem(
 
     made = {name for step in workload.steps for name in step.outputs}
     outputs = made.intersection(workload.outputs)
+    free = (0,) * len(machine.providers)
     tensors = tuple(
+        Tensor(free, free)
+        if name in workload.resident
         # Feeds and fetches do not count as copies.
-        Tensor(
+        else Tensor(
             prices(workload.sizes.get(name, 0), True, copy_price * (name in made)),
             prices(workload.sizes.get(name, 0), False, copy_price * (name not in outputs)),
         )
