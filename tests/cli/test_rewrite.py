@@ -103,6 +103,7 @@ def test_the_models_face_and_its_external_data_survive(command, out, tmp_path):
     (source.parent / "weights.bin").unlink()
     assert out.stat().st_size < weights.nbytes <= out.with_suffix(".onnx.data").stat().st_size
     result = onnx.load(out)
+    assert result.metadata_props.pop().key == "onnx_partition.provenance"
     for field in ("doc_string", "producer_name", "model_version", "metadata_props"):
         assert getattr(result, field) == getattr(model, field)
     for field in ("name", "doc_string", "input", "output", "node"):

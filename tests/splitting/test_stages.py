@@ -50,7 +50,7 @@ def test_metadata_survives(tmp_path):
     for key in ("description", "producer_name", "version", "custom_metadata_map"):
         assert getattr(ours, key) == getattr(theirs, key)
     stage = onnx.load(tmp_path / "stage1_cpu.onnx")
-    assert stage.metadata_props == proto.metadata_props
+    assert stage.metadata_props[:-1] == proto.metadata_props[:]  # The last is the provenance.
     assert stage.graph.node[0].metadata_props == proto.graph.node[1].metadata_props
 
 

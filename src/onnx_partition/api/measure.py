@@ -29,6 +29,7 @@ def keep_fastest(
     workers: Mapping[str, StrPath],
     tolerance: float | None,
     progress: Callable[[str], None],
+    provenance: Callable[[Plan], str] = lambda _: "",
 ) -> tuple[Plan, tuple[Trial, ...]]:
     """Leaves the winner's files in the empty `folder`. The candidates start with CPU only and the default."""
     timed = []
@@ -36,7 +37,7 @@ def keep_fastest(
         progress(f"Writing the candidates, step {number + 1} of {len(candidates)}")
         timed.append(TimedModel(candidate.name, folder / str(number)))
         timed[-1].path.mkdir()
-        write_plan(candidate.plan, timed[-1].path)
+        write_plan(candidate.plan, timed[-1].path, provenance=provenance(candidate.plan))
     python = candidates[0].plan.analysis.target.python
     timings = time_interleaved(
         timed, feeds, python=python, workers=workers, tolerance=tolerance, drop_slow=True, progress=progress

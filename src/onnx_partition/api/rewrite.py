@@ -6,11 +6,14 @@ from typing import Any
 
 from onnx_partition.api.checking import Checking, checked_improvement
 from onnx_partition.api.files import files_read
+from onnx_partition.api.provenance import provenance_of
 from onnx_partition.errors import InputError
+from onnx_partition.model.cache import fixed_growth_notes
 from onnx_partition.model.dims import describe_fixed
 from onnx_partition.model.interface import with_interface
 from onnx_partition.model.io.files import ModelSource, read_model
 from onnx_partition.model.io.writing import check_output_path, save_model
+from onnx_partition.model.provenance import stamped
 from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import make_targets
 from onnx_partition.rewrites.catalogue import select
@@ -84,21 +87,23 @@ def rewrite(
     admitted = [each for each in rewrites if each.name not in checked.left_out]
     fixed = describe_fixed(original.proto, target.dims, target.shapes)
     notes = (*([f"{fixed}; the result takes no other size"] if fixed else []), *checked.notes)
+    notes += tuple(fixed_growth_notes(original.proto, target.dims, target.shapes))
+    made = stamped(improved.model, provenance_of("rewrite", original, fleet, improved.changes))
     results = []
     for given, own in zip(fleet, improved.on_each_target(), strict=True):
         after = with_cures_left_out(own.model, own.after, rewrites, checked.left_out, report)
         after = replace(after, notes=tuple(dict.fromkeys((*notes, *after.notes))))
         results.append(
             RewriteResult(
-                name_cures(own.before), after, own.changes, checked.check, (), own.model, own.footprints,
+                name_cures(own.before), after, own.changes, checked.check, (), made, own.footprints,
                 conflict="" if everywhere else conflict(own, given, admitted, functions, report),
             )
         )  # fmt: skip
     report("Writing")
     if output is not None:
         # The result may need a data file where the original did not, and time has passed.
-        check_output_path(improved.model, output, force, read)
-        files = save_model(improved.model, output)
+        check_output_path(made, output, force, read)
+        files = save_model(made, output)
         results = [replace(r, files=files, after=replace(r.after, model=files[0].name)) for r in results]
     if targets is None:
         return results[0]

@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from onnx_partition.api.checking import UNCHECKED, Checking, checked_improvement
 from onnx_partition.api.files import files_read
 from onnx_partition.api.measure import Trial, keep_fastest
+from onnx_partition.api.provenance import provenance_of
 from onnx_partition.cost.machine import Machine
 from onnx_partition.doctor.installed import installed_options
 from onnx_partition.errors import CheckError, InputError
@@ -170,17 +172,26 @@ def split(
                 rewritten = Rewritten(improved.changes, checked.check, given.whole())
                 planner, checker = prepare(improved.model, improved.target)
 
+        @cache  # It hashes the model's files.
+        def provenance(is_rewritten: bool) -> str:
+            if rewritten and is_rewritten:
+                return provenance_of("split", original, [target], rewritten.changes)
+            return provenance_of("split", original, [target], ())
+
         trials: tuple[Trial, ...] = ()
         draft = stack.enter_context(staged_split(output, force))
         if measure and checker:
             timed = candidates(given, planner, demands)
-            plan, trials = keep_fastest(timed, draft, checker.feeds(), workers or {}, tolerance, report)
+            plan, trials = keep_fastest(
+                timed, draft, checker.feeds(), workers or {}, tolerance, report,
+                lambda plan: provenance(plan.model is not given.survey.model),
+            )  # fmt: skip
             if plan.model is given.survey.model:
                 rewritten, checker = None, given_checker
         else:
             plan = planned(planner, demands)
             check_stage_names(output, stage_files(plan))
-            write_plan(plan, draft, report)
+            write_plan(plan, draft, report, provenance(True))
         if rewrite and not rewritten and not measure:
             notes.append("no rewrite helps this model")
         if fixed := describe_fixed(original.proto, target.dims, target.shapes):

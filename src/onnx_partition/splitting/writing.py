@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from onnx_partition.model.io.writing import write_new_model
+from onnx_partition.model.provenance import stamped
 from onnx_partition.model.signature import manifest_for
 from onnx_partition.pipeline.manifest import SessionSettings, Stage
 from onnx_partition.pipeline.manifest_file import write_manifest
@@ -17,12 +18,15 @@ def stage_files(plan: Plan) -> list[str]:
     return [f"stage{index:0{digits}}_{stage.provider.key}.onnx" for index, stage in enumerate(plan.stages)]
 
 
-def write_plan(plan: Plan, folder: Path, progress: Callable[[str], None] = lambda _: None) -> None:
+def write_plan(
+    plan: Plan, folder: Path, progress: Callable[[str], None] = lambda _: None, provenance: str = ""
+) -> None:
     """Fills an empty folder. Making that all or nothing is the caller's part."""
     stages: list[Stage] = []
     for stage, name in zip(plan.stages, stage_files(plan), strict=True):
         progress(f"Writing the stages, step {len(stages) + 1} of {len(plan.stages)}")
-        _, *data = write_new_model(plan.model.with_proto(stage.proto), folder / name)
+        model = plan.model.with_proto(stage.proto)
+        _, *data = write_new_model(stamped(model, provenance) if provenance else model, folder / name)
         stages.append(_entry(plan, stage, name, data))
     write_manifest(folder, manifest_for(plan.model.proto, stages))
 
