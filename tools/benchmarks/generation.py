@@ -30,12 +30,15 @@ def generate(model: Path, provider: str) -> dict:
 
 def row(export: str, folder: Path) -> list[str]:
     model, output = EXPORTS[export](), folder / f"{export}.onnx"
-    result = rewrite(model, output, TARGET, python=optimizer_python(lab_target(TARGET).release), force=True)
+    python = optimizer_python(lab_target(TARGET).release)
+    result = rewrite(
+        model, output, TARGET, python=python, check=False, force=True
+    )  # The tokens are the check.
     expected, actual = generate(model, "cpu")["tokens"], generate(output, TARGET)
     same = next((place for place in range(TOKENS) if expected[place] != actual["tokens"][place]), TOKENS)
     kept = ", ".join(dict.fromkeys(change.rewrite for change in result.changes)) or "none"
     predicted = f"{len(result.before.groups)} to {len(result.after.groups)}"
-    return [export, kept, result.check.status, predicted, str(actual["clusters"]), f"{same} of {TOKENS}"]
+    return [export, kept, predicted, str(actual["clusters"]), f"{same} of {TOKENS}"]
 
 
 def main() -> None:
@@ -45,8 +48,8 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.exports) - set(EXPORTS):
         parser.error(f"no export {min(unknown)!r}")
-    print("| export | rewrites kept | check | clusters, predicted | real, after | the original's tokens |")
-    print("|---|---|---|--:|--:|--:|")
+    print("| export | rewrites kept | clusters, predicted | real, after | the original's tokens |")
+    print("|---|---|--:|--:|--:|")
     for export in args.exports or EXPORTS:
         with tempfile.TemporaryDirectory() as folder:
             print("|", " | ".join(row(export, args.keep or Path(folder))), "|", flush=True)
