@@ -74,7 +74,7 @@ class Reference:
         self._path = self.runner.save(self.model.with_proto(proto), self._slot)
         try:
             results = [] if self.samples else self._find_samples(awkward)
-            if self.random or not results:  # DeviceTrial runs have moved the random generators on.
+            if self.random or not results:  # Trial runs have moved the random generators on.
                 with Session(self.runner, self._path) as session:
                     results = [session.run(feeds, names) for feeds in self.feeds]
         except RunFailed as error:
