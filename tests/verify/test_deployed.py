@@ -15,6 +15,7 @@ from onnx_partition.verify import limits
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
 from onnx_partition.verify.deployment import Deployment
+from onnx_partition.verify.runner import Session
 from tests.pipeline.chains import write_chain
 from tests.verify.pairs import checks, model
 
@@ -97,6 +98,19 @@ def test_a_check_that_runs_too_long_stops(monkeypatch):
     monkeypatch.setattr(limits, "SECONDS", 1.5)
     (check,) = checks(head, f"y = Loop(trips, , x) <body = {body}>", "y = Identity(x)")
     assert (check.status, "stopped after 1.5 s; --no-check-limit" in check.reason) == ("not checked", True)
+
+
+def test_no_long_input_is_generated_that_would_fill_the_memory(monkeypatch):
+    """The model runs only on 3,000 elements or more, and makes their outer product."""
+    text = """(float[1, n] x) => (float[?, ?] y) <int64 last = {2999}> {
+        v = Gather<axis = 1>(x, last) t = Transpose(x) p = MatMul(t, x) m = ReduceMax(p) y = Add(m, v) }"""
+    monkeypatch.setattr(limits, "BYTES", 4 * 3000 * 3000 * 4)
+    sizes = []
+    run = Session.run
+    monkeypatch.setattr(Session, "run", lambda *a: sizes.append(a[1]["x"].size) or run(*a))
+    with Checker(model(text)) as checker:
+        checker.feeds()
+    assert max(sizes) == 3000
 
 
 def test_a_check_that_is_too_large_stops_unless_the_limit_is_lifted(monkeypatch):

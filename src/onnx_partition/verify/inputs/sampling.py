@@ -4,10 +4,12 @@ import itertools
 import math
 import time
 from collections.abc import Sequence
+from copy import deepcopy
 
-from onnx import ModelProto
+from onnx import ModelProto, helper
 
 from onnx_partition.model.dims import fed_inputs
+from onnx_partition.model.symbolic import infer_facts
 from onnx_partition.model.types import ValueType
 from onnx_partition.pipeline.values import Values
 from onnx_partition.verify.compare import relative_error, results_vary
@@ -20,6 +22,8 @@ from onnx_partition.verify.runner import RunFailed, Session
 _RUNS = 3
 _MOST_RUNS = 8
 _MOST_CRASHES = 3
+# A length that suits audio can fill the machine's memory in a model with attention.
+_RISKY_LENGTH = 1024
 # An element is drawn as a float64, and then copied.
 _BYTES_TO_GENERATE = 16
 _LEAST_PATIENCE, _PATIENCE_FACTOR = 30.0, 20
@@ -61,7 +65,7 @@ class Sampler:
         elements = sum(ValueType.from_proto(value.type).elements or 0 for value in fed_inputs(proto))
         self._limits.check_size("generating the inputs", elements * _BYTES_TO_GENERATE)
         generator = InputGenerator(proto)
-        working = self._find_ordinary(generator, bool(fed_inputs(proto)))
+        working = self._find_ordinary(proto, generator)
         if not working:
             cause = self._failures[0] if self._failures else "they would be too large"
             raise CannotRun(f"the original fails on generated inputs ({cause}); give --inputs FILE.npz")
@@ -71,12 +75,15 @@ class Sampler:
         except _Enough as cause:
             self.notes.append(f"some kinds of awkward input were left out, since {cause}")
 
-    def _find_ordinary(self, generator: InputGenerator, has_inputs: bool) -> list[Recipe]:
+    def _find_ordinary(self, proto: ModelProto, generator: InputGenerator) -> list[Recipe]:
         """Tries sizes until enough have run. If too few do, it repeats those with other values."""
         working: list[Recipe] = []
-        seeds = itertools.count()
+        seeds, has_inputs = itertools.count(), bool(fed_inputs(proto))
 
         def attempt(recipe: Recipe) -> bool:
+            risky = recipe.scale.length >= _RISKY_LENGTH
+            if risky and not self._limits.allow_more(0, _largest_tensor(proto, recipe)):
+                return False
             if self._attempt(Sample(generator.make(recipe, next(seeds)))):
                 if recipe not in working:
                     working.append(recipe)
@@ -131,3 +138,14 @@ class Sampler:
     def _held_bytes(self) -> int:
         held = [*self.results, *(sample.feeds for sample in self.samples)]
         return sum(getattr(value, "nbytes", 0) for values in held for value in values.values())
+
+
+def _largest_tensor(proto: ModelProto, recipe: Recipe) -> int:
+    """The bytes of the largest tensor that the model computes at these sizes, as far as shapes tell."""
+    sized = deepcopy(proto)
+    for value in fed_inputs(sized):
+        if value.type.HasField("tensor_type"):
+            element = value.type.tensor_type.elem_type
+            value.type.CopyFrom(helper.make_tensor_type_proto(element, recipe.shapes[value.name]))
+    facts = infer_facts(sized)
+    return max((facts.type(name).bytes or 0 for node in sized.graph.node for name in node.output), default=0)
