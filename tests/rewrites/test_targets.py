@@ -12,6 +12,7 @@ from onnx_partition.verify import checker
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.deployed import _with_device
 from tests.report.models import CONV22, case
+from tests.rewrites.drawing import parse
 
 THREE = ["dml", "openvino", "webgpu"]
 
@@ -77,3 +78,25 @@ def test_a_device_that_matches_does_not_hide_one_that_differs():
     assert _with_device(check, "B", "matches") == check
     assert _with_device(check, "B", "differs").device == "A and B"
     assert _with_device(check, "B", "fails") == replace(check, device="B", device_status="fails")
+
+
+QUANTISED = """(float[1,1,4,4] x) => (float[1,1,4,4] y) <uint8[1,1,1,1] w = {3}, uint8 zero = {1}> {
+    q, scale, point = DynamicQuantizeLinear(x)
+    c = ConvInteger(q, w, point, zero)
+    f = Cast <to = 1> (c)
+    y = Mul(f, scale)
+}"""
+
+
+def test_a_zero_point_is_lifted_for_openvino_at_no_cost_to_webgpu():
+    result = rewrite(parse(QUANTISED), targets=THREE)
+    assert [change.rewrite for change in result.changes] == ["lift-scalars"]
+    assert not any(own.after.errors or own.conflict for own in result.targets.values())
+
+
+def test_a_failure_whose_cure_harms_another_target_stays_and_the_way_out_works():
+    targets = ["openvino", "cuda"]
+    result = rewrite(parse(QUANTISED), targets=targets, check=False)
+    assert result.after.errors and "rewrite for openvino first" in result.conflict
+    first = rewrite(parse(QUANTISED), None, "openvino", check=False).to_proto()
+    assert not rewrite(first, targets=targets, check=False).after.errors

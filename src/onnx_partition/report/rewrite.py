@@ -60,7 +60,7 @@ def _joint_headline(result: RewriteResult) -> list[Line]:
     """The worst news comes first."""
     scores = {spec: (Score.of(own.before), Score.of(own.after)) for spec, own in result.targets.items()}
     failing = [spec for spec, (_, after) in scores.items() if after.errors]
-    worse = [spec for spec, (before, after) in scores.items() if after.loses_to(before)]
+    worse = [spec for spec, (before, after) in scores.items() if _is_worse(before, after)]
     better = [spec for spec, (before, after) in scores.items() if after.gains_on(before)]
     left = any(_has_faults_left(after) for _, after in scores.values())
     if seen := device_warning(result.check):
@@ -117,11 +117,16 @@ def _target_rows(results: Sequence[RewriteResult]) -> list[list[str]]:
 def _short_outcome(result: RewriteResult, before: Score, after: Score) -> str:
     if after.errors:
         return styled("wrong results" if _only_wrong(result.after) else "fails", "error")
-    if after.loses_to(before):
+    if _is_worse(before, after):
         return styled("worse", "warning")
     if after.gains_on(before):
         return styled("improved" if _has_faults_left(after) else "cured", "good")
     return styled("no better", "warning") if _has_faults_left(after) else styled("nothing to cure", "good")
+
+
+def _is_worse(before: Score, after: Score) -> bool:
+    """Only what the user forces can be, such as --everywhere."""
+    return after.loses_to(before) and bool(after.harm(before, for_safety=True))
 
 
 def _has_faults_left(score: Score) -> bool:

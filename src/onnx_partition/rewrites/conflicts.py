@@ -35,7 +35,10 @@ def conflict(
     causes = [each for each in disputes if used.issuperset(each.rewrites)] or disputes
     simplest = [a for a in causes if not any(set(b.rewrites) < set(a.rewrites) for b in causes)]
     told = "; ".join(each.text for each in simplest[-_MOST_TOLD:])
-    return f"{told}. A file of its own would have {_advantage(own, now)}"
+    text = f"{told}. A file of its own would have {_advantage(own, now)}"
+    if now.errors and not own.errors:
+        text += f". To pay that price, rewrite for {target.spec} first, and the result for all"
+    return text
 
 
 def _advantage(own: Score, now: Score) -> str:

@@ -73,13 +73,16 @@ class Score:
             return "it adds arithmetic on the CPU"
         return "" if ranks_better([self], [other]) else NO_GAIN
 
-    def harm(self, other: "Score") -> str:
-        """How it is worse, if it is. Where it gains nothing, it may not lose what a gain would excuse."""
+    def harm(self, other: "Score", for_safety: bool = False) -> str:
+        """How it is worse, if it is. Where it gains nothing, it may not lose what a gain would excuse.
+
+        For another target's safety, it bears more fallbacks that cost no copy, cluster or arithmetic.
+        """
         if (objection := self.objection(other)) != NO_GAIN:
             return objection
         if self.clusters > other.clusters:
             return f"it raises the clusters from {other.clusters:,} to {self.clusters:,}"
-        if self.fallback_nodes > other.fallback_nodes:
+        if self.fallback_nodes > other.fallback_nodes and not for_safety:
             return f"it raises the fallbacks from {other.fallback_nodes:,} to {self.fallback_nodes:,}"
         return "it raises the bytes copied" if self.copied_bytes > other.copied_bytes + _SMALL_BYTES else ""
 

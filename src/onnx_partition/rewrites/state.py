@@ -37,9 +37,10 @@ class Rating:
             return objection
         return _DEARER if is_dearer(self.price, other.price) else ""
 
-    def harm(self, other: "Rating", at_any_price: bool) -> str:
+    def harm(self, other: "Rating", for_safety: bool) -> str:
         """Empty if it is no worse."""
-        if (harm := self.score.harm(other.score)) or at_any_price or self.score.is_safer_than(other.score):
+        harm = self.score.harm(other.score, for_safety)
+        if harm or for_safety or self.score.is_safer_than(other.score):
             return harm
         return "it is estimated to be slower" if is_dearer(self.price, other.price) else ""
 

@@ -61,7 +61,13 @@ def if_as_select(g: Builder, node: NodeProto) -> list[str]:
     require(sum(node_flops(step, types) for step in inner) <= _MOST_SPARE_FLOPS)
     pairs = list(zip(*(inlined(g, branch) for branch in branches), strict=True))
     require(all(g.sizes(a) == g.sizes(b) for a, b in pairs))
-    condition = node.input[0] if g.type(node.input[0]).rank == 0 else g.reshape(node.input[0])
+    # A condition has one element, so it broadcasts as it is. OpenVINO refuses to reshape it to a scalar.
+    condition = node.input[0]
+    while reshaping := g.producer(condition, "Reshape") or g.producer(condition, "Squeeze"):
+        condition = reshaping.input[0]
+    rank = g.type(condition).rank
+    if rank is None or any(rank > g.rank(a) for a, _ in pairs):
+        condition = node.input[0] if g.type(node.input[0]).rank == 0 else g.reshape(node.input[0])
     return [g.op("Where", condition, a, b) for a, b in pairs]
 
 

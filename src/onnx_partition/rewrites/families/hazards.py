@@ -137,9 +137,9 @@ def lift_scalars(g: Builder, node: NodeProto) -> str:
     elif node.op_type.endswith(("Integer", "Gemm")):
         extras = node.input[2:]
         require(any(x and not g.rank(x) for x in extras))
-        (result,) = g.again(
-            node, [*node.input[:2], *(x and (x if g.rank(x) else g.reshape(x, 1)) for x in extras)]
-        )
+        # WebGPU would take a Reshape of a zero point, and copy it there and back for the node on the CPU.
+        lifted = (x and (x if g.rank(x) else g.op("Unsqueeze", x, [0])) for x in extras)
+        (result,) = g.again(node, [*node.input[:2], *lifted])
         return result
     else:
         x = node.input[0]
