@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from onnx_partition.analysis.analysis import Analysis, summary_document
 from onnx_partition.analysis.simulate import simulate
+from onnx_partition.api.model_sets import sizes_by_model
 from onnx_partition.errors import InputError
 from onnx_partition.model.dims import fed_inputs, fix_dims
-from onnx_partition.model.io.files import Model, read_model
+from onnx_partition.model.io.files import Model, ModelSource, read_model
 from onnx_partition.model.schemas import since_version
 from onnx_partition.model.sizes import measure
 from onnx_partition.providers.folders import RuleFolders
@@ -41,10 +41,18 @@ class Comparison:
                 {"code": code, "severity": severity}
                 for code, severity in dict.fromkeys((h.code, h.severity) for h in self.analysis.hazards)
             ],
+            "failure": failure(self.analysis),
             "summary": summary_document(self.analysis),
             "fixed": self.fixed and summary_document(self.fixed),
             "rewritten": self.rewritten and summary_document(self.rewritten),
         }
+
+
+def failure(analysis: Analysis) -> str | None:
+    """Why the model fails or gives wrong results, by its first error."""
+    for hazard in analysis.errors:
+        return f"{hazard.op_type}: {hazard.reason}" if hazard.op_type else hazard.reason
+    return None
 
 
 def each_target(
@@ -72,25 +80,30 @@ def each_target(
 
 
 def compare(
-    paths: Sequence[Path], targets: Sequence[Target], what_if: bool, progress: Callable[[str], None]
+    sources: Sequence[ModelSource], targets: Sequence[Target], what_if: bool, progress: Callable[[str], None]
 ) -> list[tuple[str, list[Comparison]]]:
     """For each model, its path as it was given and its comparison on each target."""
-    models, steps = [read_model(path) for path in paths], itertools.count(1)
+    models, steps = [read_model(source) for source in sources], itertools.count(1)
+    given = {"dims": targets[0].dims, "shapes": targets[0].shapes}
 
-    def on_each_target(model: Model) -> Iterator[Comparison]:
+    def on_each_target(model: Model, sizes: Mapping[str, Any]) -> Iterator[Comparison]:
         shapes = None
-        for target in targets:
+        for target in (replace(each, **sizes) for each in targets):
             step = f"{next(steps)} of {len(models) * len(targets)}"
             progress(f"Comparing, step {step}: {model.name} on {target.preferred.title}")
             analysis, fixed = simulate(model, target), None
-            if what_if and (analysis.free_dims or analysis.open_inputs):
+            grows = analysis.decoder and analysis.decoder.growing
+            if what_if and (analysis.free_dims or analysis.open_inputs) and not grows:
                 shapes = shapes or _nominal_shapes(model, target)
                 fixed = simulate(model, replace(target, shapes=shapes))
             yield Comparison(
                 analysis, safe_opset(analysis), fixed, improve(model, target).after if what_if else None
             )
 
-    return [(str(path), list(on_each_target(model))) for path, model in zip(paths, models, strict=True)]
+    return [
+        (str(model.path or model.name), list(on_each_target(model, sizes)))
+        for model, sizes in zip(models, sizes_by_model(models, given), strict=True)
+    ]
 
 
 def safe_opset(analysis: Analysis) -> int | None:

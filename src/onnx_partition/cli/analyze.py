@@ -23,7 +23,7 @@ class FailOn(StrEnum):
 @target_options()
 def analyze(
     target: TargetOptions,
-    models: options.ModelsArgument = None,
+    models: Annotated[list[Path] | None, typer.Argument(metavar="MODEL...", help=options.MODELS_HELP)] = None,
     targets: options.TargetsOption = None,
     constant: options.ConstantOption = None,
     outputs: options.OutputsOption = None,

@@ -34,10 +34,7 @@ def _page_path(path: Path | None) -> Path | None:
 
 
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file.")]
-ModelsArgument = Annotated[
-    list[Path] | None,
-    typer.Argument(metavar="MODEL...", help=".onnx or .onnxtxt files, folders of them, or patterns."),
-]
+MODELS_HELP = ".onnx or .onnxtxt files, folders of them, or patterns."
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 FormatOption = Annotated[Format, typer.Option("--format", metavar="FORMAT", help="text, json or markdown.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace what is already at the output path.")]
