@@ -49,7 +49,7 @@ def test_a_rewrite_keeps_the_results(name, draw_case):
 
 
 def test_every_rewrite_has_a_case():
-    assert set(CASES) == set(REWRITES)
+    assert set(CASES) == set(REWRITES) - {"float16"}  # It has test_float16.py.
 
 
 def test_the_manual_lists_every_rewrite():

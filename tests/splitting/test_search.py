@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from onnx_partition.splitting.solver.flow import SINK, SOURCE, Network
+from onnx_partition.cost.flow import SINK, SOURCE, Network
 from onnx_partition.splitting.solver.schedule import schedule
 from onnx_partition.splitting.solver.search import PlacementSearch, solve
 from tools.benchmarks.random_problems import brute_force, fewest_stages, plain_cost, random_problem

@@ -27,10 +27,10 @@ SHAPES = {
 """The sizes of the feeds. Each model is rewritten with its sizes free."""
 
 
-def line_of_text() -> np.ndarray:
+def line_of_text(seed: int = 0) -> np.ndarray:
     """A white page with a band of black specks."""
     page = np.ones((1, 3, 64, 128), np.float32)
-    specks = np.where(np.random.default_rng(0).random((8, 48)) < 0.4, -1, 1)
+    specks = np.where(np.random.default_rng(seed).random((8, 48)) < 0.4, -1, 1)
     page[..., 24:40, 16:112] = specks.repeat(2, 0).repeat(2, 1)
     return page
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx_partition.api.checking import Checking, checked_improvement
 from onnx_partition.api.files import files_read
+from onnx_partition.api.float16 import with_float16
 from onnx_partition.api.provenance import provenance_of
 from onnx_partition.errors import InputError
 from onnx_partition.model.cache import fixed_growth_notes
@@ -16,7 +17,7 @@ from onnx_partition.model.io.writing import check_output_path, save_model
 from onnx_partition.model.provenance import stamped
 from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import make_targets
-from onnx_partition.rewrites.catalogue import select
+from onnx_partition.rewrites.catalogue import FLOAT16, select
 from onnx_partition.rewrites.conflicts import conflict
 from onnx_partition.rewrites.cures import name_cures
 from onnx_partition.rewrites.result import RewriteResult
@@ -53,10 +54,10 @@ def rewrite(
     `targets`, in place of `providers`, are separate deployments, such as `["dml", "cuda@1.23"]`. The one
     result is worse on none of them, and its `targets` tell how it does on each.
 
-    `only` and `skip` pick among the rewrites by name, and `allow` admits the lossy ones: `dequantize` and
-    `narrow`. `edits` are your own cures, functions that change a GraphSurgeon graph in place. They are tried
-    first, and judged and checked like the rewrites. `everywhere` applies the edits, and the rewrites in
-    `only` wherever they fit, whether or not that helps.
+    `only` and `skip` pick among the rewrites by name, and `allow` admits the lossy ones: `dequantize`,
+    `narrow` and `float16`. `edits` are your own cures, functions that change a GraphSurgeon graph in place.
+    They are tried first, and judged and checked like the rewrites. `everywhere` applies the edits, and the
+    rewrites in `only` wherever they fit, whether or not that helps.
 
     Unless `check` is false, the result is first run against the original, on `inputs` or on generated ones; a
     mismatch raises `CheckError` and writes nothing, and with `require_check` so does a check that cannot be
@@ -74,7 +75,7 @@ def rewrite(
             )
         rewrites = []
     checking = Checking(check, require_check, check_limit, inputs, tolerance)
-    if not check and (inputs is not None or tolerance is not None):
+    if not (check or FLOAT16 in rewrites) and (inputs is not None or tolerance is not None):
         raise InputError("inputs and a tolerance are for the check, which is turned off")
     optimizer.start(target.python)
     original = with_interface(read_model(model), constants, outputs)
@@ -83,6 +84,8 @@ def rewrite(
         check_output_path(original, output, force, read)
 
     checked = checked_improvement(original, fleet, rewrites, checking, report, everywhere, functions)
+    if FLOAT16 in rewrites:
+        checked = with_float16(checked, checking, report)
     improved = checked.improved
     admitted = [each for each in rewrites if each.name not in checked.left_out]
     fixed = describe_fixed(original.proto, target.dims, target.shapes)

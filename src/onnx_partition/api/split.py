@@ -9,6 +9,7 @@ from typing import Any
 
 from onnx_partition.api.checking import UNCHECKED, Checking, checked_improvement
 from onnx_partition.api.files import files_read
+from onnx_partition.api.float16 import with_float16
 from onnx_partition.api.measure import Trial, keep_fastest
 from onnx_partition.api.provenance import provenance_of
 from onnx_partition.cost.machine import Machine
@@ -19,7 +20,7 @@ from onnx_partition.model.interface import with_interface
 from onnx_partition.model.io.files import Model, ModelSource, read_model
 from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import Target, make_target
-from onnx_partition.rewrites.catalogue import select
+from onnx_partition.rewrites.catalogue import FLOAT16, select
 from onnx_partition.rewrites.checking import deployment_of
 from onnx_partition.rewrites.families.control import inline_if
 from onnx_partition.rewrites.improve import has_ruled_out_branches
@@ -137,7 +138,7 @@ def split(
         raise InputError("--only, --skip and --allow pick among the rewrites, so they need --rewrite")
     if workers and not measure:
         raise InputError("--python PROVIDER=PATH runs a provider's stages, which only --measure does")
-    if not (check or measure) and (inputs is not None or tolerance is not None):
+    if not (check or measure or FLOAT16 in rewrites) and (inputs is not None or tolerance is not None):
         raise InputError("--inputs and --tolerance are for the check, which is turned off")
     optimizer.start(target.python)
     original = with_interface(read_model(model), constants, outputs)
@@ -167,6 +168,8 @@ def split(
             rewrites = [inline_if] if has_ruled_out_branches(original, target) else []
         if rewrites:
             checked = checked_improvement(original, target, rewrites, checking, report)
+            if FLOAT16 in rewrites:
+                checked = with_float16(checked, checking, report)
             notes += checked.notes
             if (improved := checked.improved).steps:
                 rewritten = Rewritten(improved.changes, checked.check, given.whole())

@@ -80,7 +80,7 @@ SkipOption = Annotated[
 AllowOption = Annotated[
     list[str] | None,
     typer.Option(
-        "--allow", metavar="dequantize|narrow", help="Admit a rewrite that changes the results. Repeatable."
+        "--allow", metavar="NAMES", help="Admit lossy rewrites: float16, dequantize, narrow. Repeatable."
     ),
 ]
 ConstantOption = Annotated[

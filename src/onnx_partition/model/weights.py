@@ -28,8 +28,14 @@ class Extent:
     path: str
     offset: int
     length: int
+    halved: bool = False
+    """The file holds float32, in twice `length` bytes, which is read as float16."""
 
     def chunks(self, size: int = _CHUNK_BYTES) -> Iterator[bytes]:
+        if self.halved:
+            for chunk in Extent(self.path, self.offset, 2 * self.length).chunks(2 * size):
+                yield np.frombuffer(chunk, "<f4", len(chunk) // 4).astype("<f2").tobytes()
+            return
         left = self.length
         try:
             with Path(self.path).open("rb") as file:
@@ -53,7 +59,7 @@ def is_deferred(tensor: TensorProto) -> bool:
 def extent_of(tensor: TensorProto) -> Extent:
     """Where a deferred tensor's bytes lie."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    return Extent(entries["location"], int(entries["offset"]), int(entries["length"]))
+    return Extent(entries["location"], int(entries["offset"]), int(entries["length"]), "halved" in entries)
 
 
 def point_at(tensor: TensorProto, extent: Extent) -> None:
@@ -65,6 +71,8 @@ def point_at(tensor: TensorProto, extent: Extent) -> None:
     tensor.external_data.add(key="location", value=extent.path)
     tensor.external_data.add(key="offset", value=str(extent.offset))
     tensor.external_data.add(key="length", value=str(extent.length))
+    if extent.halved:
+        tensor.external_data.add(key="halved")
 
 
 def embed(tensor: TensorProto, data: bytes) -> None:
@@ -89,6 +97,26 @@ def tensor_array(tensor: TensorProto) -> np.ndarray[Any, Any]:
         return numpy_helper.to_array(loaded(tensor))
     except (ValueError, TypeError, KeyError) as error:
         raise InputError(f"weight {tensor.name!r} does not hold what its type and shape declare") from error
+
+
+def in_float16(tensor: TensorProto, name: str) -> TensorProto:
+    """A float32 tensor rounded to float16. A large one stays on disk, and is rounded as it is read."""
+    half = TensorProto(name=name, data_type=TensorProto.FLOAT16, dims=tensor.dims)
+    if is_deferred(tensor) and (extent := extent_of(tensor)).length > 2 * SMALL_BYTES:
+        point_at(half, Extent(extent.path, extent.offset, extent.length // 2, halved=True))
+    else:
+        half.raw_data = tensor_array(tensor).astype("<f2").tobytes()
+    return half
+
+
+def largest_magnitude(tensor: TensorProto) -> float:
+    """Of a float32 tensor, which is read piece by piece. NaN does not count."""
+    pieces: Iterable[np.ndarray[Any, Any]]
+    if is_deferred(tensor):
+        pieces = (np.frombuffer(chunk, "<f4", len(chunk) // 4) for chunk in extent_of(tensor).chunks())
+    else:
+        pieces = [tensor_array(tensor)]
+    return max((float(np.fmax.reduce(np.abs(piece), None, initial=0)) for piece in pieces), default=0.0)
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:

@@ -72,6 +72,7 @@ class Behaviour:
     fusion: Fusion | None
     matmul_absorbs_transpose: bool
     slices_ranges: bool
+    sums_in_float32: bool
     quantized_units: QuantizedUnits
     graph_capture: bool
     int64_when_captured: frozenset[str]
@@ -109,6 +110,7 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
         fusion=_fusion(fields),
         matmul_absorbs_transpose=fields.get("matmul_absorbs_transpose", bool, False),
         slices_ranges=fields.get("slices_ranges", bool, False),
+        sums_in_float32=fields.get("sums_in_float32", bool, False),
         quantized_units=_quantized_units(list(for_release(fields, "quantized_units", release))),
         graph_capture=fields.get("graph_capture", bool, False),
         int64_when_captured=fields.words("int64_when_captured"),

@@ -1,12 +1,12 @@
 """The words for providers, sizes and lists that the text, Markdown and HTML reports share."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from onnx_partition.analysis.analysis import CPU, Analysis, Copy
 from onnx_partition.model.types import ValueType
 from onnx_partition.providers.provider import Provider
 from onnx_partition.support.wording import format_bytes, plural
+from onnx_partition.support.wording import operator_counts as operator_counts
 
 KINDS = {
     "memcpy": ("copy node", "copy nodes"),
@@ -67,12 +67,3 @@ def type_text(value: ValueType) -> str:
     if value.shape is None:
         return value.name or "?"
     return f"{value.name}[{','.join('?' if dim is None else str(dim) for dim in value.shape)}]"
-
-
-def operator_counts(op_types: Iterable[str], limit: int = 3) -> str:
-    """`12 Conv, 3 Relu, Add and 7 more`."""
-    counts = Counter(op_types)
-    shown = counts.most_common(limit + (len(counts) == limit + 1))
-    words = [f"{count:,} {op_type}" if count > 1 else op_type for op_type, count in shown]
-    rest = counts.total() - sum(count for _, count in shown)
-    return ", ".join(words) + (f" and {rest:,} more" if rest else "")

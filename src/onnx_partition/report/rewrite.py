@@ -10,12 +10,14 @@ from onnx_partition.report.findings import Finding, findings, idle_provider_note
 from onnx_partition.report.phrases import operator_counts, target_title, total_size
 from onnx_partition.report.tables import starred_title
 from onnx_partition.report.verdict import doubt
-from onnx_partition.rewrites.catalogue import FAMILIES, LOSSY
+from onnx_partition.rewrites.catalogue import FAMILIES, FLOAT16, LOSSY
+from onnx_partition.rewrites.float16.placement import as_asked
 from onnx_partition.rewrites.result import Change, Footprint, RewriteResult
 from onnx_partition.rewrites.score import Score
 from onnx_partition.support.wording import format_bytes, format_share, plural, shorten
 
 _MOST_LEFT, _MOST_LEFT_EACH = 5, 2
+_CONVERTED = "Converted to float16."
 
 
 def rewrite_lines(result: RewriteResult) -> list[Line]:
@@ -58,7 +60,7 @@ def _several_targets(result: RewriteResult) -> list[Line]:
 
 def _joint_headline(result: RewriteResult) -> list[Line]:
     """The worst news comes first."""
-    scores = {spec: (Score.of(own.before), Score.of(own.after)) for spec, own in result.targets.items()}
+    scores = {spec: _scores(own) for spec, own in result.targets.items()}
     failing = [spec for spec, (_, after) in scores.items() if after.errors]
     worse = [spec for spec, (before, after) in scores.items() if _is_worse(before, after)]
     better = [spec for spec, (before, after) in scores.items() if after.gains_on(before)]
@@ -75,6 +77,8 @@ def _joint_headline(result: RewriteResult) -> list[Line]:
         headline, tone = f"Changed for the worse on {' and '.join(worse)}.", "warning"
     elif better:
         headline, tone = f"{'Improved' if left else 'Cured'} on {' and '.join(better)}.", "good"
+    elif _is_converted(result):
+        headline, tone = _CONVERTED, "good"
     elif result.changes:
         headline, tone = (
             "Changed, but no better." if left else "Changed; there was nothing to cure.",
@@ -159,7 +163,7 @@ def _headline(result: RewriteResult) -> list[Line]:
 
 def _outcome(result: RewriteResult) -> tuple[str, str]:
     """A few words, and their console style."""
-    before, after = Score.of(result.before), Score.of(result.after)
+    before, after = _scores(result)
     if seen := device_warning(result.check):
         return seen, "error"
     if after.errors:
@@ -172,7 +176,20 @@ def _outcome(result: RewriteResult) -> tuple[str, str]:
         return "Improved." if left else "Cured.", "good"
     if after.loses_to(before):
         return "Changed for the worse.", "warning"
+    if _is_converted(result):
+        return _CONVERTED, "good"
     return ("Changed, but no better.", "warning") if left else ("Changed; there was nothing to cure.", "good")
+
+
+def _is_converted(result: RewriteResult) -> bool:
+    return any(change.rewrite == FLOAT16.name for change in result.changes)
+
+
+def _scores(result: RewriteResult) -> tuple[Score, Score]:
+    """Before and after."""
+    if _is_converted(result):
+        return Score.of(as_asked(result.before)), Score.of(as_asked(result.after))
+    return Score.of(result.before), Score.of(result.after)
 
 
 def _only_wrong(analysis: Analysis) -> bool:

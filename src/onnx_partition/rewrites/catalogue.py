@@ -31,6 +31,11 @@ from onnx_partition.rewrites.families import (
 )
 from onnx_partition.rewrites.rule import Rewrite, rewrites_in
 
+FLOAT16 = Rewrite(
+    name="float16", description="Converts weights and arithmetic to float16", codes=(), lossy=True
+)
+"""It answers no finding, so the search passes it by. It is applied to the search's result."""
+
 FAMILIES = {
     "Hazards": [
         *rewrites_in(hazards, products, results, quantizers, reductions, indexing, recurrent),
@@ -52,7 +57,7 @@ FAMILIES = {
     ),
     "Shapes": rewrites_in(shapes),
     "Control flow": rewrites_in(control),
-    "Types": rewrites_in(types),
+    "Types": [*rewrites_in(types), FLOAT16],
 }
 """Those that change the least come first, so that a later one is tried only on what is left.
 

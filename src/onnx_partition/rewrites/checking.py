@@ -46,12 +46,14 @@ def check_rewrites(
     tolerance: float | None = None,
     *,
     limit: bool = True,
+    parts: bool = True,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Check:
     """Raises CheckError on a mismatch with optimisation off, and DeploymentError on any other fault.
 
     Exact rewrites are held to the tolerance even among lossy ones. Those are measured, and held to a
-    tolerance only if one is given. Without `limit`, the check may take any time and memory.
+    tolerance only if one is given. Without `limit`, the check may take any time and memory. Without `parts`
+    the exact rewrites among lossy ones are not checked alone, as that has been done.
     """
     edits = [edit for step in improved.steps for edit in step.edits]
     if not edits:
@@ -74,7 +76,7 @@ def check_rewrites(
     reference, unchecked = start, []
     for lossy, run in groupby(edits, _is_lossy):
         part = list(run)
-        if not lossy:
+        if parts and not lossy:
             with checker(reference, tolerance=tolerance, deployment=None) as exact:
                 if (check := _check(exact, reference, part)).status == "not checked":
                     unchecked.append(

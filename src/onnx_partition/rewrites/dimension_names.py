@@ -9,27 +9,28 @@ from functools import cached_property
 
 from onnx import GraphProto, NodeProto, TypeProto, ValueInfoProto
 
+from onnx_partition.model.index import ModelIndex
 from onnx_partition.model.shapes import infer_types, type_proto
 from onnx_partition.model.types import ValueType
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.graph import SourceGraph
 
 
 class DimensionNames:
-    def __init__(self, graph: SourceGraph) -> None:
+    def __init__(self, graph: ModelIndex) -> None:
         self._graph = graph
         shapes = (ValueType.from_proto(value.type).shape or () for value in graph.proto.graph.input)
         self._uses = Counter(size for shape in shapes for size in shape if isinstance(size, str))
+        self.are_shared = max(self._uses.values(), default=0) > 1
 
     def declare(self, g: Builder, node: NodeProto, body: GraphProto) -> None:
         """Describes in `body` the tensors of the replacement for `node` that `g` holds."""
-        if max(self._uses.values(), default=0) < 2:
+        if not self.are_shared:
             return
         made = [name for each in g.nodes for name in each.output if name in g.emitted]
         added = [name for name in made if name not in node.output and _is_free(g.type(name))]
         if not added:
             return
-        body.value_info.extend(_with_own_names(name, g.type(name)) for name in added)
+        body.value_info.extend(with_own_names(name, g.type(name)) for name in added)
         # The node's inputs now die sooner, so that another of its tensors could be given the buffer of one.
         own = [name for name in (*node.input, *node.output) if _is_free(self._as_inferred(name))]
         mistakable = {name for name in own if any(self._only_looks_like(name, other) for other in own)}
@@ -39,7 +40,7 @@ class DimensionNames:
                 continue
             if name in mistakable:
                 described = _entry(body, name)
-                described.CopyFrom(_with_own_names(name, self._as_inferred(name)))
+                described.CopyFrom(with_own_names(name, self._as_inferred(name)))
             elif name in node.output and not (described := _entry(body, name)).HasField("type"):
                 # The optimiser's fusions rely on the names that its readers saw before.
                 described.type.CopyFrom(type_proto(self._as_inferred(name)))
@@ -68,6 +69,6 @@ def _is_free(found: ValueType) -> bool:
     return bool(found.name and found.shape) and found.elements is None
 
 
-def _with_own_names(name: str, found: ValueType) -> ValueInfoProto:
+def with_own_names(name: str, found: ValueType) -> ValueInfoProto:
     sizes = tuple(f"{name}_{axis}" for axis in range(found.rank or 0))
     return ValueInfoProto(name=name, type=type_proto(ValueType(found.name, sizes)))

@@ -2,7 +2,8 @@
 
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 
@@ -61,6 +62,15 @@ def some_names(names: Sequence[str], width: int) -> str:
     while len(text) + 2 + len(names[shown]) <= room:
         text, shown = f"{text}, {names[shown]}", shown + 1
     return f"{text} and {len(names) - shown:,} more"
+
+
+def operator_counts(op_types: Iterable[str], limit: int = 3) -> str:
+    """`12 Conv, 3 Relu, Add and 7 more`."""
+    counts = Counter(op_types)
+    shown = counts.most_common(limit + (len(counts) == limit + 1))
+    words = [f"{count:,} {op_type}" if count > 1 else op_type for op_type, count in shown]
+    rest = counts.total() - sum(count for _, count in shown)
+    return ", ".join(words) + (f" and {rest:,} more" if rest else "")
 
 
 def printable(text: str) -> str:

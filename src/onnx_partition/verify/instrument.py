@@ -52,6 +52,20 @@ def expose(proto: ModelProto, tensors: Iterable[str]) -> None:
             proto.graph.output.add(name=name)
 
 
+def probe_magnitudes(proto: ModelProto, tensors: Iterable[str]) -> dict[str, str]:
+    """Adds nodes that find each float tensor's largest magnitude, and returns the names of their results."""
+    probes = {name: f"{name}#largest" for name in tensors}
+    for name, probe in probes.items():
+        proto.graph.node.extend(
+            [
+                helper.make_node("Cast", [name], [f"{name}#float"], to=TensorProto.FLOAT),
+                helper.make_node("Abs", [f"{name}#float"], [f"{name}#size"]),
+                helper.make_node("ReduceMax", [f"{name}#size"], [probe], keepdims=0),
+            ]
+        )
+    return probes
+
+
 def refuse_misfit_masks(proto: ModelProto) -> None:
     """Makes a run fail if an Attention's mask has neither one row nor one for each query.
 

@@ -13,6 +13,7 @@ import onnx
 from onnx_partition.rewrites.catalogue import REWRITES
 from tools.lab.differential.graphs import Sample, sample
 from tools.lab.differential.judging import Verdict, judge
+from tools.lab.differential.patterns import CASES
 from tools.lab.differential.shrinking import shrink
 from tools.lab.sweep import readable
 
@@ -47,7 +48,7 @@ class Tally:
 
     @property
     def silent(self) -> list[str]:
-        return [name for name in REWRITES if not self.fired[name] and not self.forced[name]]
+        return [name for name in CASES if not self.fired[name] and not self.forced[name]]
 
 
 def sweep(

@@ -4,8 +4,8 @@ A tensor's copies are a sum over device memories, each of the form "made inside 
 reverse". That is a hyperedge, and stays one when every task chooses between its provider and one other.
 """
 
+from onnx_partition.cost.flow import SINK, SOURCE, Network
 from onnx_partition.cost.machine import HOST
-from onnx_partition.splitting.solver.flow import SINK, SOURCE, Network
 from onnx_partition.splitting.solver.problem import Placement, Problem
 
 _ROUNDS = 3
@@ -62,7 +62,7 @@ def expand(problem: Problem, placement: Placement, provider: int, penalty: int =
             extra = penalty if tensor in made[memory] and tensor not in problem.outputs else 0
             up, down = prices.upload[memory] + extra, prices.download[memory] + extra
             leaving, entering = (down, up) if memory == provider else (up, down)
-            _add_hyperedge(network, made[memory].get(tensor, outside), readers, leaving, entering)
+            network.add_hyperedge(made[memory].get(tensor, outside), readers, leaving, entering)
     if penalty:
         _add_host_borders(network, problem, placement, vertices, provider, penalty)
     side = network.source_side()
@@ -74,25 +74,6 @@ def _sides(memory: int, provider: int) -> tuple[int, int]:
     return (SOURCE, SINK) if memory == provider else (SINK, SOURCE)
 
 
-def _add_hyperedge(network: Network, producer: int, readers: set[int], leaving: int, entering: int) -> None:
-    """Charges `leaving` if the producer is on the source's side and any reader is not, and the reverse."""
-    if len(readers) == 1:
-        (reader,) = readers
-        network.add_edge(producer, reader, leaving)
-        network.add_edge(reader, producer, entering)
-        return
-    if leaving and producer != SINK:
-        hub = network.add_vertex()
-        network.add_edge(producer, hub, leaving)
-        for reader in readers:
-            network.add_edge(hub, reader, leaving)
-    if entering and producer != SOURCE:
-        hub = network.add_vertex()
-        network.add_edge(hub, producer, entering)
-        for reader in readers:
-            network.add_edge(reader, hub, entering)
-
-
 def _add_host_borders(
     network: Network, problem: Problem, placement: Placement, vertices: list[int], provider: int, penalty: int
 ) -> None:
@@ -102,4 +83,4 @@ def _add_host_borders(
     ends = [SOURCE if now == provider else vertex for now, vertex in zip(placement, vertices, strict=True)]
     for producer, readers in zip(problem.producers, problem.readers, strict=True):
         if producer and readers:
-            _add_hyperedge(network, ends[producer[0]], {ends[reader] for reader in readers}, penalty, penalty)
+            network.add_hyperedge(ends[producer[0]], {ends[reader] for reader in readers}, penalty, penalty)

@@ -29,6 +29,24 @@ class Network:
             self.heads.append(head)
             self.capacities.append(capacity)
 
+    def add_hyperedge(self, producer: int, readers: set[int], leaving: int, entering: int) -> None:
+        """Costs `leaving` if the producer is on the source's side and a reader is not, and the reverse."""
+        if len(readers) == 1:
+            (reader,) = readers
+            self.add_edge(producer, reader, leaving)
+            self.add_edge(reader, producer, entering)
+            return
+        if leaving and producer != SINK:
+            hub = self.add_vertex()
+            self.add_edge(producer, hub, leaving)
+            for reader in readers:
+                self.add_edge(hub, reader, leaving)
+        if entering and producer != SOURCE:
+            hub = self.add_vertex()
+            self.add_edge(hub, producer, entering)
+            for reader in readers:
+                self.add_edge(reader, hub, entering)
+
     def source_side(self) -> list[bool]:
         """For each vertex, whether it is on the source's side of the minimum cut nearest the source."""
         return self._by_preflow() or self._by_scipy()
