@@ -100,7 +100,7 @@ def test_only_the_node_that_loses_too_much_stays_in_float32():
     proto, feeds = cancelling()
     result = to_float16(proto, inputs=feeds, check=False)
     assert half_operators(result.to_proto()) == ["MatMul"]
-    assert any(note.endswith("past the tolerance: MatMul (a)") for note in result.after.notes)
+    assert any(note.endswith("the tolerance or past it: MatMul (a)") for note in result.after.notes)
     assert {tensor.data_type for tensor in result.to_proto().graph.initializer} == {TensorProto.FLOAT16}
     # CUDA adds up in float32.
     assert len(half_operators(to_float16(proto, "cuda", inputs=feeds, check=False).to_proto())) == 3
@@ -125,6 +125,7 @@ def test_an_error_on_the_real_device_makes_it_keep_more(monkeypatch):
     result = to_float16(proto, inputs=X, check=False)
     assert not half_operators(result.to_proto())
     assert any("0 on DirectML" in note for note in result.after.notes)
+    assert any("only weights are in float16" in note for note in result.after.notes)
 
 
 def test_a_search_that_does_not_end_writes_nothing(monkeypatch):
@@ -138,6 +139,20 @@ def test_a_model_that_does_not_run_is_not_converted_blindly():
     text = "(float[n, 32] x) => (float[5, 32] y) { a = MatMul(x, w) y = Reshape(a, five) }"
     with pytest.raises(CheckError, match="float16 needs runs of the model"):
         to_float16(model_of(text, five=np.array([5, 32])), inputs=X, check=False)
+
+
+def test_an_output_that_generated_inputs_leave_at_zero_is_judged_by_its_logits():
+    text = f"{PLAIN} {{ a = MatMul(x, w) b = Sub(a, far) y = Sigmoid(b) }}"
+    proto = model_of(text, far=np.float32(100), w=normal(32, 32, scale=2))
+    result = to_float16(proto, only="float16")
+    assert any("leave y near 0" in note for note in result.after.notes)
+    assert not half_operators(result.to_proto())
+
+
+def test_outputs_that_never_vary_show_no_error_and_so_admit_no_conversion():
+    proto = model_of(f"{PLAIN} {{ a = MatMul(x, w) b = Sub(a, far) y = Relu(b) }}", far=np.float32(100))
+    with pytest.raises(CheckError, match="do not vary with generated inputs; give --inputs"):
+        to_float16(proto, only="float16")
 
 
 RISKY = f"{PLAIN} {{ a = MatMul(x, w) b = Asinh(a) y = MatMul(b, v) }}"

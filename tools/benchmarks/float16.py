@@ -59,7 +59,7 @@ def device_error(path: Path, reference: Reference) -> str:
         return f"fails to {result.failed}"
     expected, actual = reference.results[0], result.outputs
     errors = [relative_error(value, actual[name]) for name, value in expected.items()]
-    if any(name in Selections(reference).tensors for name in expected) and len(expected) > 1:
+    if any(node.op_type == "NonMaxSuppression" for node in reference.model.proto.graph.node):
         (table,) = Selections(reference).tables(expected)
         theirs, ours = (Rows.of(each, table, expected) for each in (expected, actual))
         if theirs and ours:
@@ -80,10 +80,7 @@ def row(path: Path, folder: Path, shapes: Shapes) -> list[str]:
     name, model = path.stem, read_model(path)
     wide, ours, theirs = (folder / f"{name}-{kind}.onnx" for kind in ("float32", "ours", "theirs"))
     rewrite(model, wide, targets=TARGETS, check=False, force=True)
-    inputs = INPUTS[name] if name == "ocr_det" else None
-    result = rewrite(
-        wide, ours, targets=TARGETS, only="float16", allow="float16", inputs=inputs, check=False, force=True
-    )
+    result = rewrite(wide, ours, targets=TARGETS, only="float16", allow="float16", check=False, force=True)
     converted_by_runtime(wide, theirs)
     with contextlib.closing(Runner(None, Limits())) as runner:
         reference = Reference(model, runner, model.proto, unseen_feeds(model, name, shapes))

@@ -38,7 +38,7 @@ def with_float16(checked: Checked, checking: Checking, progress: Callable[[str],
                 return _converted(checked, chooser, checking, progress, strict=True)
         except (CannotRun, OverLimit, RunFailed) as error:
             raise CheckError(
-                f"float16 needs runs of the model to find its ranges, so nothing was written: {error}"
+                f"float16 needs runs of the model to measure it, so nothing was written: {error}"
             ) from None
 
 
@@ -50,19 +50,19 @@ def _converted(
     checked: Checked, chooser: Chooser, checking: Checking, progress: Callable[[str], None], *, strict: bool
 ) -> Checked:
     tolerance = TOLERANCES["float16"] if checking.tolerance is None else checking.tolerance
-    choice, graph = chooser.choose(tolerance, strict=strict), chooser.graph
+    choice, graph, trials = chooser.choose(tolerance, strict=strict), chooser.graph, chooser.trials
     notes = kept_notes(graph, choice)
     if not (choice.precision.nodes or choice.precision.weights):
         return _with_notes(checked, ["nothing could be converted to float16", *notes])
 
     improved = checked.improved
-    edit = Edit(choice.converted.proto, notes={FLOAT16.name: summary(graph, choice, chooser.products)})
+    edit = Edit(choice.converted.proto, notes={FLOAT16.name: summary(graph, choice, trials.products)})
     step = State.of(improved.model.with_proto(edit.proto), choice.analyses, [edit])
     converted = replace(improved, steps=(*improved.steps, step))
     check_validity(converted)
-    check = _check(converted, checking, tolerance, chooser.judged, progress) if checking.on else UNCHECKED
+    check = _check(converted, checking, tolerance, trials.judged, progress) if checking.on else UNCHECKED
     checking.insist_on(check)
-    notes += measurement_notes(graph, choice, chooser.judged, tolerance, generated=checking.inputs is None)
+    notes += measurement_notes(graph, choice, trials, tolerance, generated=checking.inputs is None)
     return _with_notes(replace(checked, improved=converted, check=check), notes)
 
 

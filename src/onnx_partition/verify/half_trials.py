@@ -12,13 +12,18 @@ from onnx_partition.model.io.writing import source_files
 from onnx_partition.model.signature import manifest_for
 from onnx_partition.model.walk import identity
 from onnx_partition.pipeline.feeds import Inputs, read_feeds
+from onnx_partition.pipeline.values import Value
 from onnx_partition.verify import instrument
 from onnx_partition.verify.accumulation import PRODUCTS, Product, round_as_device
+from onnx_partition.verify.compare import magnitude, results_vary
 from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.device import try_device
 from onnx_partition.verify.half import round_to_half
+from onnx_partition.verify.inputs.sampling import CannotRun
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.runner import RunFailed, Runner
+
+_SATURATED = 0.01
 
 
 class HalfTrials:
@@ -28,7 +33,10 @@ class HalfTrials:
 
     def __init__(self, runner: Runner, inputs: Inputs | None) -> None:
         self._runner, self._inputs = runner, inputs
-        self._judged: Sequence[str] = ()
+        self.judged: list[str] = []
+        """The tensors whose error counts."""
+        self.saturated: dict[str, str] = {}
+        """The results of a Sigmoid that generated inputs leave near 0, each with its logits."""
         self.magnitudes: dict[str, float] = {}
         self.products: dict[str, Product] = {}
         """By the node's identity, at the largest sizes that were run."""
@@ -49,11 +57,20 @@ class HalfTrials:
         # A model with data files has its weights copied to the scratch folder once, and not for each trial.
         probed = replace(model, proto=proto, data_files=tuple(source_files(model)))
         reference = self._reference = Reference(probed, self._runner, model.proto, given)
-        names = [*judged, *probes.values(), *shapes.values()]
+        logits = _logits(model.proto, judged) if given is None else {}
+        names = [*judged, *logits.values(), *probes.values(), *shapes.values()]
         reference.prepare(names, reference.random, proto.ir_version, awkward=awkward)
 
-        self._judged = judged
         self.ordinary = [index for index, sample in enumerate(reference.samples) if sample.is_ordinary]
+        usual = [reference.results[index] for index in self.ordinary]
+        self.saturated = {
+            name: source
+            for name, source in logits.items()
+            if all(magnitude(run[name]) < _SATURATED for run in usual)
+        }
+        self.judged = [self.saturated.get(name, name) for name in judged]
+        if judged and given is None and not (reference.varies or results_vary(usual, self.judged)):
+            raise CannotRun("its outputs do not vary with generated inputs; give --inputs FILE.npz")
         pairs = zip(reference.samples, reference.results, strict=True)
         runs = [run for sample, run in pairs if not sample.needs_range]
         for name, probe in probes.items():
@@ -80,21 +97,31 @@ class HalfTrials:
 
     def _run(self, proto: ModelProto, sets: Sequence[int], deployment: Deployment) -> dict[int, float]:
         reference = self._reference
-        if not self._judged:
+        if not self.judged:
             return dict.fromkeys(sets, 0.0)
         instrument.seed_random_nodes(proto, reference.random)
-        instrument.expose(proto, self._judged)
+        instrument.expose(proto, self.judged)
         # A random node's numbers depend on how many runs came before.
         indices = range(max(sets) + 1) if reference.random else sets
         self._runner.limits.restart()
         outcomes = self._runner.run_model(
-            reference.model.with_proto(proto), [reference.feeds[i] for i in indices], self._judged, deployment
+            reference.model.with_proto(proto), [reference.feeds[i] for i in indices], self.judged, deployment
         )
         errors = {}
         for index, outcome in zip(indices, outcomes, strict=True):
             if not isinstance(outcome, RunFailed):
-                expected = reference.results[index]
-                errors[index] = max(reference.error(index, x, expected[x], outcome[x]) for x in self._judged)
+                errors[index] = max(self._error(index, name, outcome[name]) for name in self.judged)
             elif outcome.inconclusive or (outcome.loading and deployment.on_cpu):
                 raise outcome
         return {index: errors.get(index, math.inf) for index in sets}
+
+    def _error(self, index: int, name: str, actual: Value) -> float:
+        """For logits, the error that the Sigmoid would show where it is steepest."""
+        expected = self._reference.results[index][name]
+        error = self._reference.error(index, name, expected, actual)
+        return error * max(magnitude(expected) / 4, 1) if name in self.saturated.values() else error
+
+
+def _logits(proto: ModelProto, judged: Sequence[str]) -> dict[str, str]:
+    sigmoids = (node for node in proto.graph.node if node.op_type == "Sigmoid" and not node.domain)
+    return {node.output[0]: node.input[0] for node in sigmoids if node.output[0] in judged}

@@ -8,6 +8,7 @@ from onnx_partition.rewrites.float16.graph import FloatGraph
 from onnx_partition.rewrites.float16.reasons import Reason
 from onnx_partition.support.wording import format_bytes, format_share, operator_counts, plural, some_names
 from onnx_partition.verify.accumulation import Product
+from onnx_partition.verify.half_trials import HalfTrials
 
 _NAMES_WIDTH = 60
 
@@ -50,16 +51,25 @@ def kept_notes(graph: FloatGraph, choice: Choice) -> list[str]:
 
 
 def measurement_notes(
-    graph: FloatGraph, choice: Choice, judged: list[str], tolerance: float, *, generated: bool
+    graph: FloatGraph, choice: Choice, trials: HalfTrials, tolerance: float, *, generated: bool
 ) -> list[str]:
     figures = [f"{choice.error:.2g} with a GPU's rounding emulated"]
     figures += [f"{error:.2g} on {device}" for device, error in choice.device_errors.items()]
     notes = [f"the error of float16 is {' and '.join(figures)}; the tolerance is {tolerance:g}"]
-    if others := [value.name for value in graph.proto.graph.output if value.name not in judged]:
+    direct = {*trials.judged, *trials.saturated}
+    if others := [value.name for value in graph.proto.graph.output if value.name not in direct]:
         notes.append(
             f"that error is of the floats behind {some_names(others, _NAMES_WIDTH)}; where two scores are "
             "as close as that, a selection or an integer can change"
         )
+    if trials.saturated:
+        notes.append(
+            f"generated inputs leave {some_names(list(trials.saturated), _NAMES_WIDTH)} near 0, so that "
+            "error is the most by which the change in the logits could move a probability"
+        )
+    if not choice.precision.nodes:
+        way_out = "; a larger --tolerance converts more" if Reason.ROUNDING in choice.kept.values() else ""
+        notes.append(f"only weights are in float16, so the file is smaller but runs as before{way_out}")
     if generated:
         notes.append(
             "the ranges and errors of float16 come only from generated inputs, and real ones may overflow "

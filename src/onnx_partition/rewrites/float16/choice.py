@@ -14,7 +14,6 @@ from onnx_partition.rewrites.float16.graph import FloatGraph
 from onnx_partition.rewrites.float16.placement import harm, made_on_cpu, misplaced
 from onnx_partition.rewrites.float16.reasons import Kept, Reason, keep_by_range, kept_by_structure
 from onnx_partition.rewrites.float16.rounding import worst_rounders
-from onnx_partition.verify.accumulation import Product
 from onnx_partition.verify.half_trials import HalfTrials
 
 _ERROR_MARGIN = 2
@@ -43,14 +42,10 @@ class Chooser:
     ) -> None:
         self.graph = FloatGraph(model.proto)
         self._model, self._before = model.with_proto(self.graph.proto), before
-        self._trials, self._progress = trials, progress
-        self._kept, self.judged = kept_by_structure(self.graph)
+        self.trials, self._progress = trials, progress
+        self._kept, self._judged = kept_by_structure(self.graph)
         self._wide_sums = all(each.target.preferred.behaviour.sums_in_float32 for each in before)
         self._runs = 0
-
-    @property
-    def products(self) -> dict[str, Product]:
-        return self._trials.products
 
     def choose(self, tolerance: float, *, strict: bool) -> Choice:
         """A `strict` choice takes ranges from the awkward inputs too, and has twice the margin."""
@@ -65,7 +60,7 @@ class Chooser:
             analyses = self._placed(precision, converted)
             if analyses is None:
                 continue
-            errors = self._errors(precision, self._trials.ordinary)
+            errors = self._errors(precision, self.trials.ordinary)
             worst = max(errors, key=errors.__getitem__)
             if errors[worst] <= aim:
                 seen = self._on_devices(precision, tolerance)
@@ -85,8 +80,8 @@ class Chooser:
         nodes = graph.float_nodes
         tensors = {name for key, node in nodes.items() for name in (*graph.reads[key], *node.output)}
         tensors = set(filter(graph.is_float, tensors)) - graph.stored.keys()
-        self._trials.measure(self._model, sorted(tensors), self.judged, awkward=awkward)
-        keep_by_range(graph, self._kept, self._trials.magnitudes)
+        self.trials.measure(self._model, sorted(tensors), self._judged, awkward=awkward)
+        keep_by_range(graph, self._kept, self.trials.magnitudes)
         for analysis in self._before:
             self._kept.add(made_on_cpu(analysis).intersection(nodes), Reason.ON_CPU)
 
@@ -109,7 +104,7 @@ class Chooser:
         return worst_rounders(
             self.graph,
             self._kept,
-            self._trials.products,
+            self.trials.products,
             lambda precision: self._errors(precision, [index])[index],
             aim,
         )
@@ -117,16 +112,16 @@ class Chooser:
     def _errors(self, precision: Precision, sets: Sequence[int]) -> dict[int, float]:
         self._runs += 1
         self._progress(f"Converting to float16: measuring the error, trial {self._runs}")
-        converted = convert(self.graph, precision, self.judged)
-        return self._trials.errors(converted.proto, converted.originals, sets, wide_sums=self._wide_sums)
+        converted = convert(self.graph, precision, self.trials.judged)
+        return self.trials.errors(converted.proto, converted.originals, sets, wide_sums=self._wide_sums)
 
     def _on_devices(self, precision: Precision, tolerance: float) -> dict[str, float]:
         """A device that misses the tolerance in float32 too says nothing of the conversion."""
-        proto, found = convert(self.graph, precision, self.judged).proto, {}
+        proto, found = convert(self.graph, precision, self.trials.judged).proto, {}
         for deployment in (deployment_of(each.target) for each in self._before):
-            error = self._trials.error_on(deployment, proto)
+            error = self.trials.error_on(deployment, proto)
             if error is None:
                 continue
-            if error <= tolerance or (self._trials.error_on(deployment, self.graph.proto) or 0) <= tolerance:
+            if error <= tolerance or (self.trials.error_on(deployment, self.graph.proto) or 0) <= tolerance:
                 found[deployment.title] = error
         return found

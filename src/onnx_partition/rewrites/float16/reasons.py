@@ -47,7 +47,7 @@ class Reason(Enum):
     UNDERFLOW = "their values, or the constant that keeps them from 0, are too small for float16"
     ON_CPU = "they run on the CPU"
     TARGET = "in float16 a target would refuse them, get them wrong or copy more"
-    ROUNDING = "their rounding would take the outputs past the tolerance"
+    ROUNDING = "their rounding would take the error near the tolerance or past it"
     CASTS = "converting them would add Casts"
 
 
