@@ -40,9 +40,8 @@ def slimmed(model: Path, target: str, folder: Path) -> str:
 
 def row(model: Path, target: str, folder: Path, slim: bool) -> list[str]:
     output, python = folder / "rewritten.onnx", optimizer_python(lab_target(target).release)
-    result = rewrite(model, output, target, allow=ALLOWED.get(target, ()), python=python)
-    check, lossy = result.check, any(change.lossy for change in result.changes)
-    checked = f"{check.error:.0e}".replace("0e+00", "0") if check.status == "matches" else check.status
+    lossy = ALLOWED.get(target, ())
+    result = rewrite(model, output, target, allow=lossy, python=python, check=bool(lossy))
     return [
         target,
         model.stem,
@@ -50,7 +49,7 @@ def row(model: Path, target: str, folder: Path, slim: bool) -> list[str]:
         slimmed(model, target, folder) if slim else "",
         placement(output, target),
         ", ".join(dict.fromkeys(change.rewrite for change in result.changes)),
-        checked + " by part" * check.piecewise + " lossy" * lossy,
+        f"{result.check.error:.0e}" if lossy else "",
     ]
 
 
@@ -60,7 +59,7 @@ def main() -> None:
     parser.add_argument("--target", choices=DEVICE_TARGETS, help="default: all")
     parser.add_argument("--no-slim", action="store_true", help="leave out onnxslim")
     args = parser.parse_args()
-    print("| target | model | original | onnxslim | rewrite | rewrites kept | error on CPU |")
+    print("| target | model | original | onnxslim | rewrite | rewrites kept | loss |")
     print("|---|---|--:|--:|--:|---|--:|")
     for target in [args.target] if args.target else MODELS:
         for name in args.models or MODELS[target]:
