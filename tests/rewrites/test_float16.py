@@ -172,6 +172,10 @@ def test_split_converts_before_it_cuts(tmp_path):
         assert 0 < relative_error(on_cpu(proto, X), list(pipeline.run(None, X))) < 0.01
 
 
+SPELLED_NORM = """(float[2, n, 32] x) => (float[2, n, 32] y) {
+    a = MatMul(x, w) r = Relu(a) m = ReduceMean <axes = [-1]> (r) d = Sub(r, m) p = Pow(d, two)
+    q = ReduceMean <axes = [-1]> (p) e = Add(q, tiny) s = Sqrt(e) u = Div(d, s) g = Mul(u, gain)
+    b = Add(g, gain) y = MatMul(b, v) }"""
 ONE = {"one": np.array([1]), "zero": np.array(0), "step": np.array(1)}
 KEPT = {
     "a duration": (
@@ -198,6 +202,7 @@ KEPT = {
         f"{PLAIN} {{ a = MatMul(x, w) b = Add(a, tiny) c = Sqrt(b) d = Div(x, c) y = MatMul(d, v) }}",
         dict.fromkeys("bcd", Reason.UNDERFLOW),
     ),
+    "a normalisation": (SPELLED_NORM, dict.fromkeys("rdpqesugb", Reason.NORMALIZATION) | {"m": Reason.SUMS}),
     "a sum": (
         "(float[n, 32] x) => (float y) { a = MatMul(x, w) y = ReduceSum <keepdims = 0> (a) }",
         {"y": Reason.SUMS},
@@ -218,7 +223,13 @@ KEPT = {
         {"y": Reason.NESTED},
     ),
 }
-CONSTANTS = {"two": 2, "lowest": -3.4e38, "tiny": 1e-12, "huge": normal(32, 32, scale=1e5)}
+CONSTANTS = {
+    "two": 2,
+    "lowest": -3.4e38,
+    "tiny": 1e-12,
+    "huge": normal(32, 32, scale=1e5),
+    "gain": normal(32),
+}
 
 
 @pytest.mark.parametrize(("text", "expected"), KEPT.values(), ids=KEPT)
@@ -315,3 +326,14 @@ def test_the_result_meets_the_tolerance_on_a_real_device_where_plain_float16_doe
         relative_error(expected, run_model(x, "webgpu-f16", [feeds])[0].outputs["y"]) for x in (ours, plain)
     ]
     assert errors[0] < 0.01 < errors[1]
+
+
+@pytest.mark.lab
+def test_a_spelled_out_normalisation_runs_on_a_real_device():
+    proto = model_of(SPELLED_NORM, two=np.float32(2), tiny=np.float32(1e-12), gain=normal(32))
+    proto.opset_import[0].version = 13
+    feeds = {"x": normal(2, 4, 32)}
+    converted = to_float16(proto, "webgpu", inputs=feeds).to_proto()
+    (result,) = run_model(converted, "webgpu-f16", [feeds])
+    assert half_operators(converted) == ["MatMul", "MatMul"]
+    assert relative_error(on_cpu(proto, feeds)[0], result.outputs["y"]) < 0.01

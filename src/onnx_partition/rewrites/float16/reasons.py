@@ -41,6 +41,7 @@ class Reason(Enum):
     NESTED = "the ranges inside a nested graph are not measured"
     NO_FORM = "no float16 form of them is known"
     QUANTIZED = "a Cast would part them from their quantisers"
+    NORMALIZATION = "the optimiser would fuse a Cast into their normalisation, which then fails"
     SUMS = "a kernel may sum or square in float16, which overflows"
     MASK = "they carry a mask value beyond float16"
     OVERFLOW = f"a value comes within {RANGE_MARGIN} times of float16's limit, or passes it"
@@ -81,6 +82,8 @@ def kept_by_structure(graph: FloatGraph) -> tuple[Kept, list[str]]:
     selected = graph.spread(filter(None, selectors), lambda _: True)
     kept.add(selected.intersection(nodes), Reason.SELECTION)
 
+    for node in nodes.values():
+        kept.add(map(identity, _normalization(graph, node)), Reason.NORMALIZATION)
     for key, node in nodes.items():
         if key not in graph.half_slots:
             kept.add([key], Reason.NESTED if any(subgraphs(node)) else Reason.NO_FORM)
@@ -148,6 +151,29 @@ def _counts(graph: FloatGraph) -> set[str]:
         if is_first or (varying and varying <= counts):
             counts.update(filter(None, node.output))
     return counts
+
+
+def _normalization(graph: FloatGraph, square: NodeProto) -> list[NodeProto]:
+    """The spelled-out layer or RMS normalisation around this Pow, and the node that makes its input.
+
+    ONNX Runtime fuses a Cast before or inside one into it, and WebGPU cannot run the mixed types.
+    """
+    if square.op_type != "Pow":
+        return []
+    nodes = [square]
+    for op_type in ("ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add"):
+        if (reader := graph.only_reader(nodes[-1].output[0], op_type)) is None:
+            break
+        nodes.append(reader)
+    if not any(node.op_type == "Div" for node in nodes):
+        return []
+    source = square.input[0]
+    while producer := graph.producers.get(source):
+        nodes.append(producer)
+        if producer.op_type not in ("Sub", "Identity", "Dropout", "Cast"):
+            break
+        source = producer.input[0]
+    return nodes
 
 
 def _is_beside_quantizer(graph: FloatGraph, node: NodeProto) -> bool:
