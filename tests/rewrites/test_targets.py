@@ -1,13 +1,16 @@
 """One file for several targets."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
-from onnx_partition import rewrite
+from onnx_partition import analyze, rewrite
+from onnx_partition.model.io.files import read_model
 from onnx_partition.report.console import plain
 from onnx_partition.report.rewrite import rewrite_lines
-from onnx_partition.rewrites.score import Score
+from onnx_partition.rewrites.score import NO_GAIN, Score
+from onnx_partition.rewrites.state import State
 from onnx_partition.verify import checker
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.deployed import _with_device
@@ -100,3 +103,42 @@ def test_a_failure_whose_cure_harms_another_target_stays_and_the_way_out_works()
     assert result.after.errors and "rewrite for openvino first" in result.conflict
     first = rewrite(parse(QUANTISED), None, "openvino", check=False).to_proto()
     assert not rewrite(first, targets=targets, check=False).after.errors
+
+
+def test_a_target_that_fails_anyway_does_not_keep_another_failing():
+    result = rewrite(case("matmul_integer_no_rank"), targets=["dml", "openvino"], check=False)
+    assert [(bool(own.before.errors), bool(own.after.errors)) for own in result.targets.values()] == [
+        (True, False),
+        (True, True),
+    ]
+
+
+def scored(*figures, floor=()):
+    """A state on two targets whose scores have these figures."""
+    analysis = analyze(CONV22, "cpu")
+    state = State.of(read_model(CONV22), [analysis, analysis])
+    state = State(state.model, state.analyses, [each.machine for each in state.ratings], floor=floor)
+    for rating, own in zip(state.ratings, figures, strict=True):
+        rating.score = replace(rating.score, **own)
+    return state
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "objection"),
+    [
+        ({"copies": 0}, {"copies": 2}, ""),
+        ({"copies": 0}, {"copies": 5}, ""),
+        ({"copies": 0}, {"copies": 6}, "on cpu it raises the copies from 2 to 6"),
+        ({"copies": 9}, {"copies": 4}, "on cpu it raises the copies from 2 to 4"),
+        ({"copies": 0}, {"errors": Counter(["x"])}, "on cpu it adds the error x"),
+        (
+            {"copies": 10, "cpu_nodes": 0},
+            {"copies": 2, "cpu_nodes": 99},
+            NO_GAIN,
+        ),
+    ],
+)
+def test_a_target_gives_back_only_what_it_gained_and_only_for_more(first, second, objection):
+    floor = scored({"copies": 10}, {"copies": 5}).ratings
+    now = scored({"copies": 10}, {"copies": 2}, floor=floor)
+    assert scored(first, second, floor=floor).objection(now) == objection

@@ -84,22 +84,26 @@ def rewrite(
         check_output_path(original, output, force, read)
 
     checked = checked_improvement(original, fleet, rewrites, checking, report, everywhere, functions)
+    admitted = [each for each in rewrites if each.name not in checked.left_out]
+    conflicts = [
+        "" if everywhere else conflict(own, given, admitted, functions, report)
+        for given, own in zip(fleet, checked.improved.on_each_target(), strict=True)
+    ]
     if FLOAT16 in rewrites:
         checked = with_float16(checked, checking, report)
     improved = checked.improved
-    admitted = [each for each in rewrites if each.name not in checked.left_out]
     fixed = describe_fixed(original.proto, target.dims, target.shapes)
     notes = (*([f"{fixed}; the result takes no other size"] if fixed else []), *checked.notes)
     notes += tuple(fixed_growth_notes(original.proto, target.dims, target.shapes))
     made = stamped(improved.model, provenance_of("rewrite", original, fleet, improved.changes))
     results = []
-    for given, own in zip(fleet, improved.on_each_target(), strict=True):
+    for given_up, own in zip(conflicts, improved.on_each_target(), strict=True):
         after = with_cures_left_out(own.model, own.after, rewrites, checked.left_out, report)
         after = replace(after, notes=tuple(dict.fromkeys((*notes, *after.notes))))
         results.append(
             RewriteResult(
                 name_cures(own.before), after, own.changes, checked.check, (), made, own.footprints,
-                conflict="" if everywhere else conflict(own, given, admitted, functions, report),
+                conflict=given_up,
             )
         )  # fmt: skip
     report("Writing")

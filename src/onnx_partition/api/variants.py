@@ -71,15 +71,17 @@ def measure_variants(
     progress: Callable[[str], None],
 ) -> list[Variant]:
     """Runs each model against its float32 variant on the CPU. `options` are those of the targets."""
-    sizes, found = sizes_by_model(models, options), {}
+    sizes = sizes_by_model(models, options)
+    found: dict[int, Variant] = {}
     for family in _families(models):
         exact = [index for index in family if _is_float32(models[index])]
         if len(family) == 1 or not exact:
             why = "no float32 model has its inputs and outputs" if not exact else ""
             found |= {i: Variant(stored_bytes(models[i].proto), unmeasured=why) for i in family}
             continue
-        # Exporters name a variant by adding to the original's name.
-        first = min(exact, key=lambda index: len(models[index].name))
+        # One that is much smaller stores its weights in fewer bits. A variant's name adds to the original's.
+        whole = 0.75 * max(stored_bytes(models[i].proto) for i in exact)
+        first = min(exact, key=lambda i: (stored_bytes(models[i].proto) < whole, len(models[i].name)))
         reference = models[first]
         found[first] = Variant(stored_bytes(reference.proto), first, 0.0)
         with Checker(

@@ -1,7 +1,7 @@
 """`partition compare`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -53,7 +53,8 @@ def compare(
     elif len(releases) > 1 or "all" in releases:
         raise InputError("a --target has one release, as in cuda@1.23; a list in --ort needs --providers")
     else:
-        fleet = make_targets(targets, **{**target, "ort": ort})
+        shared: dict[str, Any] = {**target, "ort": ort}
+        fleet = make_targets(targets, **shared)
     limit = variants_api.checked_tolerance(tolerance)
     with console.progress("Reading the models") as progress:
         files = model_files(models)

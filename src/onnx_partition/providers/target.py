@@ -118,7 +118,9 @@ def options_by_spec(specs: str | Iterable[str], options: Mapping[str, Any]) -> d
         names, at, release = spec.partition("@")
         if at and not re.fullmatch(r"[\w.]+", release):
             raise InputError(f"a target ends with one release, as in cuda,dml@1.23, not {spec!r}")
-        own = {**options, "providers": names, "without": ()} | ({"ort": release} if at else {})
+        own: dict[str, Any] = {**options, "providers": names, "without": ()}
+        if at:
+            own["ort"] = release
         capabilities = {name for each in make_target(**own).providers for name in each.behaviour.capabilities}
         known |= capabilities
         found[spec] = own | {"without": sorted(lacking & capabilities)}

@@ -114,11 +114,12 @@ def _target_rows(results: Sequence[RewriteResult]) -> list[list[str]]:
             else "-"
             for name, figure in columns.items()
         ]
-        rows.append([starred_title(result.after), _short_outcome(result, before, after), *cells])
+        rows.append([starred_title(result.after), _short_outcome(result), *cells])
     return rows
 
 
-def _short_outcome(result: RewriteResult, before: Score, after: Score) -> str:
+def _short_outcome(result: RewriteResult) -> str:
+    before, after = _scores(result)
     if after.errors:
         return styled("wrong results" if _only_wrong(result.after) else "fails", "error")
     if _is_worse(before, after):
