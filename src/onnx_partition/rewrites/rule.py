@@ -17,7 +17,10 @@ from onnx_partition.rewrites.graph import SourceGraph
 HAZARD = "hazard"
 """Stands for the code of every hazard that any equal spelling of its node may cure."""
 TYPE_REFUSED = ("type", "adapter")
-REFUSED = ("no-kernel", "version", "attribute", "unknown-operator", "cluster-dropped", "dimension", HAZARD)
+REFUSED = (
+    "no-kernel", "version", "attribute", "unknown-operator", "cluster-dropped", "dimension", "expanded",
+    HAZARD,
+)  # fmt: skip
 ON_HOST = ("cpu-preferred", "pinned", "control-flow")
 ANY = REFUSED + TYPE_REFUSED + ON_HOST
 

@@ -3,6 +3,7 @@
 from tests.rewrites.refusals import Refusal
 
 REFUSALS = [
+    Refusal("erf", "float64", "(double[2] x) => (y) { y = Erf(x) }"),
     Refusal("isinf", "8-bit floats", "(float8e5m2[2] x) => (y) { y = IsInf(x) }", opset=20),
     Refusal("variadic", "it has two inputs already", "(float[2] x) => (y) { y = Max(x, x) }"),
     Refusal("bitwise-logic", "true integers", "(int32[2] x) => (y) { y = BitwiseAnd(x, x) }"),

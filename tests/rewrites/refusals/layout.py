@@ -3,6 +3,17 @@
 from tests.rewrites.refusals import Refusal
 
 REFUSALS = [
+    Refusal("merge-axes", "an empty tensor", "(float[2,0,2,2,2] x) => (y) { y = Neg(x) }"),
+    Refusal("merge-axes", "a Reshape of no other", "(float[2,2,2,2,2] x) => (y) { y = Flatten(x) }"),
+    Refusal("merge-axes", "no two axes alike",
+        "(float[2,1,2,1,2] x, float[2,1,2,1] z) => (y) { y = Add(x, z) }"),
+    Refusal("merge-axes", "a Softmax over several axes",
+        "(float[2,2,2,2,2] x) => (y) { y = Softmax(x) }", opset=11),
+    Refusal("merge-axes", "a reduction of no axes",
+        "(float[2,2,2,2,2] x) => (y) { y = ReduceSum<noop_with_empty_axes = 1>(x) }"),
+    Refusal("merge-axes", "a Slice of few axes",
+        "(float[2,2] x) => (y) <int64[1] s = {0}, int64[1] e = {1}> { y = Slice(x, s, e) }"),
+    Refusal("merge-axes", "a Transpose of few axes", "(float[2,2] x) => (y) { y = Transpose(x) }"),
     Refusal("pad-modes", "it crops", "(float[4] x) => (y) <int64[2] p = {-1, 1}> { y = Pad(x, p) }"),
     Refusal("pad-modes", "it reflects twice",
         '(float[2] x) => (y) <int64[2] p = {3, 0}> { y = Pad<mode = "reflect">(x, p) }'),

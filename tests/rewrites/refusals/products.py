@@ -9,6 +9,7 @@ REFUSALS = [
     Refusal("einsum", "an order that releases differ on",
         '(float[2,2] x) => (y) { y = Einsum<equation = "aB">(x) }'),
     Refusal("merge-batches", "a vector", "(float[2,2,2,2,2] x, float[2] v) => (y) { y = MatMul(x, v) }"),
+    Refusal("gemm", "a plain one", "(float[2,2] x) => (y) { y = Gemm(x, x) }"),
     Refusal("vector-product", "a matrix", "(float[2,2] x) => (y) { y = MatMul(x, x) }"),
     Refusal("separate-bias", "no bias",
         """(float[1,16] x, uint8[2,1,8] w, float[2] s) => (y) {

@@ -104,7 +104,8 @@ def hardmax(g: Builder, node: NodeProto) -> str:
 _DEFINED_BY_BODIES = """
     BlackmanWindow CastLike CausalConvWithState Celu CenterCropPad DynamicQuantizeLinear Elu GeGLU
     GreaterOrEqual GroupedMatMul HammingWindow HannWindow HardSigmoid LeakyRelu LessOrEqual LogCumSumExp
-    NegativeLogLikelihoodLoss PRelu Selu Shrink SoftmaxCrossEntropyLoss Softsign SwiGLU ThresholdedRelu
+    NegativeLogLikelihoodLoss PRelu ReduceL1 ReduceLogSum ReduceSumSquare Selu Shrink
+    SoftmaxCrossEntropyLoss Softsign SwiGLU ThresholdedRelu
 """
 
 

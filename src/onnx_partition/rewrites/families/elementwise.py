@@ -226,3 +226,20 @@ def _atan(g: Builder, x: str) -> str:
     angle = g.op("Mul", series, t)
     quarter = g.op("Where", g.op("Less", x, 0), -math.pi / 2, math.pi / 2)
     return g.op("Where", large, g.op("Add", angle, quarter), angle)
+
+
+@rewrite("erf", "Erf")
+def erf(g: Builder, node: NodeProto) -> str:
+    """Erf from Exp and two polynomials, to float32's precision."""
+    element = g.element(node.input[0])
+    require(element in ("float", "float16"))
+    x = g.op("Clip", g.cast(node.input[0], "float"), -4, 4)
+    size, square = g.op("Abs", x), g.op("Mul", x, x)
+    # Abramowitz and Stegun, 7.1.26. Its error is absolute, so near 0 the Taylor series takes over.
+    t = g.op("Div", 1, g.op("Add", g.op("Mul", size, 0.3275911), 1))
+    tail = g.polynomial(t, [1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0])
+    far = g.op("Sub", 1, g.op("Mul", tail, g.op("Exp", g.op("Neg", square))))
+    terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(5, -1, -1)]
+    near = g.op("Mul", g.polynomial(square, terms), x)
+    signed = g.op("Where", g.op("Less", x, 0), g.op("Neg", far), far)
+    return g.cast(g.op("Where", g.op("Less", size, 0.5), near, signed), element)

@@ -2,6 +2,7 @@
 
 from onnx import NodeProto
 
+from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.nodes import input_at, require
 from onnx_partition.rewrites.rule import HAZARD, rewrite
@@ -79,3 +80,14 @@ def flatten_matmul(g: Builder, node: NodeProto) -> str:
     depth, width = g.sizes(weights)
     product = g.op("MatMulInteger", g.reshape(x, -1, depth), *node.input[1:])
     return g.reshape_to(product, g.join(g.slice(g.op("Shape", x), 0, 0, -1), width))
+
+
+@rewrite("gemm", "Gemm", ("attribute",), suggested=False)
+def gemm(g: Builder, node: NodeProto) -> str:
+    """Gemm with an alpha or a beta, as MatMul, Mul and Add."""
+    alpha, beta, bias = attribute(node, "alpha", 1), attribute(node, "beta", 1), input_at(node, 2)
+    require((alpha, beta) != (1, 1) and g.element(node.input[0]) == "float")
+    orders = ([1, 0] if attribute(node, flag) else [0, 1] for flag in ("transA", "transB"))
+    factors = map(g.transpose, node.input, orders)
+    product = g.op("Mul", g.op("MatMul", *factors), alpha)
+    return g.op("Add", product, g.op("Mul", bias, beta)) if bias and beta else product

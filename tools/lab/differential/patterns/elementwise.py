@@ -128,3 +128,9 @@ def clip_of_integers(d):
 def extremes_of_awkward_values(d):
     shape = d.shape()
     return d.node(d.one("Max", "Min"), *(d.awkward(*shape) for _ in range(3)), opset=13)
+
+
+@case("erf")
+def erf(d):
+    x = d.awkward(*d.shape())
+    return d.node("Erf", np.where(np.isnan(x), 0, x), tolerance=1e-6)  # The CPU's kernel may give 1 for NaN.

@@ -45,6 +45,14 @@ def merge_batches(d):
     return d.node("MatMul", d.floats(*a, 2, 3), d.floats(*b, 3, 4), free=range(-6, -2))
 
 
+@case("gemm")
+def gemm(d):
+    flips = {"transA": d.flag(), "transB": d.flag()}
+    a, b = d.floats(*(2, 3)[:: 1 - 2 * flips["transA"]]), d.floats(*(3, 4)[:: 1 - 2 * flips["transB"]])
+    bias = d.one(None, d.floats(4), d.floats(2, 1))
+    return d.node("Gemm", a, b, bias, alpha=0.5, beta=d.one(0.0, 1.0, 2.0), free=(), **flips)
+
+
 @case("vector-product")
 def vector_product(d):
     return d.node("MatMul", d.floats(*d.shape(smallest=1), 3), d.floats(3), free=range(-5, -1))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tools.lab.differential.drawing import const
+from tools.lab.differential.drawing import Fixed, const
 from tools.lab.differential.patterns import case
 
 
@@ -39,6 +39,32 @@ def space_to_depth(d):
 def slice_as_gather(d):
     bounds = [const([value]) for value in (d.number(-6, 6), d.number(-6, 6), d.axis(2), d.number(1, 3))]
     return d.node("Slice", d.integers(0, 99, 4, 5, dtype=np.int32), *bounds, free=())
+
+
+@case("merge-axes")
+def merge_axes(d):
+    shape = d.numbers(d.number(5, 6), 1, 3)
+    x, axis = Fixed(d.floats(*shape)), d.axis(len(shape))
+    match d.one("order", "broadcast", "expand", "axis", "join", "reduce", "slice", "chain"):
+        case "order":
+            return d.node("Transpose", x, perm=d.random.permutation(len(shape)).tolist())
+        case "broadcast":
+            other = Fixed(d.floats(*[d.one(size, 1) for size in shape[2:]]))
+            return d.node(d.one("Add", "Sub", "Max", "Less"), x, other)
+        case "expand":
+            return d.node("Expand", Fixed(d.floats(*[d.one(size, 1) for size in shape[2:]])), const(shape))
+        case "axis":
+            return d.node(d.one("Softmax", "ArgMax", "LpNormalization"), x, axis=axis)
+        case "join":
+            return d.node(
+                *d.one(("Concat", x, x), ("Gather", x, const(0)), ("Gather", x, const([0, -1]))), axis=axis
+            )
+        case "reduce":
+            return d.node(d.one("ReduceSum", "ReduceMax"), x, const([axis]), keepdims=d.flag())
+        case "slice":
+            return d.node("Slice", x, const([0, -1]), const([2, -9]), const([1, -1]), const([1, -1]))
+    text = "wide = Reshape(x, shape) moved = Transpose(wide) y = Flatten(moved)"
+    return d.graph(text, x=Fixed(x.array.ravel()), shape=const(shape))
 
 
 @case("one-hot")
