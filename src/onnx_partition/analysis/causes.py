@@ -31,6 +31,12 @@ _DRAGGED = Refusal(
     "what reads only model inputs and CPU results stays on the CPU, whatever its size",
     f"cure the fallback upstream, or {FIX_SIZES}",
 )
+_EXPANDED = Refusal(
+    "expanded",
+    "they are the body of a function, which is expanded only after the nodes around it are compiled",
+    "spell the function out in the model with `partition rewrite`",
+)
+_OF_ANY_OPERATOR = ("cpu-preferred", "cluster-dropped", "expanded", "priority")
 _LISTED_FIRST = Refusal("priority", "the CPU is listed first, and takes all that it can", "list the CPU last")
 
 
@@ -57,7 +63,7 @@ def find_causes(
     causes: dict[tuple[Refusal, str, bool], Cause] = {}
 
     def charge(node: Node, refusal: Refusal, harmless: bool = False) -> Cause:
-        operator = "" if refusal.code in ("cpu-preferred", "cluster-dropped", "priority") else node.op_type
+        operator = "" if refusal.code in _OF_ANY_OPERATOR else node.op_type
         cause = causes.setdefault((refusal, operator, harmless), Cause(refusal, harmless))
         cause.nodes[node] = None
         return cause
@@ -104,6 +110,8 @@ def _culprit(placement: Placement, copy: TensorCopy) -> Node:
 
 
 def _pinned(placement: Placement, node: Node, copy: TensorCopy) -> Refusal:
+    if node in placement.expanded:
+        return _EXPANDED
     if node in placement.copying:
         return placement.copying[node]
     title = placement.providers[node].title

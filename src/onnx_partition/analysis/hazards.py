@@ -31,7 +31,14 @@ def placement_hazards(
         yield from _pairings(placement, provider)
         for code, culprit, tensor in cluster_faults(placement, provider):
             fault = provider.behaviour.clusters.faults[code]
-            reason, cure, message = (text.replace("{tensor}", tensor) for text in fault.texts)
+            refusal = placement.refusals.get(culprit) if culprit else None
+            words = {"{tensor}": tensor} | (
+                {"{reason}": refusal.reason, "{help}": refusal.help} if refusal else {}
+            )
+            texts = list(fault.texts)
+            for blank, word in words.items():
+                texts = [text.replace(blank, word) for text in texts]
+            reason, cure, message = texts
             place = place_of(culprit, names) if culprit else {"tensor": tensor}
             yield Hazard(code, "error", "load", provider.name, reason, cure, message=message, **place)
         nodes = [node for node in placement.graph.all_nodes() if placement.providers[node] is provider]
@@ -171,7 +178,7 @@ def _dynamic_shapes(placement: Placement, provider: Provider, nodes: list[Node])
     share = "every node has dynamic ones"
     if dynamic < len(nodes):
         share = f"{dynamic:,} of {len(nodes):,} nodes {'has' if dynamic == 1 else 'have'} dynamic ones"
-    if dynamic and provider.device in provider.behaviour.static_devices:
+    if dynamic and provider.needs_fixed_sizes:
         reason = f"the {provider.device.upper()} compiles only static shapes, and {share}"
         yield Hazard("dynamic-shape", "warning", "load", provider.name, reason, cure)
     elif dynamic and free and fuses(provider):

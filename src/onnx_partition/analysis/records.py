@@ -103,7 +103,7 @@ class Fallback:
 
     Codes: `no-kernel`, `version`, `type`, `adapter`, `attribute`, `unknown-operator`, `cpu-preferred`,
     `pinned` (a device node reads or writes on the host), `control-flow`, `priority` (the CPU is listed
-    first), and on OpenVINO `dimension` and `cluster-dropped`.
+    first), and with clusters `dimension`, `high-rank`, `cluster-dropped` and `expanded`.
     """
 
     code: str

@@ -27,6 +27,11 @@ def size_advice(analysis: Analysis, copies: Sequence[Copy]) -> str:
     return f"to see {some}, add {' '.join(flags[:_MOST_FLAGS])}{more}"
 
 
+def needed_sizes(analysis: Analysis) -> str:
+    """Every flag that a device which compiles only fixed sizes still needs; empty if there is none."""
+    return " ".join(_fixing_flags(analysis)) if analysis.target.preferred.needs_fixed_sizes else ""
+
+
 def _fixing_flags(analysis: Analysis) -> list[str]:
     """The flags that fix every input's size, ready to paste once each <n> is filled in."""
     settings = [("--dim", name, "<n>") for name in analysis.free_dims]

@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.analysis.simulate import simulate
+from onnx_partition.api.overflow import with_overflows
 from onnx_partition.doctor.installed import installed_options
 from onnx_partition.doctor.trials import ask_adapter
 from onnx_partition.errors import MachineError
@@ -34,6 +35,8 @@ def analyze_live(
         signature = manifest_for(fix_dims(model.proto, target.dims, target.shapes), ())
         given = read_feeds(inputs, signature.inputs, signature.overridable, model.interface.removed)
     analysis = name_cures(simulate(model, target, steps=True))
+    sized = model.with_proto(fix_dims(model.proto, target.dims, target.shapes))
+    analysis = with_overflows(sized, analysis, inputs, progress)
     live = run_live(model, analysis, runtime, progress, given)
     adapter = ask_adapter(target.preferred.key, dict(target.preferred.options), target.python)
     return with_real_failure(analysis, live), replace(live, adapter=adapter)

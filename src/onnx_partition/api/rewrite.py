@@ -7,6 +7,7 @@ from typing import Any
 from onnx_partition.api.checking import Checking, checked_improvement
 from onnx_partition.api.files import files_read
 from onnx_partition.api.float16 import with_float16
+from onnx_partition.api.overflow import with_overflows
 from onnx_partition.api.provenance import provenance_of
 from onnx_partition.errors import InputError
 from onnx_partition.model.cache import fixed_growth_notes
@@ -100,6 +101,8 @@ def rewrite(
     for given_up, own in zip(conflicts, improved.on_each_target(), strict=True):
         after = with_cures_left_out(own.model, own.after, rewrites, checked.left_out, report)
         after = replace(after, notes=tuple(dict.fromkeys((*notes, *after.notes))))
+        if check:
+            after = with_overflows(own.model, after, inputs, report)
         results.append(
             RewriteResult(
                 name_cures(own.before), after, own.changes, checked.check, (), made, own.footprints,

@@ -12,12 +12,15 @@ from onnx_partition.observe.observation import Observation
 
 _Ask = Callable[[ModelProto], Observation]
 _UNREAD = "does not support the following ONNX operations"
+_NO_FLOAT64 = re.compile(r"Unsupported FP64 data type|Failed to create tensor .* error code: 7004")  # QNN's.
 _NAMED_TENSOR = re.compile(  # In OpenVINO's messages.
     r"(?<=Operation name: )\S+|\S+(?= node not found in graph cache)|(?<=definition of name \()[^)]+"
 )
 
 
 def names_the_cause(hazards: Sequence[Hazard], model: ModelProto, error: str, ask: _Ask) -> bool:
+    if _NO_FLOAT64.search(error) and any(hazard.code == "float64-border" for hazard in hazards):
+        return True  # Without the nodes that are blamed, the border would lie at the next ones.
     return are_at_fault([node for hazard in hazards for node in _named_by(hazard, model)], model, error, ask)
 
 
@@ -58,6 +61,7 @@ def _named_by(hazard: Hazard, model: ModelProto) -> list[NodeProto]:
     # A fused node has the name of its first part, and the tensor of its last.
     named = [node for node in nodes if hazard.node and node.name == hazard.node]
     named = named or [node for node in nodes if hazard.tensor and hazard.tensor in node.output]
+    named = named or [node for node in nodes if node.name and (hazard.node or "").startswith(f"{node.name}/")]
     if named:
         return named
     holders = {hazard.op_type}

@@ -10,6 +10,9 @@ from onnx_partition.observe.observation import Observation
 def find_differences(analysis: Analysis, real: Observation) -> dict[str, list[str]]:
     """By kind: false alarm, misplaced (a tensor of the file), copies, clusters. For a model that loaded."""
     guessed = {name: node.provider for node in analysis.nodes for name in node.outputs + node.former_outputs}
+    if analysis.target.preferred.claims_subgraphs:  # Then the real nodes are known by name alone.
+        written = (node for node in analysis.nodes if node.origins and not node.added)
+        guessed |= {name: node.provider for node in written for name in node.origins[0].outputs}
 
     def tally(copies: Iterable[tuple[str, str]]) -> Counter[str]:
         """Tensors that the optimiser made up are compared by direction alone."""

@@ -47,7 +47,7 @@ class Inquiry:
 
     def observe(self) -> Observation:
         try:
-            if "openvino" in self.session["providers"]:
+            if {"openvino", "qnn"} & set(self.session["providers"]):
                 nodes, groups = self._claimed()
                 copies: list[dict[str, str]] = []
             else:
@@ -114,6 +114,10 @@ class Inquiry:
         written, nodes = {node.name: node for node in all_nodes(self.model.graph)}, []
         for index, (provider, members) in enumerate(claims):
             for name, op_type in members:
+                # A node that changes its layout is made anew, with a suffix to its name.
+                twin = written.get(name.rpartition("_token_")[0])
+                if name not in written and twin and twin.op_type == op_type != "Transpose":
+                    name = twin.name
                 own = written.get(name, onnx.NodeProto())
                 node = _node(name, op_type, own.domain, provider, own.input, own.output)
                 nodes.append(node if provider == CPU else node | {"group": index})

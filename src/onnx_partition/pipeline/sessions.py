@@ -178,7 +178,7 @@ def _plugin_devices(ort: Any, provider: KnownProvider) -> list[Any]:
         except ImportError:
             return []
         try:
-            ort.register_execution_provider_library(provider.key, library)
+            ort.register_execution_provider_library(provider.name, library)
         except Exception as error:
             if "already registered" not in error_text(error):
                 raise ProviderUnavailable(

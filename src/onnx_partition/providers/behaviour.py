@@ -8,6 +8,7 @@ from pathlib import Path
 from onnx_partition.pipeline.providers import SHIPPED
 from onnx_partition.providers import format_1
 from onnx_partition.providers.cluster_rules import ClusterRules, read_cluster_rules
+from onnx_partition.providers.group_rules import GroupRules, read_group_rules
 from onnx_partition.providers.rules import (
     Pairing,
     RuleSet,
@@ -20,7 +21,7 @@ from onnx_partition.support.fields import Fields
 
 DEVICE = "[a-z][a-z0-9]*"
 LAYOUTS = ("nhwc", "nchw")
-_CLAIMS = {"kernels": ("nodes",), "clusters": ("subgraphs",)}
+_CLAIMS = {"kernels": ("nodes",), "clusters": ("subgraphs",), "groups": ("subgraphs",)}
 """The partitioners of partitioners/claim.py, and what each can claim at a time, its default first."""
 
 
@@ -30,6 +31,15 @@ class ChannelsLast:
     """Those that change their layout."""
     opsets: tuple[int, ...]
     """The first and the last at which ONNX Runtime can change it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Chip:
+    """One make of the default device."""
+
+    options: Mapping[str, str]
+    """The provider options that compile for it."""
+    without: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,8 +73,11 @@ class Behaviour:
     static_devices: frozenset[str]
     options: Mapping[str, Mapping[str, str]]
     """By device, for those that have their own."""
+    chips: Mapping[str, Chip]
     profiles: Mapping[str, Path]
     capabilities: frozenset[str]
+    narrowed: Mapping[str, str]
+    """The type that it computes in, for each that it lacks."""
     layouts: tuple[str, ...]
     nhwc: ChannelsLast
     tentative: str
@@ -80,6 +93,7 @@ class Behaviour:
     refusals: RuleSet
     hazards: RuleSet
     clusters: ClusterRules
+    groups: GroupRules
     ignored: tuple[str, ...]
     """A message for each unknown key of a file in format 1, where it is no error."""
 
@@ -101,6 +115,8 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
         unverified_devices=fields.words("unverified_devices"),
         static_devices=fields.words("static_devices"),
         options=_options(fields.table("options"), devices),
+        chips=_chips(fields.table("chips")),
+        narrowed=_narrowed(fields.table("narrowed")),
         profiles={device: _profile(profiles, device) for device in devices},
         capabilities=fields.words("capabilities"),
         layouts=fields.items("layouts", str) or ("nchw",),
@@ -118,6 +134,7 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
         refusals=RuleSet(list(map(read_refusal, for_release(fields, "refusals", release))), cures_of),
         hazards=RuleSet(list(map(read_hazard, for_release(fields, "hazards", release))), cures_of),
         clusters=read_cluster_rules(fields, release),
+        groups=read_group_rules(fields, release),
         ignored=(*stored.unknown(), *fields.unknown()) if is_old else (),
     )
     if not is_old:
@@ -135,6 +152,16 @@ def _tensors(fields: Fields, claims: str) -> str:
 def _options(table: Fields, devices: tuple[str, ...]) -> dict[str, dict[str, str]]:
     table.allow(devices)
     return {device: table.mapping(device, str) for device in devices if device in table.values}
+
+
+def _chips(table: Fields) -> dict[str, Chip]:
+    entries = {name: table.table(name) for name in table.values}
+    return {name: Chip(each.mapping("options", str), each.words("without")) for name, each in entries.items()}
+
+
+def _narrowed(table: Fields) -> dict[str, str]:
+    choices = {"double": ("float16", "float"), "float": ("float16",), "int64": ("int32",)}
+    return {wide: table.choice(wide, narrow) for wide, narrow in choices.items() if wide in table.values}
 
 
 def _profile(table: Fields, device: str) -> Path:

@@ -7,8 +7,8 @@ from onnx_partition.providers.rules import for_release
 from onnx_partition.support.fields import Fields
 
 FAULTS = (
-    "cluster-cycle", "expanded-cluster", "lone-node", "nested-cluster", "not-translated", "outer-value",
-    "outer-weight", "stray-output", "unknown-rank",
+    "cluster-cycle", "empty-output", "expanded-cluster", "layout-refused", "lone-node", "nested-cluster",
+    "no-input", "not-translated", "outer-value", "outer-weight", "stray-output", "unknown-rank",
 )  # fmt: skip
 _LISTS = (
     "skipped_graphs",

@@ -4,6 +4,7 @@ import ast
 import functools
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ Condition = Callable[[Facts], Any]
 _FUNCTIONS = {f.__name__: f for f in (abs, all, any, len, list, max, min, range, set, sum, zip)} | {
     "known": lambda dim: isinstance(dim, int),
     "lower": str.lower,
+    "words": lambda text: re.findall(r"\w+", text),
     "prod": lambda sizes: math.prod(map(operator.index, sizes)),
 }
 _SYNTAX = (

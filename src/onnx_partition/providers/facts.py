@@ -33,6 +33,7 @@ class Facts:
     """Whether the device was named with a number, as in `gpu.1`."""
     in_a_run: bool = False
     """Whether shapes are the best known, and not those that ONNX Runtime infers at load."""
+    _operators: Collection[str] = ()
 
     @property
     def op(self) -> str:
@@ -210,6 +211,27 @@ class Facts:
     def returned(self, slot: int) -> bool:
         """Whether an input is also an output of the graph."""
         return self.name(slot) in self._node.graph.outputs
+
+    def quantized(self, slot: int) -> str:
+        """The type that an input is dequantised from, if it is."""
+        node = self._producer((slot,))
+        return node.graph.type(node.inputs[0]).name if node and node.op_type == "DequantizeLinear" else ""
+
+    def lacks(self, operator: str) -> bool:
+        """Whether the provider has no kernel at all for an operator."""
+        return operator not in self._operators
+
+    def returns(self, slot: int) -> bool:
+        """Whether an output is one of the graph's."""
+        return self._node.outputs[slot] in self._node.graph.outputs
+
+    @property
+    def outer_producers(self) -> list[str]:
+        """The operators that make the outer values that only nested graphs read, or `Constant`."""
+        graph = self._node.graph
+        names = [n for n in self._node.implicit_inputs if all(n not in r.inputs for r in graph.consumers[n])]
+        producers = [graph.producers[name].op_type for name in names if name in graph.producers]
+        return producers + ["Constant" for name in names if graph.constant(name) is not None]
 
     def kept_inside(self, slot: int) -> bool:
         """For a hazard: whether only the node's own group reads an input."""

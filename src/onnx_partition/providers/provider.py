@@ -13,6 +13,7 @@ from onnx_partition.providers.lineage import Lineage
 from onnx_partition.providers.tables import Kernel, Table
 
 _Types = tuple[str | None, ...]
+_WIDENED = {"float16": "float"}
 
 _WITHOUT_EQUIVALENT = dict.fromkeys(GENERATORS, "feed the random numbers as an input") | dict.fromkeys(
     ["Compress", "NonMaxSuppression", "NonZero", "Unique"],
@@ -46,10 +47,14 @@ class Provider:
     """The provider options that pick the device as the user spelled it."""
     number: int | None = None
     """The adapter's, if the user gave one."""
+    chip: str = ""
+    """The device's make, if the user named one."""
     _matches: dict[object, Kernel | Refusal] = field(default_factory=dict, repr=False)
 
     @property
     def label(self) -> str:
+        if self.chip:
+            return f"{self.key}:{self.chip}"
         if self.number is not None:
             return f"{self.key}:{self.device}.{self.number}"
         return f"{self.key}:{self.device}" if len(self.behaviour.devices) > 1 else self.key
@@ -70,7 +75,7 @@ class Provider:
     @property
     def has_kernels(self) -> bool:
         """Whether it takes a node by version and types. Otherwise it goes by the operator's name."""
-        return self.behaviour.partitioner == "kernels"
+        return self.behaviour.partitioner != "clusters"
 
     @property
     def claims_subgraphs(self) -> bool:
@@ -81,6 +86,10 @@ class Provider:
     def has_device_tensors(self) -> bool:
         """Whether its tensors stay on the device between nodes, so that ONNX Runtime adds copy nodes."""
         return self.has_memory and self.behaviour.tensors == "device"
+
+    @property
+    def needs_fixed_sizes(self) -> bool:
+        return self.device in self.behaviour.static_devices
 
     @property
     def profile(self) -> Path:
@@ -108,20 +117,28 @@ class Provider:
 
     def kernel(self, node: Node, widened: bool = False) -> Kernel | None:
         """The kernel for the node's version and types; with `widened`, for float32 in place of float16."""
-        found = self._match(node, widened)
+        found = self._match(node, _WIDENED if widened else {})
         return found if isinstance(found, Kernel) else None
 
-    def refusal(self, node: Node) -> Refusal | None:
+    def takes_quantized(self, operator: str) -> bool:
+        """Whether it has a kernel for the operator between DequantizeLinear and QuantizeLinear."""
+        kernels = self.table.kernels.get(operator, ())
+        return any("quint8" in kinds for kernel in kernels for kinds in kernel.types.values())
+
+    def refusal(self, node: Node, quantized: str = "", *, by_rules_alone: bool = False) -> Refusal | None:
+        """`quantized`, such as `quint8`, is the type that stands for the node's floats."""
         found: Kernel | Refusal | None
-        if self.has_kernels:
-            found = self._match(node)
+        if by_rules_alone and node.key in self.table.kernels:
+            found = None
+        elif self.has_kernels:
+            found = self._match(node, {"float": quantized, "float16": quantized} if quantized else {})
         else:
             found = None if self.claims_name(node.op_type) else self._missing(node)
         if isinstance(found, Refusal):
             return found
         for rule, reason in self.behaviour.refusals.matches(self.rule_key(node), self.facts(node)):
             return Refusal(rule.code, reason, rule.help, cures=rule.cures)
-        return None
+        return self._beyond_limits(node, found) if found else None
 
     def claims_name(self, op_type: str) -> bool:
         extra = self.behaviour.clusters.gpu_operators if self.device == "gpu" else ()
@@ -153,10 +170,22 @@ class Provider:
             fusable,
             lineage,
             numbered,
+            _operators=self.table.kernels,
         )
 
-    def _match(self, node: Node, widened: bool = False) -> Kernel | Refusal:
-        inputs, outputs = _type_names(node, node.inputs, widened), _type_names(node, node.outputs, widened)
+    def _beyond_limits(self, node: Node, kernel: Kernel) -> Refusal | None:
+        if kernel.needs in self.without:
+            reason = f"{self.title} computes it in {kernel.needs}, which this device lacks"
+            return Refusal("adapter", reason, "quantise the model, with QuantizeLinear and DequantizeLinear")
+        if kernel.max_rank is not None:
+            rank = max(node.graph.type(name).rank or 0 for name in (*node.inputs, *node.outputs))
+            if rank > kernel.max_rank:
+                reason = f"{self.title} takes it up to rank {kernel.max_rank}, and it has rank {rank}"
+                return Refusal("high-rank", reason, "merge neighbouring axes with Reshape")
+        return None
+
+    def _match(self, node: Node, renamed: Mapping[str, str]) -> Kernel | Refusal:
+        inputs, outputs = _type_names(node, node.inputs, renamed), _type_names(node, node.outputs, renamed)
         key = (node.key, node.graph.opsets.get(node.domain), inputs, outputs)
         if key not in self._matches:
             self._matches[key] = self._search(node, inputs, outputs)
@@ -225,10 +254,10 @@ def _type_help(found: str, taken: set[str]) -> str:
     return f"compute in {' or '.join(nearest[:2])}" if nearest else "compute in another type"
 
 
-def _type_names(node: Node, names: list[str], widened: bool) -> _Types:
+def _type_names(node: Node, names: list[str], renamed: Mapping[str, str]) -> _Types:
     type_of = node.graph.type
     kinds = tuple([type_of(name).name if name else None for name in names])
-    return tuple("float" if kind == "float16" else kind for kind in kinds) if widened else kinds
+    return tuple(kind and renamed.get(kind, kind) for kind in kinds) if renamed else kinds
 
 
 def _bound_types(signature: Signature, inputs: _Types, outputs: _Types) -> dict[str, str]:

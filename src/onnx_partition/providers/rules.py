@@ -10,7 +10,7 @@ from onnx_partition.providers.facts import Facts
 from onnx_partition.providers.folders import release_number
 from onnx_partition.support.fields import Fields
 
-_REFUSAL_CODES = ("attribute", "type", "adapter", "dimension", "no-kernel")
+_REFUSAL_CODES = ("attribute", "type", "adapter", "dimension", "no-kernel", "control-flow", "high-rank")
 _NEEDS = dict.fromkeys(["large-integer", "large-value", "value", "size", "fed-default"], "warning") | {
     "empty-tensor": "note"
 }
@@ -115,11 +115,15 @@ def read_pairing(entry: Fields) -> Pairing:
     )
 
 
-def _rule(entry: Fields, code: str, **hazard: Any) -> Rule:
+def read_condition(entry: Fields) -> Condition:
     try:
-        when = compile_condition(entry.get("when", str, "True"))
+        return compile_condition(entry.get("when", str, "True"))
     except ValueError as error:
         entry.refuse("when", str(error))
+
+
+def _rule(entry: Fields, code: str, **hazard: Any) -> Rule:
+    when = read_condition(entry)
     operators, exceptions, cures = entry.words("operators"), entry.words("except"), entry.words("cure")
     reason, advice = entry.get("reason", str), entry.get("help", str)
     entry.refuse_unknown()

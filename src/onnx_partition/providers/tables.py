@@ -21,6 +21,9 @@ class Kernel:
     types: Mapping[str, frozenset[str]]
     host_inputs: tuple[int, ...]
     host_outputs: tuple[int, ...]
+    max_rank: int | None = None
+    needs: str = ""
+    """A capability of the adapter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +86,8 @@ def _kernel(fields: Fields) -> Kernel:
         {constraint: types.words(constraint) for constraint in types.values},
         fields.items("host_inputs", int),
         fields.items("host_outputs", int),
+        fields.get("max_rank", int, 0) or None,
+        fields.get("needs", str, ""),
     )
     fields.refuse_unknown()
     return kernel

@@ -201,20 +201,25 @@ def _load_provider(
 ) -> Provider:
     key, release = known.key, _nearest(_releases(folders, known.key), wanted)
     behaviour = read_behaviour(folders.provider_file(key), release, wanted)
-    spelled = _DEVICE.fullmatch(device or behaviour.devices[0])
+    chip = behaviour.chips.get(device)
+    spelled = _DEVICE.fullmatch(device if device and not chip else behaviour.devices[0])
     if not spelled or spelled[1] not in behaviour.devices:
         hint = f", and {key}:gpu.1 names an adapter" if known.has_device_id else ""
-        raise InputError(f"{key} has no device {device!r}; it has {', '.join(behaviour.devices)}{hint}")
+        choices = ", ".join((*behaviour.devices, *behaviour.chips))
+        raise InputError(f"{key} has no device {device!r}; it has {choices}{hint}")
     table = load_table(folders, key, release)
     number = int(spelled["number"]) if spelled["number"] else None
     if len(behaviour.devices) > 1 and spelled[1] not in behaviour.options:
         options = _device_type(spelled[1], number, spelled["precision"])
     else:
         options = {**behaviour.options.get(spelled[1], {}), **_device_id(known, number)}
+    if chip:
+        options, without = {**options, **chip.options}, without | chip.without
     return Provider(
         known, key, known.name, known.title, spelled[1], release, table, behaviour,
         (without | table.without) & behaviour.capabilities,
         layout if layout in behaviour.layouts else behaviour.layouts[0], options, number,
+        device if chip else "",
     )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from onnx_partition.report.console import Line, diagnostic, note_lines, paragrap
 from onnx_partition.report.findings import Finding, findings, idle_provider_notes
 from onnx_partition.report.phrases import operator_counts, target_title, total_size
 from onnx_partition.report.tables import starred_title
-from onnx_partition.report.verdict import doubt
+from onnx_partition.report.verdict import doubt, sizes_first
 from onnx_partition.rewrites.catalogue import FAMILIES, FLOAT16, LOSSY
 from onnx_partition.rewrites.float16.placement import as_asked
 from onnx_partition.rewrites.result import Change, Footprint, RewriteResult
@@ -157,6 +157,8 @@ def _headline(result: RewriteResult) -> list[Line]:
         lines = wrap(f"{'; '.join(parts).capitalize()}.", [styled(headline, tone), " "], "")
     else:
         lines = [[styled(headline, tone)]]
+    if sizes := sizes_first(after):
+        lines += wrap(sizes)
     if reason := doubt(after):
         lines += wrap(f"{reason}.", [styled("May be off:", "warning"), " "], "")
     return lines

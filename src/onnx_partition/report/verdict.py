@@ -1,8 +1,9 @@
 """The answer in plain words, before any detail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx_partition.analysis.analysis import CPU, Analysis, fallback_nodes
+from onnx_partition.analysis.size_advice import needed_sizes
 from onnx_partition.report.decoder import decoder_sentences
 from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title
@@ -21,6 +22,19 @@ class Verdict:
 
 
 def verdict(analysis: Analysis) -> Verdict:
+    answer, sizes = _as_it_stands(analysis), sizes_first(analysis)
+    return replace(answer, detail=f"{sizes} {answer.detail}") if sizes else answer
+
+
+def sizes_first(analysis: Analysis) -> str:
+    """The sentence that a report for an NPU opens with, while sizes are free."""
+    flags = needed_sizes(analysis)
+    grows = analysis.decoder and analysis.decoder.growing
+    cure = "export it with a cache of fixed length" if grows else f"add {flags}"
+    return flags and f"The {analysis.target.preferred.device.upper()} needs fixed sizes, so {cure}."
+
+
+def _as_it_stands(analysis: Analysis) -> Verdict:
     preferred = analysis.target.preferred
     title = provider_title(preferred, release=False)
     if analysis.errors and all(hazard.wrong_result for hazard in analysis.errors):

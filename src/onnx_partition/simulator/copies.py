@@ -142,6 +142,10 @@ def _is_inside(graph: Graph, compiled: set[Node]) -> bool:
 def _cluster_copies(placement: Placement, cluster: Cluster) -> Iterator[TensorCopy]:
     """A compiled cluster takes and gives host tensors, even from and to another cluster."""
     graph, members = cluster.nodes[0].graph, set(cluster.nodes)
+
+    def blamed(*ends: Node) -> list[Node]:
+        return [node for node in ends if placement.on_cpu(node) or node in placement.expanded]
+
     entering = defaultdict(list)
     for node in cluster.nodes:
         for name in dict.fromkeys(node.reads):
@@ -150,13 +154,14 @@ def _cluster_copies(placement: Placement, cluster: Cluster) -> Iterator[TensorCo
     for name, readers in entering.items():
         producer = graph.producers.get(name)
         kind: Kind = "feed" if producer is None and graph.parent is None else "cluster"
-        blamed = [producer] if producer and placement.on_cpu(producer) else []
-        yield TensorCopy(name, True, kind, graph, producer, readers, blamed)
+        yield TensorCopy(
+            name, True, kind, graph, producer, readers, blamed(producer, *readers) if producer else []
+        )
     for node in cluster.nodes:
         for name in node.outputs:
             outside = [reader for reader in graph.consumers.get(name, ()) if reader not in members]
             if outside or name in graph.outputs:
                 kind = "cluster" if outside or graph.parent else "fetch"
                 yield TensorCopy(
-                    name, False, kind, graph, node, outside, list(filter(placement.on_cpu, outside))
+                    name, False, kind, graph, node, outside, blamed(node, *outside) if outside else []
                 )

@@ -39,6 +39,8 @@ class Placement:
     """Why the preferred provider did not take a node."""
     copying: dict[Node, Refusal] = field(default_factory=dict)
     """Why a device node that a fusion made needs copies."""
+    expanded: set[Node] = field(default_factory=set)
+    """Pieces of a function that were compiled apart, since it was expanded after the rest had been."""
     clusters: list[Cluster] = field(default_factory=list)
     fused: list[Cluster] = field(default_factory=list)
     faults: dict[Provider, list[Culprit]] = field(default_factory=dict)

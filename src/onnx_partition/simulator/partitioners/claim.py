@@ -13,6 +13,7 @@ from onnx_partition.simulator.inline import expand_late
 from onnx_partition.simulator.partitioners.cluster_faults import drop_inner_clusters, note_faults
 from onnx_partition.simulator.partitioners.clusters import propose_clusters
 from onnx_partition.simulator.partitioners.prefer_cpu import cpu_preferred
+from onnx_partition.simulator.partitioners.supported_groups import supported_nodes, take_groups
 from onnx_partition.simulator.passes.layout.passes import convert_layout, explain_additions, unsupported_opset
 from onnx_partition.simulator.state import Placement
 
@@ -31,7 +32,7 @@ def assign(graph: Graph, target: Target, names: Names, bodies: Mapping[str, list
             for part in list(graph.all_graphs()):
                 _PARTITIONERS[provider.behaviour.partitioner].take(placement, provider, part, names)
         free = [node for node in graph.all_nodes() if node not in placement.providers]
-        if not expand_late(free, names, bodies):
+        if not expand_late(free, names, bodies, target.release):
             return placement
         left = set(graph.all_nodes())
         drop_inner_clusters(placement, [node for node in free if node not in left])
@@ -80,9 +81,9 @@ def _take_nodes(placement: Placement, provider: Provider, graph: Graph, names: N
         return
     placed |= dict.fromkeys(single_claims(placement, provider, graph), provider)
     if channels_last and any(placed.get(node) is provider for node in graph.nodes):
-        convert_layout(placement, provider, graph, names)
+        convert_layout(placement, provider, graph, names, placed)
         placed |= dict.fromkeys(single_claims(placement, provider, graph), provider)
-        explain_additions(placement, graph)
+        explain_additions(placement, provider, graph)
 
 
 def _take_clusters(placement: Placement, provider: Provider, graph: Graph, _: Names) -> None:
@@ -114,4 +115,5 @@ class Partitioner(NamedTuple):
 _PARTITIONERS = {
     "kernels": Partitioner(single_claims, _take_nodes),
     "clusters": Partitioner(_clustered_nodes, _take_clusters),
+    "groups": Partitioner(supported_nodes, take_groups),
 }

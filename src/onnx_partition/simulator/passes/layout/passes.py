@@ -1,9 +1,10 @@
 """The two moments at which Transposes move: between a provider's two asks, and on the CPU afterwards."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from onnx_partition.model.editing import Names
-from onnx_partition.model.typed_graph import Graph
+from onnx_partition.model.typed_graph import Graph, Node
 from onnx_partition.providers.provider import Provider, Refusal
 from onnx_partition.simulator.passes.layout.editor import LayoutEditor
 from onnx_partition.simulator.passes.layout.perms import channels_last, inverse
@@ -12,6 +13,7 @@ from onnx_partition.simulator.passes.layout.transposing import transpose_input, 
 from onnx_partition.simulator.state import Placement
 
 _NCHW = "set the provider's preferredLayout to NCHW (--layout nchw)"
+_ADDED = "the NHWC layout adds it"
 _FOLLOWED = Refusal(
     "cpu-preferred",
     "ONNX Runtime moved a Transpose past a CPU node, and onto the CPU",
@@ -29,21 +31,19 @@ def unsupported_opset(provider: Provider, graph: Graph) -> Refusal | None:
     return Refusal(
         "version",
         f"in its NHWC layout {provider.title} takes no node of a model at opset {opset}",
-        f"{verb} the opset to {nearest}, or {_NCHW}",
+        f"{verb} the opset to {nearest}" + (f", or {_NCHW}" if "nchw" in provider.behaviour.layouts else ""),
         nearest,
     )
 
 
-def convert_layout(placement: Placement, provider: Provider, graph: Graph, names: Names) -> None:
+def convert_layout(
+    placement: Placement, provider: Provider, graph: Graph, names: Names, owners: Mapping[Node, Provider]
+) -> None:
     """Puts Transposes around the provider's image nodes, and pushes them. The new nodes are left free."""
     operators, layout = provider.behaviour.nhwc.operators, placement.layout
     editor = LayoutEditor(graph, layout, names, "nhwc")
     for node in graph.nodes:
-        if (
-            node.key not in operators
-            or placement.providers.get(node) is not provider
-            or node in layout.converted
-        ):
+        if node.key not in operators or owners.get(node) is not provider or node in layout.converted:
             continue
         has_kernel = node.op_type in ("Conv", "ConvTranspose") and len(node.inputs) > 1
         if shape := editor.shape(node.inputs[0]) or (has_kernel and editor.shape(node.inputs[1])):
@@ -51,18 +51,18 @@ def convert_layout(placement: Placement, provider: Provider, graph: Graph, names
             transpose_output(editor, node, 0, inverse(channels_last(len(shape))))
             layout.converted.add(node)
             graph.renew(node)
-    Pusher(editor, provider, placement.providers).run()
+    Pusher(editor, provider, owners).run()
     editor.finish()
 
 
-def explain_additions(placement: Placement, graph: Graph) -> None:
+def explain_additions(placement: Placement, provider: Provider, graph: Graph) -> None:
     """The user's file lacks these nodes, so their refusal says where they come from."""
     for node in placement.layout.added.intersection(graph.nodes):
-        if (refusal := placement.refusals.get(node)) and refusal.reason and _NCHW not in refusal.help:
+        if (refusal := placement.refusals.get(node)) and refusal.reason and _ADDED not in refusal.reason:
             placement.refusals[node] = replace(
                 refusal,
-                reason=f"the NHWC layout adds it, and {refusal.reason}",
-                help=f"{_NCHW}, or {refusal.help}",
+                reason=f"{_ADDED}, and {refusal.reason}",
+                help=f"{_NCHW}, or {refusal.help}" if "nchw" in provider.behaviour.layouts else refusal.help,
             )
 
 
