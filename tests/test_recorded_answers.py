@@ -29,7 +29,7 @@ def predict(record, name):
 
 
 def test_every_provider_has_a_current_answer_for_every_model():
-    assert {record["provider"] for record in RECORDS.values()} == {"dml", "openvino", "cuda", "webgpu"}
+    assert {record["provider"] for record in RECORDS.values()} == {"dml", "openvino", "cuda", "webgpu", "qnn"}
     for record in RECORDS.values():
         paths = [*MODELS.glob("*.onnxtxt"), *MODELS.glob(f"{record['provider']}/*.onnxtxt")]
         current = {path.relative_to(MODELS).with_suffix("").as_posix(): text_digest(path) for path in paths}

@@ -5,6 +5,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -79,6 +80,25 @@ CORPUS = {
     "smollm2_cached": _exported("cached", "HuggingFaceTB/SmolLM2-135M-Instruct", 20),
     "yolox_det": _from_wheel("ddddocr==1.5.6", "common_det.onnx"),
 }
+_TEXT = {"batch_size": 1, "sequence_length": 32}
+SIZES: dict[str, dict[str, Any]] = {
+    "minilm": {"dims": _TEXT},
+    "minilm_q8": {"dims": _TEXT},
+    "kokoro": {"dims": {"sequence_length": 16}},
+    "piper": {"dims": {"batch_size": 1, "phonemes": 16}},
+    "ocr_det": {"shapes": {"x": (1, 3, 160, 160)}},
+    "ocr_rec": {"shapes": {"x": (1, 3, 48, 160)}},
+    "silero_vad": {"shapes": {"input": (1, 576), "state": (2, 1, 128)}},
+    "captcha_lstm_q8": {"dims": {"image_width": 128}},
+    "distilgpt2": {"dims": {"seq": 16}},
+    "whisper_dec_merged": {
+        "dims": {"batch_size": 1, "decoder_sequence_length": 1, "past_decoder_sequence_length": 8}
+        | {"encoder_sequence_length / 2": 1500, "encoder_sequence_length_out": 1500}
+    },
+    "whisper_enc_q8": {"shapes": {"input_features": (1, 80, 3000)}},
+    "smollm2_cached": {"dims": {"length": 1, "past_length": 15, "total_length": 16}},
+}
+"""Sizes for the models that have free ones, as the options of `analyze`. An NPU needs them."""
 
 
 def grouped_decoder() -> Path:

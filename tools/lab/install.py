@@ -90,6 +90,11 @@ def _install_webgpu(target: LabTarget) -> None:
             shutil.copy(file, target.folder)
 
 
+def _install_qnn(target: LabTarget) -> None:
+    """Qualcomm's libraries in the wheel come under its own licence."""
+    make_venv(target.folder, "onnx", f"onnxruntime=={target.version}", "onnxruntime-qnn==2.7.0")
+
+
 def _install_cuda(target: LabTarget) -> None:
     """Builds a stand-in for each NVIDIA library that the wheel links, with every symbol that it imports."""
     make_venv(target.folder, "onnx", f"onnxruntime-gpu=={target.version}")
@@ -151,4 +156,5 @@ _INSTALLERS = {
     "openvino": _install_openvino,
     "cuda": _install_cuda,
     "webgpu": _install_webgpu,
+    "qnn": _install_qnn,
 }

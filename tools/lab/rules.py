@@ -18,6 +18,7 @@ from onnx_partition.probe.trials import OPENVINO_SOURCE, Trials, openvino_names
 from onnx_partition.support.safe_writing import write_text
 from tools.lab.install import build_kernel_spy
 from tools.lab.interpreters import launcher
+from tools.lab.qnn_kernels import qnn_kernels
 from tools.lab.targets import VERSIONS, LabError, LabTarget, lab_target
 from tools.lab.worker import Worker, shared_worker
 
@@ -43,6 +44,11 @@ def measure(target: LabTarget) -> Row:
         with Trials(launcher(target)) as trials:
             names = openvino_names(trials, listing)
         return release_document(target.key, listing, OPENVINO_SOURCE) | {"operators": names}
+    if target.key == "qnn":
+        source = "the real plugin's verdicts on each operator, in each type and at each rank"
+        return release_document(target.key, listing, source) | {
+            "kernels": qnn_kernels(target, listing["schemas"])
+        }
     if target.key == "webgpu":
         source, kernels = "the kernels that the real plugin registers", _plugin_kernels(target)
     else:

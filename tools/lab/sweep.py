@@ -15,6 +15,7 @@ from onnx import ModelProto
 from onnx_partition.model.walk import all_nodes
 from onnx_partition.observe.shrink import shrink
 from tools.lab.cases.case import Case
+from tools.lab.cases.fixed_graphs import fixed_case, quantized_case
 from tools.lab.cases.image_graphs import image_case
 from tools.lab.cases.operators import operator_cases
 from tools.lab.cases.random_graphs import random_case
@@ -63,6 +64,8 @@ SAMPLES = {
     "operators": operator_sample,
     "random": random_sample,
     "images": functools.partial(random_sample, make=image_case),
+    "fixed": functools.partial(random_sample, make=fixed_case),
+    "quantized": functools.partial(random_sample, make=quantized_case),
 }
 
 

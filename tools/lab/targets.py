@@ -15,6 +15,7 @@ VERSIONS = {
     "openvino": ("1.24.1", "1.23.0", "1.22.0"),
     "cuda": ("1.32.0", "1.24.4", "1.23.2"),
     "webgpu": ("1.32.0",),
+    "qnn": ("1.32.0",),
     "cpu": ("1.32.0", "1.24.4", "1.23.2", "1.22.0", "1.21.1", "1.20.1"),
 }
 """Newest first."""
@@ -65,6 +66,8 @@ class LabTarget:
     @property
     def options(self) -> dict[str, str]:
         """For its provider. DirectML's device_id selects DXGI over DXCore, which Wine 8 lacks."""
+        if self.key == "qnn":
+            return {"backend_type": "htp", "soc_model": "60", "htp_arch": "73"}
         return {"dml": {"device_id": "0"}, "openvino": {"device_type": "CPU"}}.get(self.key, {})
 
     @property
