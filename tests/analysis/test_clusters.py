@@ -19,12 +19,13 @@ def test_dynamic_shapes_are_a_warning_on_an_npu_until_they_are_fixed():
     assert warnings("openvino:gpu") == []
 
 
-def test_only_the_cpu_device_counts_as_checked():
+def test_only_the_plugins_gpu_counts_as_unchecked():
     def is_verified(device):
-        report = analyze(MODELS / "cpu_island.onnxtxt", f"openvino:{device}").to_dict()
+        report = analyze(MODELS / "cpu_island.onnxtxt", device).to_dict()
         return report["target"]["providers"][0]["verified"]
 
-    assert [is_verified(device) for device in ("cpu", "gpu", "npu")] == [True, False, False]
+    devices = [f"{key}:{kind}" for key in ("openvino", "openvino-plugin") for kind in ("cpu", "gpu", "npu")]
+    assert [device for device in devices if not is_verified(device)] == ["openvino-plugin:gpu"]
 
 
 def test_the_report_lists_an_output_that_was_fused_away():

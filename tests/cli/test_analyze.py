@@ -75,7 +75,7 @@ def test_with_no_providers_each_gets_a_row(analyze):
         ("branch", "-p dml", "Makes copies."),
         ("gelu20", "-p cpu,dml", "DirectML gets no node: the CPU is listed before it."),
         ("gelu20", "-p dml --ort 1.21", "optimised the graph, not 1.21."),
-        ("gelu20", "-p openvino:gpu", "OpenVINO GPU were never checked"),
+        ("gelu20", "-p openvino-plugin:gpu", "OpenVINO plugin GPU were never checked"),
         ("reshape_allowzero", "-p dml", "Fails to load. Creating the session will fail on 1 Reshape node."),
         ("loop", "-p dml", "to GPU, per iteration"),
         ("shape_chain", "-p dml", "of shape arithmetic on the CPU: no copy, no harm"),

@@ -21,9 +21,9 @@ def test_lists_every_shipped_release(capsys):
 
 
 def test_marks_the_devices_that_were_not_checked(capsys):
-    assert main(["rules", "--providers", "openvino"]) == 0
+    assert main(["rules", "--providers", "openvino-plugin"]) == 0
     text = capsys.readouterr().out
-    assert "cpu, gpu*, npu*" in text and "Not checked" in text
+    assert "cpu, gpu*, npu\n" in text and "Not checked" in text
 
 
 def test_an_operator_shows_the_opsets_that_lack_a_kernel(capsys):

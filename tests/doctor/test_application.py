@@ -53,13 +53,13 @@ CUDA = {
     "onnxruntime_providers_cuda.dll": BRIDGE,
 }
 CASES = {
-    "openvino-plugin": (OPENVINO_PLUGIN, ["note openvino-on-cpu"]),
+    "openvino-plugin": (OPENVINO_PLUGIN, []),
     "plugin-in-a-folder-of-its-own": (
         {
             (name if name in ("App.exe", "onnxruntime.dll") else f"ep/{name}"): each
             for name, each in OPENVINO_PLUGIN.items()
         },
-        ["note openvino-on-cpu"],
+        [],
     ),
     "plugin-without-tbb": (OPENVINO_PLUGIN | {"tbb12.dll": None}, ["error openvino-libraries"]),
     "plugin-called-by-entry-point": (OPENVINO_PLUGIN | CALLS_OPENVINO, ["warning entry-point"]),

@@ -8,7 +8,7 @@ from tests.support import handlers
 
 
 def test_the_message_of_a_failed_load_is_kept(monkeypatch):
-    monkeypatch.setattr(inquiry_child, "open_described", lambda *_: handlers.handle({"do": "garble"}))
+    monkeypatch.setattr(inquiry_child, "open_described", lambda *_, **__: handlers.handle({"do": "garble"}))
     monkeypatch.setattr(inquiry_child, "log_to", lambda _: None)
     request = {"path": "", "session": {"settings": {}}, "dims": {}, "config": {}}
     reply = inquiry_child.handle(request | {"save": None, "log": "", "verbose": False})

@@ -156,20 +156,22 @@ def _pairings(placement: Placement, provider: Provider) -> Iterator[Hazard]:
     """Two providers that cannot share a session."""
     for rule in provider.behaviour.pairings:
         for other in placement.target.providers:
-            if other.key in rule.others:
+            if other.key in rule.others and (not rule.devices or provider.device in rule.devices):
                 yield Hazard(
                     "two-providers",
                     cast(Any, rule.severity),
                     cast(Any, rule.at),
                     provider.name,
                     rule.reason.replace("{other}", other.title),
-                    "give each provider a session of its own with `partition split`",
+                    rule.help,
                     message=rule.message.replace("{other}", other.name),
                 )
 
 
 def _dynamic_shapes(placement: Placement, provider: Provider, nodes: list[Node]) -> Iterator[Hazard]:
     graph = placement.graph
+    if any(rule.code == "dynamic-shape" for rule in provider.behaviour.hazards):  # Its rules name the nodes.
+        return
     dynamic = sum(not has_static_shapes(node) for node in nodes)
     free = any(graph.type(name).elements is None and graph.type(name).is_tensor for name in graph.inputs)
     cure = f"{FIX_SIZES} or `--shape`"

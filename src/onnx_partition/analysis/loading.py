@@ -9,6 +9,8 @@ from onnx_partition.analysis.analysis import Hazard
 from onnx_partition.analysis.hazards import place_of
 from onnx_partition.model.repair import Defect
 from onnx_partition.model.walk import all_nodes, opsets
+from onnx_partition.pipeline.plugins import installed_twin
+from onnx_partition.pipeline.providers import KnownProvider
 from onnx_partition.providers.folders import release_number
 from onnx_partition.providers.target import Target
 from onnx_partition.simulator.optimizer.optimize import Optimized
@@ -66,7 +68,19 @@ def notes(target: Target, result: Optimized) -> Iterator[str]:
         if not provider.verified:
             yield f"on a machine with that {device}, `analyze --live` shows {title}'s real placement"
         elif not provider.has_memory and "gpu" in provider.behaviour.devices:
-            yield f"this is {title}'s CPU device, ONNX Runtime's default; for a GPU use {provider.key}:gpu"
+            default = "" if provider.known.wheel_is_plugin else ", ONNX Runtime's default"
+            yield f"this is {title}'s CPU device{default}; for a GPU use {provider.key}:gpu"
+        if note := provider.behaviour.notes.get(provider.device):
+            yield note
+        if not target.python and (twin := installed_twin(provider.known)) and not _has_wheel(provider.known):
+            spelling = f"{twin.key}:{provider.device}"
+            yield f"the {twin.title} that is installed here is another provider; for it, use {spelling}"
+
+
+def _has_wheel(provider: KnownProvider) -> bool:
+    from importlib.metadata import distributions
+
+    return any(True for _ in distributions(name=provider.wheel))
 
 
 def _same_release(result: Optimized, target: Target) -> bool:

@@ -19,7 +19,7 @@ from onnx_partition.explain.pasted import Pasted, as_printed
 from onnx_partition.explain.profiles import is_profile, read_profile
 from onnx_partition.explain.record import Record
 from onnx_partition.model.io.files import Model, read_model
-from onnx_partition.pipeline.providers import CPU, PROVIDERS
+from onnx_partition.pipeline.providers import CPU, PROVIDERS, find_provider
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import make_target
 from onnx_partition.rewrites.cures import name_cures
@@ -92,7 +92,11 @@ def _suspects(text: str, options: Mapping[str, Any]) -> list[Provider]:
     named = options.get("providers") or _providers_in(text, [])
     if named:
         return [make_target(**{**options, "providers": named}).preferred]
-    return [make_target(key, rules=options.get("rules")).preferred for key in _SIGNS]
+    return [make_target(key, rules=options.get("rules")).preferred for key in _SIGNS if _owns_name(key)]
+
+
+def _owns_name(key: str) -> bool:
+    return find_provider(PROVIDERS[key].name).key == key
 
 
 def _providers_in(text: str, records: Sequence[Record]) -> list[str]:
@@ -102,7 +106,12 @@ def _providers_in(text: str, records: Sequence[Record]) -> list[str]:
     mentions = {key: len(re.findall(sign, text)) for key, sign in _SIGNS.items()}
     if not keys and any(mentions.values()):
         keys = [max(mentions, key=mentions.__getitem__)]
-    device = re.search(r"Choosing Device: (GPU|NPU)", text)
+    if keys:  # A plugin that shares a built-in provider's name is known by its own words.
+        twins = (
+            key for key in _SIGNS if PROVIDERS[key].name == PROVIDERS[keys[0]].name and not _owns_name(key)
+        )
+        keys[0] = next((key for key in twins if mentions[key]), keys[0])
+    device = re.search(r"(?:Choosing Device: |ov_device='|\[(?=NPU_VCL))(GPU|NPU)", text)
     if keys and device and (label := f"{keys[0]}:{device[1].lower()}") in PROVIDERS[keys[0]].preference:
         return [label]
     return keys[:1]

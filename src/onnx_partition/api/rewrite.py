@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnx_partition.api.checking import Checking, checked_improvement
+from onnx_partition.api.compiling import with_compilers_word
 from onnx_partition.api.files import files_read
 from onnx_partition.api.float16 import with_float16
 from onnx_partition.api.overflow import with_overflows
@@ -103,6 +104,7 @@ def rewrite(
         after = replace(after, notes=tuple(dict.fromkeys((*notes, *after.notes))))
         if check:
             after = with_overflows(own.model, after, inputs, report)
+            after = with_compilers_word(own, after, report)
         results.append(
             RewriteResult(
                 name_cures(own.before), after, own.changes, checked.check, (), made, own.footprints,

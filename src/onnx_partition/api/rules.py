@@ -60,7 +60,7 @@ def _support(operator: str, target: Target) -> dict[str, Any]:
     for opset in range(1, provider.max_opsets.get(domain, 0) + 1):
         if signature := target.signatures(domain, op_type, opset):
             has_kernel = any(kernel.first <= signature.since <= kernel.last for kernel in kernels)
-            (taken if has_kernel or name in provider.table.operators else missing).append(opset)
+            (taken if has_kernel or provider.claims_name(operator) else missing).append(opset)
     return _identity(provider) | {
         "opsets": taken,
         "missing_opsets": missing,

@@ -52,7 +52,7 @@ def advice(
 ) -> Iterator[Diagnosis]:
     """`working` holds labels such as `openvino:gpu`. Each of `adapters` should have a provider."""
     devices = [label for label in working if label.partition(":")[0] in PROVIDERS and label != CPU.key]
-    if not set(devices) - {"openvino:cpu"} and (
+    if all(label.endswith(":cpu") for label in devices) and (
         gpu := next((each for each in adapters if each.vendor), None)
     ):
         wanted = _provider_for(gpu, interpreter)
@@ -62,7 +62,7 @@ def advice(
         )
     if {PROVIDERS["dml"].name, PROVIDERS["openvino"].name} <= set(runtime["providers"]):
         yield MIXED_PROVIDERS
-    has_openvino = any(label.startswith("openvino") for label in devices)
+    has_openvino = any(label.startswith("openvino:") for label in devices)
     if has_openvino and interpreter.platform == "win32" and not interpreter.openvino_on_path:
         message = (
             "OpenVINO's libraries are not on PATH, "

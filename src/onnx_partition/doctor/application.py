@@ -17,7 +17,7 @@ from onnx_partition.doctor.folders import (
 )
 from onnx_partition.explain.diagnosis import Diagnosis, Severity, worst_first
 from onnx_partition.explain.known_errors import cure_of
-from onnx_partition.pipeline.providers import CPU, PROVIDERS, find_provider
+from onnx_partition.pipeline.providers import CPU, OPENVINO, PROVIDERS, KnownProvider, find_provider
 
 _OLDEST_DIRECTML = {(1, 19): (1, 15), (1, 18): (1, 14), (1, 17): (1, 13), (1, 15): (1, 12)}
 """From a release of ONNX Runtime on, the DirectML that it ships with."""
@@ -27,6 +27,11 @@ _REGISTERED = "CreateEpFactories"
 """The export of a provider that a program registers by its path, and that needs no entry point."""
 _FIRST_WITH_PLUGINS = (1, 23)
 _SAME_PACKAGE = "copy all of ONNX Runtime's libraries from one package"
+_SHARED_RUNTIME = Diagnosis(
+    "warning", "windows-ml",
+    "the program uses Windows ML and ships no onnxruntime.dll, so that could not be checked",
+    "it needs the Windows App SDK's runtime on each machine, unless it is built self-contained",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,10 @@ def examine_application(folder: Path, providers: Sequence[str] = ()) -> Applicat
     fitting = [runtime for runtime in runtimes if _fits(runtime, contents.programs)]
     reachable = [runtime for runtime in fitting if _is_reachable(runtime, folder)]
     if not reachable and not any(RUNTIME.fullmatch(path.name.lower()) for path in contents.unreadable):
-        diagnoses.append(_no_runtime(folder, contents.programs, runtimes, fitting))
+        shares = contents.uses_windows_ml and not runtimes
+        diagnoses.append(
+            _SHARED_RUNTIME if shares else _no_runtime(folder, contents.programs, runtimes, fitting)
+        )
     for runtime in reachable:
         diagnoses += _Installation(runtime, folder, contents).faults(wanted)
     plugins = [each for each in contents.libraries if _is_plugin(each) and _fits(each, contents.programs)]
@@ -79,10 +87,13 @@ def examine_application(folder: Path, providers: Sequence[str] = ()) -> Applicat
 
 def _shipped(contents: Contents) -> dict[str, str]:
     """Where no program says what it wants, the libraries that were shipped do."""
-    signs = {key: known.library for key, known in PROVIDERS.items() if known.library}
-    return {
-        key: each.path.name for key, sign in signs.items() for each in contents.libraries if sign in each.name
-    }
+    shipped = {}
+    for library in contents.libraries:
+        if fitting := [
+            known for known in PROVIDERS.values() if known.library and known.library in library.name
+        ]:
+            shipped[max(fitting, key=lambda known: len(known.library)).key] = library.path.name
+    return {key: shipped[key] for key in PROVIDERS if key in shipped}
 
 
 def _exports(runtime: Binary, key: str) -> bool:
@@ -172,10 +183,20 @@ class _Installation:
                 spare = asker != _BY_USER and (shipped or bool(self._registered))
                 yield self._no_entry_point("warning" if spare else "error", key, asker)
             else:
-                title = PROVIDERS[key].title
-                message = f"the folder holds no {title} plugin, so {title} must be built into ONNX Runtime"
-                cure = f"unless it is, ship {self._file_name(f'onnxruntime_providers_{key}')} and register it"
-                yield Diagnosis("warning", "library-missing", message, cure)
+                yield self._no_plugin(PROVIDERS[key])
+
+    def _no_plugin(self, provider: KnownProvider) -> Diagnosis:
+        title = provider.title.removesuffix(" plugin")
+        ship = f"ship {self._file_name(f'onnxruntime_{provider.library}')} and register it"
+        if provider.nuget:
+            message = (
+                f"the folder holds no {title} plugin, so the program must get it from Windows ML's catalogue"
+            )
+            return Diagnosis(
+                "warning", "library-missing", message, f"unless it does, {ship} ({provider.nuget})"
+            )
+        message = f"the folder holds no {title} plugin, so {title} must be built into ONNX Runtime"
+        return Diagnosis("warning", "library-missing", message, f"unless it is, {ship}")
 
     def _no_entry_point(self, severity: Severity, key: str, asker: str) -> Diagnosis:
         message = (
@@ -188,7 +209,7 @@ class _Installation:
         return Diagnosis(severity, "entry-point", message, cure)
 
     def _plugin(self, key: str) -> Binary | None:
-        return next((each for each in self._registered if f"providers_{key}" in each.name), None)
+        return next((each for each in self._registered if (PROVIDERS[key].library or key) in each.name), None)
 
     def _plugin_faults(self, key: str, plugin: Binary) -> Iterator[Diagnosis]:
         runtime = self._runtime
@@ -262,7 +283,7 @@ class _Installation:
         provider = self._near.get(provider_name)
         if key == "cuda" and provider and not any("cudnn" in name for name in needed):
             yield from self._cudnn_at_first_use()
-        if key == "openvino":  # OpenVINO opens these itself, so no table lists them.
+        if PROVIDERS[key].name == OPENVINO:  # OpenVINO opens these itself, so no table lists them.
             needed += map(self._file_name, ("openvino_onnx_frontend", "openvino_intel_cpu_plugin"))
             yield from self._openvino(provider_name)
         if missing := [name for name in needed if not self._has(name)]:
@@ -272,7 +293,12 @@ class _Installation:
             if self._runtime.system == "windows" and not elsewhere:
                 message += " (error 126)"
             cure = "put them beside the program, or on the search path of every machine that runs it"
-            yield Diagnosis("warning" if elsewhere else "error", f"{key}-libraries", message, cure)
+            yield Diagnosis(
+                "warning" if elsewhere else "error",
+                f"{find_provider(PROVIDERS[key].name).key}-libraries",
+                message,
+                cure,
+            )
 
     def _cudnn_at_first_use(self) -> Iterator[Diagnosis]:
         name = "cudnn64_9.dll" if self._runtime.system == "windows" else "libcudnn.so.9"
@@ -290,7 +316,8 @@ class _Installation:
             yield Diagnosis("error", "openvino-version", message, cure_of("openvino-version"))
         plugin = self._file_name("openvino_intel_gpu_plugin")
         if self._has(plugin) or self._is_on_path(plugin):
-            yield OPENVINO_ON_CPU
+            if not (provider and _is_plugin(provider)):  # A plugin has no default device.
+                yield OPENVINO_ON_CPU
         elif self._has(self._file_name("openvino")):
             message = f"{plugin} is missing, so OpenVINO cannot use a GPU"
             yield Diagnosis(

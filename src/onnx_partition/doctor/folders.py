@@ -24,6 +24,10 @@ _LIBRARY = re.compile(
 )
 _PACKAGES = {key: each.nuget.partition(".ML.")[2].encode() for key, each in PROVIDERS.items() if each.nuget}
 """With no publisher, since a build of one's own may have another."""
+_WINDOWS_ML = (
+    "microsoft.windows.ai.machinelearning.dll",
+    "microsoft.windows.ai.machinelearning.projection.dll",
+)
 _DEEPEST, _MOST_FILES = 4, 50_000
 
 
@@ -35,6 +39,7 @@ class Contents:
     unreadable: dict[Path, str] = field(default_factory=dict)
     requested: dict[str, str] = field(default_factory=dict)
     """For a provider's key, the file that asks for it."""
+    uses_windows_ml: bool = False
 
 
 def read_folder(folder: Path) -> Contents:
@@ -57,6 +62,7 @@ def read_folder(folder: Path) -> Contents:
     assemblies = [path.with_name(f"{path.name.removesuffix('.exe')}.dll") for path in programs]
     for path in (*programs, *assemblies, *sorted(folder.glob("*.deps.json"))):
         contents.requested = dict.fromkeys(_requested_by(path), path.name) | contents.requested
+    contents.uses_windows_ml = any(path.name.lower() in _WINDOWS_ML for path in folder.iterdir())
     return contents
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from onnx_partition.doctor.trials import Answer, ask_runtime, try_provider
-from onnx_partition.errors import MachineError
+from onnx_partition.doctor.trials import Answer, ask_runtime, try_compiler, try_provider
+from onnx_partition.errors import InputError, MachineError
 from onnx_partition.explain.known_errors import recognise
 from onnx_partition.pipeline.providers import PROVIDERS, find_provider
 from onnx_partition.providers.provider import Provider
@@ -14,11 +14,12 @@ from onnx_partition.support.text import StrPath
 
 
 def installed_options(
-    options: Mapping[str, Any], workers: Mapping[str, StrPath] | None = None
+    options: Mapping[str, Any], workers: Mapping[str, StrPath] | None = None, compile_only: bool = False
 ) -> tuple[dict[str, Any], str]:
     """The options of `make_target`, with their gaps filled from this machine, and the runtime's version.
 
-    Raises MachineError if a provider that they name does not start.
+    Raises MachineError if a provider that they name does not start. With `compile_only`, a plugin's virtual
+    device serves for one that they name.
     """
     python = options.get("python")
     pythons = {find_provider(key).key: path for key, path in (workers or {}).items()}
@@ -26,9 +27,13 @@ def installed_options(
     if providers:
         target = make_target(**{**options, "providers": providers})
         for provider in target.providers:
+            if provider.key not in PROVIDERS:
+                raise InputError(
+                    f"{provider.title} is known only from your rules, so it cannot be tried here"
+                )
             if (
                 not provider.is_cpu
-                and (answer := _start(provider, pythons.get(provider.key, python))).failure
+                and (answer := _start(provider, pythons.get(provider.key, python), compile_only)).failure
             ):
                 raise MachineError(_cause(provider.title, answer))
         python = pythons.get(target.preferred.key, python)
@@ -44,13 +49,19 @@ def installed_options(
 
 
 def _listed(runtime: Answer) -> list[str]:
-    present = {*runtime.facts["providers"], *runtime.facts["plugins"]}
-    installed = [known for known in PROVIDERS.values() if present & {known.name, known.plugin}]
+    names, plugins = runtime.facts["providers"], runtime.facts["plugins"]
+    installed = [
+        known
+        for known in PROVIDERS.values()
+        if known.plugin in plugins or (known.name in names and find_provider(known.name) is known)
+    ]
     ranks = {spelling: rank for known in installed for spelling, rank in known.preference.items()}
     return sorted(ranks, key=ranks.__getitem__)
 
 
-def _start(provider: Provider, python: StrPath | None) -> Answer:
+def _start(provider: Provider, python: StrPath | None, compile_only: bool = False) -> Answer:
+    if compile_only:
+        return try_compiler(provider.key, provider.options, python)
     return try_provider(provider.key, dict(provider.options), python, run=False)
 
 

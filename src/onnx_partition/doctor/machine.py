@@ -97,7 +97,7 @@ def examine_machine(
     for subject in [each for asked in wanted for each in _matching(asked, listed)] or listed:
         if all(subject.key != each.key for each in listed):
             attempts.append(Attempt(subject, "not installed"))
-            diagnoses.append(_missing(PROVIDERS[subject.key], interpreter))
+            diagnoses.append(_missing(PROVIDERS[subject.key], interpreter, listed))
             continue
         progress(f"Trying {subject.title}")
         answer = try_provider(subject.key, subject.options, python, timeout)
@@ -106,6 +106,9 @@ def examine_machine(
         faults = _faults(attempt, answer, interpreter)
         if _lacks_device(answer) and subject not in wanted and not _is_present(subject, adapters):
             attempt, faults = replace(attempt, status="no device"), []
+        if any(fault.code == "not-intel" for fault in faults):
+            attempt = replace(attempt, status="no device")
+            faults = faults if wanted else [replace(fault, severity="warning") for fault in faults]
         if subject.key == "dml":
             directml = find_directml(answer.directml, Path(interpreter.origin or "").parent / "capi")
             if cause := directml_faults(directml, interpreter, works=attempt.status == "works"):
@@ -220,14 +223,18 @@ def _with_commands(fault: Diagnosis, interpreter: Interpreter) -> Diagnosis:
     return fault
 
 
-def _missing(provider: KnownProvider, interpreter: Interpreter) -> Diagnosis:
+def _missing(provider: KnownProvider, interpreter: Interpreter, listed: list[ProviderDevice]) -> Diagnosis:
     message = (
         f"{interpreter.active or 'this ONNX Runtime'} has no {provider.title}, so a session runs on the CPU"
     )
     if provider.windows_only and interpreter.platform != "win32":
         return Diagnosis("error", "provider-missing", message, f"{provider.title} exists on Windows only")
     commands = interpreter.commands_for(provider)
-    return Diagnosis("error", "provider-missing", message, f"install {provider.wheel}", commands)
+    cure = f"install {provider.wheel}"
+    present = (PROVIDERS[each.key] for each in listed if each.key in PROVIDERS)
+    if twin := next((known for known in present if known.name == provider.name), None):
+        cure = f"what is installed is {twin.wheel}, whose name here is {twin.key}; for this one, {cure}"
+    return Diagnosis("error", "provider-missing", message, cure, commands)
 
 
 def _import_faults(

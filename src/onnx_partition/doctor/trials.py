@@ -63,6 +63,12 @@ def try_provider(
     return _ask(request, python, timeout)
 
 
+def try_compiler(provider: str, options: Mapping[str, str], python: StrPath | None) -> Answer:
+    """Opens a tiny model, on a virtual device if there is no other. The fact `virtual` then names that."""
+    request = {"do": "compile", "provider": provider, "options": dict(options), "model": _tiny_model()}
+    return _ask(request, python, SECONDS_A_TRIAL)
+
+
 def _ask(request: Message, python: StrPath | None, timeout: float) -> Answer:
     with tempfile.TemporaryDirectory(prefix="partition-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "trial.log")

@@ -15,6 +15,7 @@ from typing import Any
 
 from onnx_partition.pipeline.adapters import adapter_name, numbered_adapters
 from onnx_partition.pipeline.described_session import FATAL_ONLY, log_to
+from onnx_partition.pipeline.plugins import plugin_device, virtual_name
 from onnx_partition.pipeline.providers import CPU, PROVIDERS
 from onnx_partition.pipeline.sessions import import_onnxruntime, open_session, session_options
 from onnx_partition.support.messages import error_text
@@ -37,7 +38,10 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
         if request["do"] == "adapter":
             import_onnxruntime()
             return {"adapter": adapter_name(PROVIDERS[request["provider"]], request["options"])}
-        return _try(request["provider"], request["options"], bytes.fromhex(request["model"]), request["run"])
+        asked = request["provider"], request["options"], bytes.fromhex(request["model"])
+        if request["do"] == "compile":
+            return _try(*asked, run=False, compile_only=True)
+        return _try(*asked, request["run"])
     except Exception as error:  # In full: the parent looks for known causes in it.
         return {"failure": error_text(error) or type(error).__name__, "kind": type(error).__name__}
 
@@ -104,7 +108,9 @@ def _runtime(model: bytes) -> dict[str, Any]:
     }
 
 
-def _try(provider: str, provider_options: dict[str, str], model: bytes, run: bool) -> dict[str, Any]:
+def _try(
+    provider: str, provider_options: dict[str, str], model: bytes, run: bool, compile_only: bool = False
+) -> dict[str, Any]:
     """`provider` is one of our keys, another provider's full name, or another plugin's module."""
     ort, options = import_onnxruntime(), session_options()
     ort.set_default_logger_severity(_WARNINGS)  # A provider that is dropped says why only there.
@@ -114,7 +120,7 @@ def _try(provider: str, provider_options: dict[str, str], model: bytes, run: boo
     _report_directml(ort, provider)
     try:
         if provider in PROVIDERS:
-            session = open_session(model, provider, provider_options, options)
+            session = open_session(model, provider, provider_options, options, compile_only=compile_only)
         else:
             session = _open_unknown(ort, provider, model, options)
     except Exception as error:
@@ -123,6 +129,11 @@ def _try(provider: str, provider_options: dict[str, str], model: bytes, run: boo
         raise RuntimeError("ONNX Runtime gave the nodes to the CPU") from None
     finally:
         _report_directml(ort, provider)
+    if compile_only:
+        device = plugin_device(
+            ort, PROVIDERS[provider], provider_options.get("device_type", ""), compile_only
+        )
+        return {"virtual": virtual_name(device) if device else ""}
     if not run:
         return {}
     facts: dict[str, Any] = {"started": True, "devices": _device_names(ort, session.get_providers()[0])}

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from onnx_partition.explain.diagnosis import Diagnosis
-from onnx_partition.pipeline.providers import CPU, KnownProvider
+from onnx_partition.pipeline.providers import CPU, PROVIDERS, KnownProvider
 from onnx_partition.support.child import Message
+
+_WINDOWS_ML = PROVIDERS["dml"].other_wheel
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,12 @@ class Interpreter:
     def commands_for(self, provider: KnownProvider) -> tuple[str, ...]:
         """What brings this provider."""
         if not provider.wheel_is_plugin:
-            return self.replace_runtime(self._pinned(provider.wheel))
+            has_other = any(wheel.name == provider.other_wheel for wheel in self.runtimes)
+            return self.replace_runtime(self._pinned(provider.other_wheel if has_other else provider.wheel))
+        if [wheel.name for wheel in self.runtimes] == [
+            _WINDOWS_ML
+        ] and self.active:  # It is made for plugins.
+            return (self.pip("install", provider.wheel),)
         if [wheel.name for wheel in self.runtimes] == [CPU.wheel] and self.active:
             return (self.pip("install", "--upgrade", CPU.wheel, provider.wheel),)
         return self.replace_runtime(CPU.wheel, provider.wheel)

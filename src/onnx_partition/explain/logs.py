@@ -4,11 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from onnx_partition.explain.placement_log import DIRECTIONS, Placements, read_placements
+from onnx_partition.explain.placement_log import ADDED_COPY, DIRECTIONS, Placements, read_placements
 from onnx_partition.explain.record import Record, SeenCopy, SeenNode
 
 _NEW_SESSION = "Initializing session."
-_COPY = re.compile(r"Add (MemcpyFromHost|MemcpyToHost) (?:after|before) (.*) for \w+ExecutionProvider")
 _COPY_COUNT = re.compile(r"(?<!\d)(\d{1,9}) Memcpy nodes are added")
 _PREFERRED = re.compile(r"Force fallback to CPU execution for node: (.*) because the")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d")
@@ -35,7 +34,7 @@ def _record(placements: Placements, text: str) -> Record | None:
     preferred = set(_PREFERRED.findall(text))
     nodes = [SeenNode(*node, is_shape_arithmetic=node[0] in preferred) for node in placements.listed]
     copy_nodes = [node for node in nodes if node.op_type in DIRECTIONS]
-    copies = [SeenCopy(tensor, DIRECTIONS[op_type]) for op_type, tensor in _COPY.findall(text)]
+    copies = [SeenCopy(tensor, DIRECTIONS[op_type]) for op_type, tensor in ADDED_COPY.findall(text)]
     if len(copies) < len(copy_nodes):
         copies = [SeenCopy(node.name, DIRECTIONS[node.op_type]) for node in copy_nodes]
     count = max(len(copies), sum(map(int, _COPY_COUNT.findall(text))))

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 DIRECTIONS = {"MemcpyFromHost": "to_device", "MemcpyToHost": "to_host"}
+ADDED_COPY = re.compile(r"Add (MemcpyFromHost|MemcpyToHost) (?:after|before) (.*) for \w+ExecutionProvider")
 _HEADING = re.compile(r"(All nodes|Node\(s\)) placed on \[(\w+)\]\. Number of nodes: (\d+)")
 # A prefix differs from one language's logger to the next, but two spaces always come before the operator.
 _NODE = re.compile(r"(?:^|[\]\s]) {1,2}(?<=  )([\w.:-]+) \((.*)\)\s*$")

@@ -2,26 +2,57 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, TypeProto, helper
 
 from onnx_partition.analysis.analysis import Hazard
+from onnx_partition.model.order import node_reads
 from onnx_partition.model.walk import all_nodes, with_nested
-from onnx_partition.observe.cutting import keep_alive, known_types, without_nodes
+from onnx_partition.observe.cutting import keep_alive, known_types, prune_model, without_nodes
 from onnx_partition.observe.observation import Observation
 
 _Ask = Callable[[ModelProto], Observation]
 _UNREAD = "does not support the following ONNX operations"
-_NO_FLOAT64 = re.compile(r"Unsupported FP64 data type|Failed to create tensor .* error code: 7004")  # QNN's.
+_OF_BORDERS = {
+    "dynamic-shape": "[Uu]pper bounds? |shape was called on a|of dynamic dimension|Dynamically ranked",
+    "float64-border": "Unsupported FP64 data type|Failed to create tensor .* error code: 7004",
+    "border-rank": "Failed to find BLOCKED",
+    "unknown-rank": "I/O size mismatch",
+    "unread-input": "doesn't exist in the list of OpenVINO input",
+}
+"""Faults of a cluster's border, which stay when the node is cut out. So the kind of message decides."""
+_OF_SIZES = ("computed-setting", "control-flow", "not-compiled")
+"""Faults of an NPU whose nodes may give free sizes, on which it fails too if they are fed instead."""
 _NAMED_TENSOR = re.compile(  # In OpenVINO's messages.
     r"(?<=Operation name: )\S+|\S+(?= node not found in graph cache)|(?<=definition of name \()[^)]+"
 )
 
 
 def names_the_cause(hazards: Sequence[Hazard], model: ModelProto, error: str, ask: _Ask) -> bool:
-    if _NO_FLOAT64.search(error) and any(hazard.code == "float64-border" for hazard in hazards):
-        return True  # Without the nodes that are blamed, the border would lie at the next ones.
-    return are_at_fault([node for hazard in hazards for node in _named_by(hazard, model)], model, error, ask)
+    if any(hazard.code in _OF_BORDERS and re.search(_OF_BORDERS[hazard.code], error) for hazard in hazards):
+        return True
+    if are_at_fault([node for hazard in hazards for node in _named_by(hazard, model)], model, error, ask):
+        return True
+    sizing = [node for hazard in hazards if hazard.code in _OF_SIZES for node in _named_by(hazard, model)]
+    first = next((node for node in model.graph.node if node in sizing), None)
+    return first is not None and _fails_from(first, model, ask)
+
+
+def _fails_from(node: NodeProto, model: ModelProto, ask: _Ask) -> bool:
+    """Whether the model loads if it ends just before this node, and fails if it ends with it."""
+    types, made = known_types(model), {name for each in model.graph.node for name in each.output if name}
+
+    def fails(tensors: Iterable[str]) -> bool:
+        part = deepcopy(model)
+        del part.graph.output[:]
+        part.graph.output.extend(
+            helper.make_value_info(name, types.get(name, TypeProto())) for name in tensors
+        )
+        prune_model(part)
+        return bool(part.graph.input and part.graph.output) and ask(part).error is not None
+
+    return fails(filter(None, node.output)) and not fails(sorted(made.intersection(node_reads(node))))
 
 
 def are_at_fault(suspects: Sequence[NodeProto], model: ModelProto, error: str, ask: _Ask) -> bool:

@@ -14,7 +14,7 @@ import onnx
 from onnx import ModelProto
 
 from onnx_partition.analysis.analysis import CPU
-from onnx_partition.explain.placement_log import DIRECTIONS, Placements, read_placements
+from onnx_partition.explain.placement_log import ADDED_COPY, DIRECTIONS, Placements, read_placements
 from onnx_partition.model.walk import all_graphs, all_nodes
 from onnx_partition.observe.inquiry_child import RECORD_CLAIMS
 from onnx_partition.observe.observation import Observation
@@ -23,6 +23,8 @@ from onnx_partition.support.child import Message
 from onnx_partition.support.log_text import log_text
 
 _COPY_SUFFIX = re.compile(r"_(Dml|CUDA|WebGpu)ExecutionProvider(_token_\d+)?$")
+_COMPLAINT = re.compile(r"^(?:\[ERROR\] [\d:.]+ \[\S+\]|LLVM ERROR:) (.*)", re.MULTILINE)
+_LOCATION = re.compile(r"Got Diagnostic at|loc\(.*\]\)+ ?:?")
 _SECONDS, _SECONDS_PER_NODE = 90, 0.3
 
 
@@ -47,9 +49,10 @@ class Inquiry:
 
     def observe(self) -> Observation:
         try:
-            if {"openvino", "qnn"} & set(self.session["providers"]):
+            if self.session["compiles"]:
                 nodes, groups = self._claimed()
-                copies: list[dict[str, str]] = []
+                added = ADDED_COPY.findall(log_text(self._log.read_bytes()))  # For another provider's nodes.
+                copies = [{"tensor": tensor, "direction": DIRECTIONS[op_type]} for op_type, tensor in added]
             else:
                 if "dml" in self.session["providers"]:  # Saving turns fusion off, and a load can fail in it.
                     self.open()
@@ -72,10 +75,18 @@ class Inquiry:
             "log": self.spell(self._log),
             "verbose": verbose,
         }
-        reply = self.call(request, _SECONDS + _SECONDS_PER_NODE * len(self.model.graph.node))
+        try:
+            reply = self.call(request, _SECONDS + _SECONDS_PER_NODE * len(self.model.graph.node))
+        except LoadFailed as death:
+            reply = {"refusal": str(death)}
         if "refusal" in reply:
-            raise LoadFailed(reply["refusal"].replace(path, "the model"))
+            raise LoadFailed(reply["refusal"].replace(path, "the model") + self._compilers_complaint())
         return reply
+
+    def _compilers_complaint(self) -> str:
+        """Intel's NPU compiler prints what is wrong, and tells ONNX Runtime only that it failed."""
+        found = self._log.exists() and _COMPLAINT.search(log_text(self._log.read_bytes()))
+        return f". The compiler says: {' '.join(_LOCATION.sub('', found[1]).split())}" if found else ""
 
     @property
     def _log(self) -> Path:
@@ -110,7 +121,7 @@ class Inquiry:
             ]
             groups = logged.counts.get(PROVIDERS["openvino"].name, 0)
         else:
-            groups = sum(provider != CPU for provider, _ in claims)
+            groups = sum(provider in self.session["compiles"] for provider, _ in claims)
         written, nodes = {node.name: node for node in all_nodes(self.model.graph)}, []
         for index, (provider, members) in enumerate(claims):
             for name, op_type in members:
@@ -120,7 +131,7 @@ class Inquiry:
                     name = twin.name
                 own = written.get(name, onnx.NodeProto())
                 node = _node(name, op_type, own.domain, provider, own.input, own.output)
-                nodes.append(node if provider == CPU else node | {"group": index})
+                nodes.append(node | {"group": index} if provider in self.session["compiles"] else node)
         return nodes, groups
 
 

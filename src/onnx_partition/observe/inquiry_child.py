@@ -12,6 +12,7 @@ _VERBOSE = 0
 
 
 def handle(request: dict[str, Any]) -> dict[str, Any]:
+    log_to(request["log"])
     import_onnxruntime().set_default_logger_severity(FATAL_ONLY)
     options = described_options(request["session"])
     options.intra_op_num_threads = 1
@@ -22,9 +23,8 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
         options.add_session_config_entry(key, value)
     if request["save"]:
         options.optimized_model_filepath = request["save"]
-    log_to(request["log"])
     try:
-        session = open_described(request["path"], request["session"], options)
+        session = open_described(request["path"], request["session"], options, compile_only=True)
     except MachineError:  # The provider is at fault, not the model.
         raise
     except Exception as error:

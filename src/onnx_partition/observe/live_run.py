@@ -25,6 +25,7 @@ from onnx_partition.observe.observer import Observer
 from onnx_partition.observe.results import Results, compare_results
 from onnx_partition.observe.shrink import shrink
 from onnx_partition.pipeline.values import Values
+from onnx_partition.providers.target import Target
 from onnx_partition.support.messages import plain_message
 
 _SECONDS_TO_SHRINK = 120
@@ -59,23 +60,28 @@ def run_live(
     runtime: str,
     progress: Callable[[str], None],
     given: Values | None = None,
+    virtual: bool = False,
 ) -> LiveRun:
     """Loads the model on the provider, and runs it there, on `given` inputs or generated ones."""
-    target = analysis.target
-    sized = model.with_proto(deepcopy(fix_dims(model.proto, target.dims, target.shapes)))
-    name_nodes(sized.proto)
-    live = _load(model, sized, analysis, runtime, progress)
+    live = load_live(model, analysis, runtime, progress)
     if live.observation.error:
         return live
-    results = compare_results(sized, target, given, progress)
+    if virtual:
+        return replace(live, results=Results("not compared", "a virtual device compiles, and cannot run"))
+    results = compare_results(_sized(model, analysis.target), analysis.target, given, progress)
     part = results.trace.part and model.with_proto(_without_notes(results.trace.part))
     return replace(live, results=results, reproducer=part or live.reproducer)
 
 
-def _load(
-    model: Model, sized: Model, analysis: Analysis, runtime: str, progress: Callable[[str], None]
-) -> LiveRun:
-    target = analysis.target
+def _sized(model: Model, target: Target) -> Model:
+    sized = model.with_proto(deepcopy(fix_dims(model.proto, target.dims, target.shapes)))
+    name_nodes(sized.proto)
+    return sized
+
+
+def load_live(model: Model, analysis: Analysis, runtime: str, progress: Callable[[str], None]) -> LiveRun:
+    """Only loads it. A failure, or a placement that was not predicted, is narrowed down to a few nodes."""
+    target, sized = analysis.target, _sized(model, analysis.target)
     is_as_stored = model.path and model.path.suffix.lower() not in TEXT_SUFFIXES and not target.shapes
     file = model.path if is_as_stored and not model.interface else None
     subject, dims = (model, target.dims) if file else (sized, None)

@@ -1,6 +1,6 @@
 """Puts one model after another to the installed provider, in a child process that a crash only restarts."""
 
-import shutil
+import contextlib
 import tempfile
 from collections.abc import Mapping
 from copy import deepcopy
@@ -27,8 +27,10 @@ class Observer:
     ) -> Observation:
         """`file` is a binary file that holds just this model, and saves writing its weights again."""
         folder, proto = Path(self._scratch.name, "inquiry"), deepcopy(model.proto)
-        shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(exist_ok=True)
+        for stale in [*folder.glob("model.*"), *folder.glob("final.*")]:  # The log stays open in the child.
+            with contextlib.suppress(OSError):
+                stale.unlink()
         if name_nodes(proto) or file is None:
             file = save_model(model.with_proto(proto), folder / "model.onnx")[0]
         return Inquiry(proto, file, describe_session(target), self._call, folder, dims or {}).observe()

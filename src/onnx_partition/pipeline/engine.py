@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from onnx_partition.errors import InputError, MachineError, PartitionError
 from onnx_partition.pipeline.allocators import InputAllocators
 from onnx_partition.pipeline.copier import Copier, host_ort_value
 from onnx_partition.pipeline.manifest import NODE_SWITCH, NODE_SWITCH_RELEASE, Stage
+from onnx_partition.pipeline.plugins import installed_twin, is_built_in
 from onnx_partition.pipeline.providers import CPU, DIRECTML, KnownProvider
 from onnx_partition.pipeline.sessions import (
     ProviderUnavailable,
@@ -201,7 +203,7 @@ class LocalEngine:
             options = session_options(stage.session_options)
             options.log_severity_level = _FATAL_ONLY  # Errors are raised; the log would repeat them.
             options.intra_op_num_threads = stage.session_options.threads or self._threads
-            session = open_session(path, stage.provider, stage.provider_options, options)
+            session = open_session(path, _installed(stage.provider), stage.provider_options, options)
         except PartitionError:
             raise
         except Exception as error:
@@ -297,6 +299,15 @@ def _fixed_outputs(session: Any) -> dict[str, object]:
 
     outputs = session.get_outputs() if all(map(is_fixed, inputs.values())) else ()
     return {arg.name: (arg.type, *arg.shape) for arg in outputs if is_fixed(arg) and arg.name not in inputs}
+
+
+def _installed(provider: KnownProvider) -> KnownProvider:
+    """A stage that was planned for a built-in provider runs on its plugin, where only that is installed."""
+    if not (twin := installed_twin(provider)) or is_built_in(import_onnxruntime(), provider):
+        return provider
+    message = f"only the {twin.title} is installed, which places nodes otherwise; split again for {twin.key}"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return twin
 
 
 def _classify(error: Exception) -> PartitionError:

@@ -27,8 +27,12 @@ class KnownProvider:
     aliases: tuple[str, ...] = ()
     order: int = 50
     """Its place in lists. Of two providers with one name, the name means the earlier."""
+    default_release: str = ""
+    """The release of ONNX Runtime that is assumed, where that is not the newest with rules."""
     wheel: str = ""
     """The distribution that brings it."""
+    other_wheel: str = ""
+    """Another runtime that has it built in."""
     wheel_is_plugin: bool = False
     """The wheel goes beside an onnxruntime wheel, and does not replace it."""
     plugin: str = ""

@@ -7,7 +7,6 @@ import io
 import json
 import os
 import sys
-import threading
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -16,8 +15,16 @@ from typing import Any
 from onnx_partition.errors import MachineError
 from onnx_partition.pipeline.adapters import numbered_adapters
 from onnx_partition.pipeline.manifest import SessionSettings
+from onnx_partition.pipeline.plugins import ProviderUnavailable as ProviderUnavailable
+from onnx_partition.pipeline.plugins import (
+    installed_twin,
+    is_built_in,
+    plugin_device,
+    plugin_options,
+    registering,
+)
 from onnx_partition.pipeline.providers import CPU, CUDA, OPENVINO, KnownProvider, find_provider
-from onnx_partition.support.messages import NO_NPU_FALLBACK, error_text
+from onnx_partition.support.messages import NO_NPU_FALLBACK
 from onnx_partition.support.text import StrPath
 
 _LEVELS = {
@@ -27,11 +34,6 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 _ERRORS_ONLY = 3
-_registering = threading.Lock()
-
-
-class ProviderUnavailable(MachineError):
-    """The provider is not installed, or found no device."""
 
 
 def import_onnxruntime(wanted: KnownProvider = CPU) -> Any:
@@ -64,11 +66,12 @@ def open_session(
     provider_options: Mapping[str, str] | None = None,
     options: Any = None,
     then: Mapping[str, Mapping[str, str]] | None = None,
+    compile_only: bool = False,
 ) -> Any:
     """A session on `provider`, those in `then`, and the CPU. No other session may use its SessionOptions.
 
     Raises ProviderUnavailable where ONNX Runtime would quietly go on with the CPU alone. Errors in the
-    model are ONNX Runtime's own.
+    model are ONNX Runtime's own. With `compile_only` it will not be run, so a plugin's virtual device serves.
     """
     first = find_provider(provider) if isinstance(provider, str) else provider
     wanted = {first: dict(provider_options or {})} | {
@@ -78,16 +81,10 @@ def open_session(
     options = options or session_options()
     for known in wanted:
         _find_libraries(ort, known)
-    built_in = [known for known, settings in wanted.items() if not _add_plugin(ort, known, settings, options)]
-    for known in built_in:
-        if known.name == OPENVINO:
-            _forbid_npu_fallback(wanted[known])
     if any(known.sequential for known in wanted):
         options.enable_mem_pattern = False
         options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
-    if len(built_in) < len(wanted) and any(known.key != CPU.key for known in built_in):
-        raise ProviderUnavailable("one Python session cannot hold both a plugin and a built-in provider")
-    providers = [(known.name, wanted[known]) for known in built_in] if len(built_in) == len(wanted) else None
+    providers = _add_providers(ort, wanted, options, compile_only)
     source = model if isinstance(model, bytes) else os.fspath(model)
     try:
         session = ort.InferenceSession(source, options, providers=providers, enable_fallback=False)
@@ -104,6 +101,27 @@ def open_session(
                 "install the device's driver and the provider's libraries (`partition doctor` checks them)"
             )
     return session
+
+
+def _add_providers(
+    ort: Any, wanted: Mapping[KnownProvider, dict[str, str]], options: Any, compile_only: bool
+) -> list[tuple[str, dict[str, str]]] | None:
+    """The session's `providers`. A plugin would be ignored there, so with one they all go into `options`."""
+    devices = {}
+    for known, settings in wanted.items():
+        devices[known] = plugin_device(ort, known, settings.get("device_type", ""), compile_only)
+        if devices[known] is None and not is_built_in(ort, known):
+            raise _missing(known)
+        if devices[known] is None and known.name == OPENVINO:
+            _forbid_npu_fallback(settings)
+    if not any(devices.values()):
+        return [(known.name, settings) for known, settings in wanted.items()]
+    for known, settings in wanted.items():
+        if devices[known]:
+            options.add_provider_for_devices([devices[known]], plugin_options(known, settings))
+        elif known.key != CPU.key or known != list(wanted)[-1]:
+            options.add_provider(known.name, settings)
+    return None
 
 
 def _check_adapter_exists(provider: KnownProvider, number: str | None) -> None:
@@ -124,7 +142,7 @@ def _find_libraries(ort: Any, provider: KnownProvider) -> None:
 def _load_cuda_wheels(ort: Any) -> None:
     """pip puts NVIDIA's libraries where the provider does not look. From 1.21, this call finds them."""
     if hasattr(ort, "preload_dlls"):
-        with _registering, contextlib.redirect_stdout(io.StringIO()):  # It prints each one that it misses.
+        with registering, contextlib.redirect_stdout(io.StringIO()):  # It prints each one that it misses.
             ort.preload_dlls()
 
 
@@ -149,54 +167,14 @@ def _add_openvino_wheel_to_path() -> None:
             os.environ["PATH"] = os.pathsep.join([libraries, os.environ.get("PATH", "")])
 
 
-def _add_plugin(ort: Any, known: KnownProvider, settings: dict[str, str], options: Any) -> bool:
-    """False if the provider is built in. A plugin named in `providers` would be ignored without a word."""
-    if devices := _plugin_devices(ort, known):
-        device = _choose_device(known, devices, settings.pop("device_type", ""))
-        options.add_provider_for_devices([device], settings)
-    elif known.name not in ort.get_available_providers():
-        raise ProviderUnavailable(
-            f"{known.title} is not in the ONNX Runtime of {sys.executable}; {_how_to_install(known)}"
+def _missing(provider: KnownProvider) -> ProviderUnavailable:
+    message = f"{provider.title} is not in the ONNX Runtime of {sys.executable}"
+    if twin := installed_twin(provider):
+        return ProviderUnavailable(
+            f"{message}, which has the {twin.title}: that is another provider, whose name is {twin.key}. "
+            f"For this one, {_how_to_install(provider)}"
         )
-    return bool(devices)
-
-
-def _plugin_devices(ort: Any, provider: KnownProvider) -> list[Any]:
-    """The devices of the provider's plugin, which is registered here unless the application has done it."""
-    if not (provider.plugin or provider.wheel_is_plugin) or not hasattr(ort, "get_ep_devices"):
-        return []
-
-    def listed() -> list[Any]:
-        devices = [device for device in ort.get_ep_devices() if device.ep_name == provider.name]
-        return [device for device in devices if "library_path" in device.ep_metadata]
-
-    with _registering:
-        if listed() or not provider.plugin or provider.name in ort.get_available_providers():
-            return listed()
-        try:
-            library = importlib.import_module(provider.plugin).get_library_path()
-        except ImportError:
-            return []
-        try:
-            ort.register_execution_provider_library(provider.name, library)
-        except Exception as error:
-            if "already registered" not in error_text(error):
-                raise ProviderUnavailable(
-                    f"the {provider.title} plugin fails to load: {error_text(error)}"
-                ) from None
-        if not listed():
-            raise ProviderUnavailable(f"the {provider.title} plugin finds no device; install the driver")
-        return listed()
-
-
-def _choose_device(provider: KnownProvider, devices: list[Any], device_type: str) -> Any:
-    """`device_type` is OpenVINO's spelling, such as `GPU.1`; without one, the plugin's first device."""
-    kind, _, number = device_type.upper().partition(".")
-    matching = [device for device in devices if not kind or device.device.type.name == kind.partition("_")[0]]
-    index = int(number) if number.isdigit() else 0
-    if index >= len(matching):
-        raise ProviderUnavailable(f"the {provider.title} plugin finds no {device_type}; install its driver")
-    return matching[index]
+    return ProviderUnavailable(f"{message}; {_how_to_install(provider)}")
 
 
 def _how_to_install(provider: KnownProvider) -> str:

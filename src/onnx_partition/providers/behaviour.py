@@ -13,7 +13,7 @@ from onnx_partition.providers.rules import (
     Pairing,
     RuleSet,
     for_release,
-    read_hazard,
+    read_hazards,
     read_pairing,
     read_refusal,
 )
@@ -21,7 +21,7 @@ from onnx_partition.support.fields import Fields
 
 DEVICE = "[a-z][a-z0-9]*"
 LAYOUTS = ("nhwc", "nchw")
-_CLAIMS = {"kernels": ("nodes",), "clusters": ("subgraphs",), "groups": ("subgraphs",)}
+_CLAIMS = {"kernels": ("nodes",)} | dict.fromkeys(["clusters", "runs", "groups"], ("subgraphs",))
 """The partitioners of partitioners/claim.py, and what each can claim at a time, its default first."""
 
 
@@ -74,6 +74,8 @@ class Behaviour:
     options: Mapping[str, Mapping[str, str]]
     """By device, for those that have their own."""
     chips: Mapping[str, Chip]
+    notes: Mapping[str, str]
+    """By device, what each report for it says."""
     profiles: Mapping[str, Path]
     capabilities: frozenset[str]
     narrowed: Mapping[str, str]
@@ -117,6 +119,7 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
         options=_options(fields.table("options"), devices),
         chips=_chips(fields.table("chips")),
         narrowed=_narrowed(fields.table("narrowed")),
+        notes=fields.mapping("notes", str),
         profiles={device: _profile(profiles, device) for device in devices},
         capabilities=fields.words("capabilities"),
         layouts=fields.items("layouts", str) or ("nchw",),
@@ -132,7 +135,7 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
         int64_when_captured=fields.words("int64_when_captured"),
         pairings=tuple(map(read_pairing, for_release(fields, "pairings", wanted))),
         refusals=RuleSet(list(map(read_refusal, for_release(fields, "refusals", release))), cures_of),
-        hazards=RuleSet(list(map(read_hazard, for_release(fields, "hazards", release))), cures_of),
+        hazards=RuleSet(read_hazards(fields, release), cures_of),
         clusters=read_cluster_rules(fields, release),
         groups=read_group_rules(fields, release),
         ignored=(*stored.unknown(), *fields.unknown()) if is_old else (),

@@ -26,6 +26,7 @@ def upgraded(stored: Fields) -> Fields:
     stored.allow(_KEPT)
     values = {key: stored.values[key] for key in _KEPT if key in stored.values}
     values["hazards"] = list(map(_hazard, stored.items("hazards", dict)))
+    values["pairings"] = [_pairing(entry) for entry in stored.tables("pairings")]
     if stored.get("compiles", bool, False):
         values["partitioner"] = "clusters"
         devices = stored.items("devices", str) or ("gpu",)
@@ -36,6 +37,12 @@ def upgraded(stored: Fields) -> Fields:
 def cures_of(reason: str) -> frozenset[str]:
     """Format 1 has no `cure`: a word in the reason stands for it."""
     return frozenset(cure for cure, word in _CURE_WORDS.items() if word in reason)
+
+
+def _pairing(entry: Fields) -> dict[str, Any]:
+    keys = ("with", "releases", "severity", "at", "reason", "message")
+    entry.allow(keys)
+    return {key: entry.values[key] for key in keys if key in entry.values}
 
 
 def _hazard(entry: dict[str, Any]) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class Provider:
     @property
     def has_kernels(self) -> bool:
         """Whether it takes a node by version and types. Otherwise it goes by the operator's name."""
-        return self.behaviour.partitioner != "clusters"
+        return self.behaviour.partitioner in ("kernels", "groups")
 
     @property
     def claims_subgraphs(self) -> bool:
@@ -133,16 +133,19 @@ class Provider:
         elif self.has_kernels:
             found = self._match(node, {"float": quantized, "float16": quantized} if quantized else {})
         else:
-            found = None if self.claims_name(node.op_type) else self._missing(node)
+            found = None if self.claims_name(node.key) else self._missing(node)
         if isinstance(found, Refusal):
             return found
         for rule, reason in self.behaviour.refusals.matches(self.rule_key(node), self.facts(node)):
             return Refusal(rule.code, reason, rule.help, cures=rule.cures)
         return self._beyond_limits(node, found) if found else None
 
-    def claims_name(self, op_type: str) -> bool:
+    def claims_name(self, operator: str) -> bool:
+        """As in `Conv` or `com.microsoft:Attention`. The partitioner `clusters` ignores the domain."""
+        if self.behaviour.partitioner == "clusters":
+            operator = operator.rpartition(":")[2]
         extra = self.behaviour.clusters.gpu_operators if self.device == "gpu" else ()
-        return op_type in self.table.operators or op_type in extra
+        return operator in self.table.operators or operator in extra
 
     def rule_key(self, node: Node) -> str:
         """A provider with no kernels goes by the name alone, whatever the domain."""

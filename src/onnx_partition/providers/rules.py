@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from onnx_partition.errors import InputError
+from onnx_partition.pipeline.providers import PROVIDERS
 from onnx_partition.providers.conditions import Condition, compile_condition
 from onnx_partition.providers.facts import Facts
-from onnx_partition.providers.folders import release_number
+from onnx_partition.providers.folders import RuleFolders, release_number
 from onnx_partition.support.fields import Fields
 
 _REFUSAL_CODES = ("attribute", "type", "adapter", "dimension", "no-kernel", "control-flow", "high-rank")
@@ -71,6 +73,9 @@ class Pairing:
     at: str
     reason: str
     message: str
+    help: str
+    devices: frozenset[str]
+    """This provider's that it holds for; empty for all."""
 
 
 def for_release(fields: Fields, key: str, release: str) -> Iterator[Fields]:
@@ -91,7 +96,35 @@ def read_refusal(entry: Fields) -> Rule:
     return _rule(entry, entry.choice("code", _REFUSAL_CODES, "attribute"))
 
 
-def read_hazard(entry: Fields) -> Rule:
+def read_hazards(fields: Fields, release: str) -> list[Rule]:
+    """Its own, and then those that it has in common with a shipped provider."""
+    own = list(map(_hazard, for_release(fields, "hazards", release)))
+    shared = list(for_release(fields, "shared_hazards", release))
+    keys = {entry.choice("with", PROVIDERS) for entry in shared}
+    files = {key: RuleFolders().provider_file(key) for key in keys}
+    return own + [rule for entry in shared for rule in _shared(entry, files[entry.get("with", str)], release)]
+
+
+def _shared(entry: Fields, other: Fields, release: str) -> Iterator[Rule]:
+    """A name is a hazard's code, or `code:Operator` for those of that code that list the operator."""
+    names, devices, unused = entry.words("hazards"), entry.words("devices"), set(entry.words("hazards"))
+    for stored in for_release(other, "hazards", release):
+        code = stored.get("code", str)
+        if named := names & {code, *(f"{code}:{operator}" for operator in stored.words("operators"))}:
+            unused -= named
+            rule = _hazard(stored)
+            yield replace(rule, when=partial(_holds_on, devices, rule.when)) if devices else rule
+    if unused:
+        entry.refuse(
+            "hazards", f"{other.path.parent.name} has no hazard {min(unused)!r} in release {release}"
+        )
+
+
+def _holds_on(devices: frozenset[str], when: Condition, facts: Facts) -> Any:
+    return facts.device in devices and when(facts)
+
+
+def _hazard(entry: Fields) -> Rule:
     needs = entry.choice("needs", _NEEDS, "")
     return _rule(
         entry,
@@ -112,6 +145,8 @@ def read_pairing(entry: Fields) -> Pairing:
         entry.choice("at", ("load", "run"), "load"),
         entry.get("reason", str),
         entry.get("message", str, ""),
+        entry.get("help", str, "give each provider a session of its own with `partition split`"),
+        entry.words("devices"),
     )
 
 

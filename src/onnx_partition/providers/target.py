@@ -9,7 +9,7 @@ from typing import Any
 
 from onnx_partition.errors import InputError
 from onnx_partition.pipeline.manifest import OPTIMIZATION_LEVELS
-from onnx_partition.pipeline.providers import CPU, DEFAULT_PROVIDER, KnownProvider
+from onnx_partition.pipeline.providers import CPU, DEFAULT_PROVIDER, PROVIDERS, KnownProvider
 from onnx_partition.providers.behaviour import DEVICE, LAYOUTS, read_behaviour
 from onnx_partition.providers.folders import RuleFolders, release_number
 from onnx_partition.providers.provider import Provider
@@ -172,9 +172,11 @@ def _chosen(what: str, value: str, choices: Sequence[str]) -> str:
 
 
 def _default_release(folders: RuleFolders, providers: list[KnownProvider]) -> str:
-    """The user's own newest rules, or else the newest of the first provider that is not the CPU."""
-    key = next((known.key for known in providers if known.key != CPU.key), DEFAULT_PROVIDER)
-    return (folders.own_releases(key) or _releases(folders, key))[-1]
+    """The user's own newest rules, or else the default of the first provider that is not the CPU."""
+    first = next((known for known in providers if known.key != CPU.key), PROVIDERS[DEFAULT_PROVIDER])
+    if own := folders.own_releases(first.key):
+        return own[-1]
+    return first.default_release or _releases(folders, first.key)[-1]
 
 
 def _releases(folders: RuleFolders, key: str) -> list[str]:

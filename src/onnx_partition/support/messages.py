@@ -16,6 +16,7 @@ _NOISE = re.compile(
     rf"|(?<!\S)\S+\.(?:h|cc|cpp):\d+ (?:{_SIGNATURE})?(?:(?:(?!\. |\S+\.cc:\d).){{0,300}}? was false\. )?"
     r"|Exception while (?:Loading Network for graph \S+|Reading network): |FrontEnd API failed with \w+: "
     r"|Errors during ONNX translation: "
+    r"|Compilation failed\. vcl\w+ result: \w+ - \[NPU_VCL\] Compiler returned msg: "
     r"|(?:Exception from|Check '[^']*' failed at) \S+:\d+: "
     r"|\S+!\w{8,16}: \(caller: \w+\) \w+\(\d+\) tid\(\w+\) "
 )

@@ -1,6 +1,7 @@
 """Partitioning: each provider in turn takes the nodes that it can, and what is left is expanded."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from onnx import NodeProto
@@ -13,10 +14,12 @@ from onnx_partition.simulator.inline import expand_late
 from onnx_partition.simulator.partitioners.cluster_faults import drop_inner_clusters, note_faults
 from onnx_partition.simulator.partitioners.clusters import propose_clusters
 from onnx_partition.simulator.partitioners.prefer_cpu import cpu_preferred
+from onnx_partition.simulator.partitioners.runs import propose_runs
 from onnx_partition.simulator.partitioners.supported_groups import supported_nodes, take_groups
 from onnx_partition.simulator.passes.layout.passes import convert_layout, explain_additions, unsupported_opset
-from onnx_partition.simulator.state import Placement
+from onnx_partition.simulator.state import Cluster, Placement
 
+_Propose = Callable[[Placement, Provider, Graph], list[Cluster]]
 CPU_PREFERRED = Refusal("cpu-preferred", "", "")
 _OVERLAP = Refusal(
     "cluster-dropped",
@@ -86,9 +89,11 @@ def _take_nodes(placement: Placement, provider: Provider, graph: Graph, names: N
         explain_additions(placement, provider, graph)
 
 
-def _take_clusters(placement: Placement, provider: Provider, graph: Graph, _: Names) -> None:
+def _take_clusters(
+    propose: _Propose, placement: Placement, provider: Provider, graph: Graph, _: Names
+) -> None:
     taken = []
-    for cluster in propose_clusters(placement, provider, graph):
+    for cluster in propose(placement, provider, graph):
         if any(node in placement.providers for node in cluster.nodes):
             for node in cluster.nodes:
                 if provider is placement.target.preferred:
@@ -99,8 +104,8 @@ def _take_clusters(placement: Placement, provider: Provider, graph: Graph, _: Na
     note_faults(placement, taken)
 
 
-def _clustered_nodes(placement: Placement, provider: Provider, graph: Graph) -> list[Node]:
-    return [node for cluster in propose_clusters(placement, provider, graph) for node in cluster.nodes]
+def _clustered_nodes(propose: _Propose, placement: Placement, provider: Provider, graph: Graph) -> list[Node]:
+    return [node for cluster in propose(placement, provider, graph) for node in cluster.nodes]
 
 
 class Partitioner(NamedTuple):
@@ -114,6 +119,9 @@ class Partitioner(NamedTuple):
 
 _PARTITIONERS = {
     "kernels": Partitioner(single_claims, _take_nodes),
-    "clusters": Partitioner(_clustered_nodes, _take_clusters),
+    "clusters": Partitioner(
+        partial(_clustered_nodes, propose_clusters), partial(_take_clusters, propose_clusters)
+    ),
+    "runs": Partitioner(partial(_clustered_nodes, propose_runs), partial(_take_clusters, propose_runs)),
     "groups": Partitioner(supported_nodes, take_groups),
 }
