@@ -29,9 +29,10 @@ def predict(record, name):
 
 
 def test_every_provider_has_a_current_answer_for_every_model():
-    assert {record["provider"] for record in RECORDS.values()} == {"dml", "openvino", "cuda", "webgpu", "qnn"}
+    providers = {"dml", "openvino", "openvino-plugin", "openvino-plugin:npu", "cuda", "webgpu", "qnn"}
+    assert {record["provider"] for record in RECORDS.values()} == providers
     for record in RECORDS.values():
-        paths = [*MODELS.glob("*.onnxtxt"), *MODELS.glob(f"{record['provider']}/*.onnxtxt")]
+        paths = [*MODELS.glob("*.onnxtxt"), *MODELS.glob(f"{record['provider'].partition(':')[0]}/*.onnxtxt")]
         current = {path.relative_to(MODELS).with_suffix("").as_posix(): text_digest(path) for path in paths}
         digests = {name: answer["digest"] for name, answer in record["models"].items()}
         assert digests == current, "run `python -m tools.lab record`"

@@ -156,13 +156,13 @@ def regenerate_rules(args: Arguments) -> None:
 
 def record_answers(args: Arguments) -> None:
     """Record the real providers' answers for testmodels/."""
-    record.record(args.targets or DEVICE_TARGETS)
+    record.record(args.targets or (*DEVICE_TARGETS, "openvino-plugin", "openvino-plugin:npu"))
 
 
 def python(args: Arguments) -> int:
     """Run the Python that has a target's provider. It can import the product."""
     target = lab_target(args.target, args.ort)
-    if target.key != "dml":
+    if not target.windows:
         command = [*python_command(target), *args.arguments]
         return subprocess.run(command, env=full_environment(target, product=True)).returncode
     # Windows Python under Wine 8 does not start when its output is a regular file.
@@ -220,7 +220,7 @@ def _parser() -> argparse.ArgumentParser:
         f"{asking} run results setup python env",
         "--ort",
         metavar="RELEASE",
-        help="default: the target's newest",
+        help="default: that of the target's rules",
     )
     option(f"{asking} run", "--level", choices=["disable", "basic", "extended", "all"], default="all")
     option(f"{asking} run", "--dim", type=_dim, action="append", default=[], metavar="NAME=N")

@@ -17,11 +17,12 @@ from tools.lab.system import (
     once,
     run,
 )
-from tools.lab.targets import HOME, LAVAPIPE, LabError, LabTarget, lab_target
+from tools.lab.targets import HOME, LAB, LAVAPIPE, WINDOWS_ML, LabError, LabTarget, lab_target
 from tools.lab.vkd3d import install_vkd3d
 
 WINDOWS_PACKAGES = ("--python-platform", "x86_64-pc-windows-msvc", "--python-version", "3.11")
 WINDOWS_NUMPY = "numpy==1.26.4"  # Later ones need a newer C runtime than Wine 8 has.
+_OPENVINO_PLUGIN = "onnxruntime-ep-openvino==1.8.1"
 
 _CUDA_PREFIX = r"_*(?:cu|nv)"
 _CUDA_SYMBOL = re.compile(_CUDA_PREFIX + "|create(Infer|NvOnnx)|get(Infer|Builder|Plugin|NvOnnx)|initLibNv")
@@ -34,8 +35,13 @@ def install(target: LabTarget) -> None:
         if target.key == "dml":
             install_vkd3d()
         return
-    if target.key == "dml" and target != lab_target("dml"):
-        install(lab_target("dml"))  # All releases share its Wine prefix.
+    if target != target.plain:
+        install(target.plain)
+        if library := target.environment.get("LD_PRELOAD"):
+            once(f"{target.plain.name}-devices", lambda: _build_library("openvino_devices.c", Path(library)))
+        return
+    if target.windows and target != lab_target("dml"):
+        install(lab_target("dml"))  # All share its Wine prefix.
     once(target.name, lambda: _INSTALLERS[target.key](target))
     if target.key == "dml":
         sources, names = ["bcryptprimitives.c"], ["bcryptprimitives"]
@@ -64,9 +70,13 @@ def python_with_pip() -> str:
 
 
 def build_kernel_spy() -> Path:
-    library = HOME / "kernel_spy.so"
+    return _build_library("kernel_spy.c", HOME / "kernel_spy.so")
+
+
+def _build_library(source: str, library: Path, windows: bool = False) -> Path:
     need_compiler()
-    run("gcc", "-std=gnu11", "-O1", "-shared", "-fPIC", STANDINS / "kernel_spy.c", "-o", library)
+    compiler = "x86_64-w64-mingw32-gcc" if windows else "gcc"
+    run(compiler, "-std=gnu11", "-O1", "-shared", "-fPIC", STANDINS / source, "-o", library)
     return library
 
 
@@ -76,6 +86,26 @@ def _install_cpu(target: LabTarget) -> None:
 
 def _install_openvino(target: LabTarget) -> None:
     make_venv(target.folder, "onnx", f"onnxruntime-openvino=={target.version}")
+
+
+def _install_openvino_plugin(target: LabTarget) -> None:
+    packages = (f"onnxruntime=={target.version}", _OPENVINO_PLUGIN)
+    if target.windows:
+        _make_windows_python(target, *packages)
+    else:
+        make_venv(target.folder, "onnx", *packages)
+    _pose_as_intel(target)
+
+
+def _pose_as_intel(target: LabTarget) -> None:
+    """The plugin then offers its CPU device, whoever made the processor."""
+    _build_library("intel_cpu.c", target.folder / "intel_cpu.library", target.windows)
+    packages = next(target.folder.glob("py/Lib/site-packages" if target.windows else "lib/*/site-packages"))
+    shutil.copy(LAB / "inside/intel_cpu.py", packages)
+    module = packages / "onnxruntime_ep_openvino/__init__.py"
+    text = module.read_text("utf-8")
+    module.unlink()  # It is a hard link into uv's cache.
+    module.write_text(f"{text}\nimport intel_cpu\n", "utf-8")
 
 
 def _install_webgpu(target: LabTarget) -> None:
@@ -132,14 +162,22 @@ def _cuda_imports(capi: Path) -> tuple[set[str], dict[str, str]]:
 
 
 def _install_dml(target: LabTarget) -> None:
+    if target.version == WINDOWS_ML:
+        _make_windows_python(target, f"onnxruntime-windowsml=={WINDOWS_ML}.202609102321", _OPENVINO_PLUGIN)
+        _pose_as_intel(target)
+    else:
+        _make_windows_python(target, f"onnxruntime-directml=={target.version}")
+    if target == lab_target("dml"):
+        _make_wine_prefix(target)
+
+
+def _make_windows_python(target: LabTarget, *packages: str) -> None:
     python = target.interpreter.parent
     conda_create(python, "--platform", "win-64", "python=3.11")
     uv(
         "pip", "install", "--target", python / "Lib/site-packages", *WINDOWS_PACKAGES, "--no-deps",
-        f"onnxruntime-directml=={target.version}", WINDOWS_NUMPY, "flatbuffers",
+        *packages, WINDOWS_NUMPY, "flatbuffers",
     )  # fmt: skip
-    if target == lab_target("dml"):
-        _make_wine_prefix(target)
 
 
 def _make_wine_prefix(target: LabTarget) -> None:
@@ -154,6 +192,7 @@ _INSTALLERS = {
     "cpu": _install_cpu,
     "dml": _install_dml,
     "openvino": _install_openvino,
+    "openvino-plugin": _install_openvino_plugin,
     "cuda": _install_cuda,
     "webgpu": _install_webgpu,
     "qnn": _install_qnn,

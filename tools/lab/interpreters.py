@@ -19,7 +19,7 @@ _MAIN = "import sys; from onnx_partition.cli.main import main; sys.argv[0] = 'pa
 
 def python_command(target: LabTarget) -> list[str]:
     install(target)
-    return [target.wine, str(target.interpreter)] if target.key == "dml" else [str(target.interpreter)]
+    return [target.wine, str(target.interpreter)] if target.windows else [str(target.interpreter)]
 
 
 def full_environment(target: LabTarget, *, product: bool = False) -> dict[str, str]:
@@ -28,7 +28,7 @@ def full_environment(target: LabTarget, *, product: bool = False) -> dict[str, s
     environment = inherited | target.environment
     if product:
         folders = [target.path(folder) for folder in (REPOSITORY / "src", _dependencies(target))]
-        environment["PYTHONPATH"] = (";" if target.key == "dml" else ":").join(folders)
+        environment["PYTHONPATH"] = (";" if target.windows else ":").join(folders)
     return environment
 
 
@@ -79,13 +79,13 @@ def run_product(
     env: Mapping[str, str] | None = None,
     timeout: float = 600,
 ) -> subprocess.CompletedProcess[str]:
-    """Runs `partition ARGUMENTS` beside the target's provider: on `dml`, in Windows Python."""
+    """Runs `partition ARGUMENTS` beside the target's provider: on `dml`, that is in Windows Python."""
     return run_python(target, "-c", _MAIN, *arguments, cwd=cwd, env=env, timeout=timeout)
 
 
 def start_wine(target: LabTarget) -> None:
     """Starts Wine's services first, or they would inherit a caller's pipes and hold them open."""
-    if target.key == "dml":
+    if target.windows:
         null = subprocess.DEVNULL
         command = [target.wine, "cmd", "/c", "exit"]
         subprocess.run(command, env=full_environment(target), stdin=null, stdout=null, stderr=null)
@@ -93,7 +93,7 @@ def start_wine(target: LabTarget) -> None:
 
 def _dependencies(target: LabTarget) -> Path:
     required = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
-    windows = [*WINDOWS_PACKAGES, WINDOWS_NUMPY] if target.key == "dml" else []
+    windows = [*WINDOWS_PACKAGES, WINDOWS_NUMPY] if target.windows else []
     arguments = [*required, *(windows or ["--python-version", "3.11"])]
     name = "product-" + hashlib.sha256(repr(arguments).encode()).hexdigest()[:8]
     once(name, lambda: uv("pip", "install", "--compile-bytecode", "--target", HOME / name, *arguments))

@@ -15,6 +15,7 @@ from onnx import ModelProto
 from onnx_partition.model.walk import subgraphs
 from onnx_partition.observe.inquiry import Inquiry, LoadFailed, name_nodes
 from onnx_partition.observe.observation import Observation
+from onnx_partition.providers.target import make_target
 from tools.lab.models import Source, load
 from tools.lab.store import remembered
 from tools.lab.targets import LabTarget, lab_target
@@ -51,7 +52,7 @@ def observe(
     request = {"level": optimization, "dims": dict(dims or {}), "config": config, "cpu_only": cpu_only}
     settings = tuple((_CAPABILITIES[name], "0") for name in sorted(without))
     count_fused = count_fused and target.key == "dml"
-    device = target.name if target.lavapipe else target.key
+    device = target.name if target.lavapipe else target.spec
     key = json.dumps([digest.hexdigest()[:32], device, target.version, request, settings, count_fused])
 
     def ask() -> dict[str, Any]:
@@ -59,6 +60,9 @@ def observe(
         session = {
             "providers": {provider: target.options if provider == target.key else {}},
             "settings": {"optimization": optimization, "config": config},
+            "compiles": [target.provider]
+            if not cpu_only and make_target(provider).preferred.claims_subgraphs
+            else [],
         }
         inquiry = _inquiry(source, target, shared_worker(target, settings), session, dims or {})
         seen = inquiry.observe()

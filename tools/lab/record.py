@@ -3,6 +3,7 @@
 import functools
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onnx import ModelProto
@@ -13,7 +14,7 @@ from onnx_partition.support.safe_writing import write_text
 from tools.lab.models import load, text_digest
 from tools.lab.oracle import observe
 from tools.lab.sweep import readable
-from tools.lab.targets import REPOSITORY, VERSIONS, LabTarget
+from tools.lab.targets import REPOSITORY, VERSIONS, WINDOWS_ML, LabTarget, lab_target
 
 MODELS = REPOSITORY / "testmodels"
 
@@ -25,13 +26,17 @@ def _model_paths(key: str) -> dict[str, Path]:
 
 
 def record(keys: Sequence[str]) -> None:
-    """A file for each provider's newest and oldest release, with one model a line."""
-    for key in keys:
-        for version in dict.fromkeys([VERSIONS[key][0], VERSIONS[key][-1]]):
-            target = LabTarget(key, version)
-            head = {"format": 1, "provider": key, "release": target.release, "runtime": version}
+    """A file for each provider's default and oldest release, and Windows ML's, with one model a line."""
+    for spec in keys:
+        default = lab_target(spec)
+        key, versions = default.key, VERSIONS[default.key]
+        older = [version for version in versions if version != WINDOWS_ML]
+        more = [] if default.device else [older[-1], *([WINDOWS_ML] if key == "dml" else [])]
+        for version in dict.fromkeys([default.version, *more]):
+            target = replace(default, version=version)
+            head = {"format": 1, "provider": target.spec, "release": target.release, "runtime": version}
             lines = [_line(name, path, target) for name, path in _model_paths(key).items()]
-            path = MODELS / f"answers/{key}-{target.release}.json"
+            path = MODELS / f"answers/{target.spec.replace(':', '-')}-{target.release}.json"
             write_text(path, json.dumps(head)[:-1] + ', "models": {\n' + ",\n".join(lines) + "\n}}\n")
             print(path)
 

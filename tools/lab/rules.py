@@ -1,11 +1,15 @@
 """Regenerates the measured part of rules/ from the real providers."""
 
+import contextlib
+import functools
+import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from onnx_partition.model.types import ELEMENT_NAMES
+from onnx_partition.model.walk import operator_key
 from onnx_partition.probe.tables import (
     Row,
     as_difference,
@@ -19,19 +23,24 @@ from onnx_partition.support.safe_writing import write_text
 from tools.lab.install import build_kernel_spy
 from tools.lab.interpreters import launcher
 from tools.lab.qnn_kernels import qnn_kernels
-from tools.lab.targets import VERSIONS, LabError, LabTarget, lab_target
-from tools.lab.worker import Worker, shared_worker
+from tools.lab.targets import VERSIONS, WINDOWS_ML, LabError, LabTarget, lab_target
+from tools.lab.worker import Worker, WorkerDied, shared_worker
 
 
 def regenerate(folder: Path, keys: Sequence[str] = tuple(VERSIONS)) -> None:
-    """The newest release of each provider is stored in full, and each older one against the next newer."""
+    """A provider's default release is stored in full, an older one against the next newer, and Windows ML's
+    against the default.
+    """
     for key in keys:
-        newer = None
+        measured: list[Row] = []
         for version in VERSIONS[key]:
             document = measure(LabTarget(key, version))
-            stored = as_difference(document, newer) if newer else document
-            _write(folder / key / f"{document['release']}.json", stored)
-            newer = document
+            base = measured and measured[0 if version == WINDOWS_ML else -1]
+            _write(
+                folder / key / f"{document['release']}.json",
+                as_difference(document, base) if base else document,
+            )
+            measured.append(document)
     # DirectML's build alone has its own domain, and the newest release has the longest signatures.
     schemas = [schema for key in ("dml", "cuda", "cpu") for schema in _listing(lab_target(key))["schemas"]]
     _write(folder / "signatures.json", signature_document(schemas))
@@ -49,6 +58,10 @@ def measure(target: LabTarget) -> Row:
         return release_document(target.key, listing, source) | {
             "kernels": qnn_kernels(target, listing["schemas"])
         }
+    if target.key == "openvino-plugin":
+        known = sorted({operator_key(schema["domain"], schema["op_type"]) for schema in listing["schemas"]})
+        source = "a node for each operator, offered to the real plugin on its CPU device"
+        return release_document(target.key, listing, source) | {"operators": plugin_operators(target, known)}
     if target.key == "webgpu":
         source, kernels = "the kernels that the real plugin registers", _plugin_kernels(target)
     else:
@@ -58,6 +71,26 @@ def measure(target: LabTarget) -> Row:
     if not kernels:
         raise LabError(f"{target.name} lists no kernel")
     return release_document(target.key, listing, source) | {"kernels": kernel_table(kernels)}
+
+
+def plugin_operators(target: LabTarget, operators: Iterable[str]) -> list[str]:
+    """Those that OpenVINO's plugin claims. It goes by domain and name, and the same on every system."""
+    return [operator for operator in operators if _is_claimed(target.key, operator)]
+
+
+@functools.cache
+def _is_claimed(key: str, operator: str) -> bool:
+    worker = shared_worker(lab_target(key))
+    for attempt in itertools.count():
+        request = {"provider": key, "operator": operator, "attempt": attempt, "log": "session.log"}
+        with contextlib.suppress(WorkerDied):  # So blank a node can crash either of them.
+            if not worker.call("offer", **request)["offered"]:
+                break
+        log = (worker.folder / "session.log").read_text(errors="replace")
+        # It is not asked about an invalid node, and is asked again after a function is expanded.
+        if asked := log.count("GetCapability total_nodes"):
+            return asked == 1 and "OpenVINOEpPlugin::Compile" in log
+    return False
 
 
 def _listing(target: LabTarget) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Judge:
     def predict(self, source: Source) -> Analysis:
         if not isinstance(source, ModelProto) and Path(source).suffix == ".onnxtxt":
             source = load(source)
-        key, release = self.target.key, self.target.release
+        key, release = self.target.spec, self.target.release
         options = self._options | {"without": (*self.without, *self.target.lacks)}
         return simulate(read_model(source), make_target(key, ort=release, python=self._python, **options))
 

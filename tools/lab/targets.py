@@ -11,18 +11,22 @@ LAB = Path(__file__).resolve().parent
 REPOSITORY = LAB.parent.parent
 
 VERSIONS = {
-    "dml": ("1.24.4", "1.23.0", "1.22.0", "1.21.1", "1.20.1"),
+    "dml": ("1.24.4", "1.23.0", "1.22.0", "1.21.1", "1.20.1", "1.30.0"),
     "openvino": ("1.24.1", "1.23.0", "1.22.0"),
+    "openvino-plugin": ("1.32.0", "1.30.0"),
     "cuda": ("1.32.0", "1.24.4", "1.23.2"),
     "webgpu": ("1.32.0",),
     "qnn": ("1.32.0",),
-    "cpu": ("1.32.0", "1.24.4", "1.23.2", "1.22.0", "1.21.1", "1.20.1"),
+    "cpu": ("1.32.0", "1.24.4", "1.23.2", "1.22.0", "1.21.1", "1.20.1", "1.30.0"),
 }
-"""Newest first."""
+"""Of ONNX Runtime: the default, then older ones from the newest, then Windows ML's."""
+WINDOWS_ML = "1.30.0"
+OTHER_DEVICES = ("openvino:gpu", "openvino:npu", "openvino-plugin:npu")
+"""The built-in provider claims nodes for a stand-in. The plugin compiles for its own virtual NPU."""
 DEVICE_TARGETS = ("dml", "openvino", "cuda", "webgpu")
 LAVAPIPE_TARGETS = {"dml-compute": "dml", "webgpu-f16": "webgpu"}
 """The same providers on Mesa's software Vulkan, where DirectML computes and WebGPU has float16."""
-TARGETS = (*VERSIONS, *LAVAPIPE_TARGETS)
+TARGETS = (*VERSIONS, *OTHER_DEVICES, *LAVAPIPE_TARGETS)
 LAVAPIPE = HOME / "lavapipe"
 VKD3D = HOME / "vkd3d"
 
@@ -42,17 +46,33 @@ class LabTarget:
     key: str
     version: str
     lavapipe: bool = False
+    device: str = ""
+    """Where it is not the provider's first."""
+
+    @property
+    def spec(self) -> str:
+        """As the product's `--providers` has it."""
+        return f"{self.key}:{self.device}" if self.device else self.key
+
+    @property
+    def windows(self) -> bool:
+        """Whether it runs under Wine. Only the plugin's Windows wheel has the NPU compiler."""
+        return self.key == "dml" or (
+            self.key == "openvino-plugin" and (self.device == "npu" or self.version == WINDOWS_ML)
+        )
 
     @property
     def plain(self) -> "LabTarget":
         """The target whose interpreter it shares."""
-        return replace(self, lavapipe=False)
+        if self.key == "openvino-plugin" and self.version == WINDOWS_ML:
+            return LabTarget("dml", WINDOWS_ML)
+        return replace(self, lavapipe=False, device=self.device if self.windows else "")
 
     @property
     def computing(self) -> "LabTarget":
         """The same provider and release on the fastest device that gives real numbers."""
-        if self.key == "cuda":
-            raise LabError("the lab has no CUDA device that computes")
+        if self.key == "cuda" or self.device:
+            raise LabError(f"the lab has no {self.spec} that computes")
         return replace(self, lavapipe=self.key in LAVAPIPE_TARGETS.values())
 
     @property
@@ -68,11 +88,15 @@ class LabTarget:
         """For its provider. DirectML's device_id selects DXGI over DXCore, which Wine 8 lacks."""
         if self.key == "qnn":
             return {"backend_type": "htp", "soc_model": "60", "htp_arch": "73"}
-        return {"dml": {"device_id": "0"}, "openvino": {"device_type": "CPU"}}.get(self.key, {})
+        if self.spec == "openvino-plugin":  # Its default precision depends on the processor.
+            return {"device_type": "CPU", "precision": "FP32"}
+        if self.key.startswith("openvino"):
+            return {"device_type": self.device.upper() or "CPU"}
+        return {"device_id": "0"} if self.key == "dml" else {}
 
     @property
     def name(self) -> str:
-        name = self.key
+        name = self.spec.replace(":", "-")
         if self.lavapipe:
             name = next(name for name, key in LAVAPIPE_TARGETS.items() if key == self.key)
         if self.version != VERSIONS[self.key][0]:
@@ -90,8 +114,8 @@ class LabTarget:
 
     @property
     def interpreter(self) -> Path:
-        """It needs `environment`; on DirectML it is a Windows program."""
-        return self.folder / ("py/python.exe" if self.key == "dml" else "bin/python")
+        """It needs `environment`; it may be a Windows program."""
+        return self.folder / ("py/python.exe" if self.windows else "bin/python")
 
     @property
     def wine(self) -> str:
@@ -115,7 +139,11 @@ class LabTarget:
                 "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe,winedbg.exe=d;d3d12,dxgi,dxcore=n",
             },
         }
-        variables = {"ORT_DISABLE_TELEMETRY": "1", **by_provider.get(self.key, {})}
+        variables = {"ORT_DISABLE_TELEMETRY": "1", **by_provider.get("dml" if self.windows else self.key, {})}
+        if self.key == "openvino-plugin" or (self.key, self.version) == ("dml", WINDOWS_ML):
+            variables["INTEL_CPU"] = self.path(self.folder / "intel_cpu.library")
+        if self.key == "openvino" and self.device:
+            variables["LD_PRELOAD"] = str(self.folder / "openvino_devices.so")
         if self.lavapipe:
             variables["VK_ICD_FILENAMES"] = str(LAVAPIPE / "share/vulkan/icd.d/lvp_icd.x86_64.json")
             variables["MESA_SHADER_CACHE_DIR"] = str(HOME / "shaders")
@@ -130,7 +158,7 @@ class LabTarget:
     def path(self, path: str | os.PathLike[str]) -> str:
         """A file of this machine, as its interpreter spells it."""
         absolute = str(Path(path).absolute())
-        return "Z:" + absolute.replace("/", "\\") if self.key == "dml" else absolute
+        return "Z:" + absolute.replace("/", "\\") if self.windows else absolute
 
 
 def release_of(version: str) -> str:
@@ -138,14 +166,15 @@ def release_of(version: str) -> str:
 
 
 def lab_target(key: "str | LabTarget", release: str | None = None) -> LabTarget:
-    """The target of this name, in its newest release unless one is named."""
+    """The target of this name, in its default release unless one is named."""
     if isinstance(key, LabTarget):
         return key
     if key in LAVAPIPE_TARGETS:
         return lab_target(LAVAPIPE_TARGETS[key], release).computing
-    if key not in VERSIONS:
+    if key.removesuffix(":cpu") not in TARGETS:
         raise LabError(f"no target {key!r}; the lab has {', '.join(TARGETS)}")
+    key, _, device = key.removesuffix(":cpu").partition(":")
     for version in VERSIONS[key]:
         if release in (None, version, release_of(version)):
-            return LabTarget(key, version)
+            return LabTarget(key, version, device=device)
     raise LabError(f"the lab has no {key} {release}; it has {', '.join(map(release_of, VERSIONS[key]))}")

@@ -9,8 +9,6 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-import onnxruntime as ort
-import onnxruntime.datasets
 from kernel_slots import host_slots
 
 _RULES_PROBE = Path(__file__).parents[3] / "src/onnx_partition/probe/trials_child.py"
@@ -20,6 +18,8 @@ _keeps_device_open: list[Any] = []
 
 def list_kernels() -> dict[str, Any]:
     """What `partition rules probe` sees, with each kernel's host-pinned slots."""
+    import onnxruntime as ort
+
     kernels = []
     for kernel in ort.capi._pybind_state.get_all_opkernel_def():
         inputs, outputs = host_slots(kernel)
@@ -28,12 +28,18 @@ def list_kernels() -> dict[str, Any]:
 
 
 def start(provider: str, options: dict[str, str] | None = None) -> dict[str, Any]:
+    from onnx_partition.pipeline.described_session import log_to
     from onnx_partition.pipeline.sessions import open_session
+
+    log_to("session.log")
+    import onnxruntime as ort
+    import onnxruntime.datasets
 
     ort.set_default_logger_severity(3)
     if spy := os.environ.get("KERNEL_SPY"):
         ort.register_execution_provider_library("spy", spy)
-    _keeps_device_open.append(open_session(ort.datasets.get_example("sigmoid.onnx"), provider, options))
+    sample = ort.datasets.get_example("sigmoid.onnx")
+    _keeps_device_open.append(open_session(sample, provider, options, compile_only=True))
     return {}
 
 
@@ -50,6 +56,12 @@ def run(**request: Any) -> dict[str, Any]:
     return {"spoiled": failed and not still_computes(_keeps_device_open[0])}
 
 
+def offer(**request: Any) -> dict[str, bool]:
+    from offers import offer
+
+    return offer(**request)
+
+
 def main(target: str) -> None:
     # Native code prints as it pleases, so the replies move to a descriptor of their own.
     replies = os.fdopen(os.dup(1), "wb")
@@ -59,6 +71,7 @@ def main(target: str) -> None:
         "start": functools.partial(start, target),
         "inquire": inquire,
         "run": run,
+        "offer": offer,
         "kernels": list_kernels,
         "runtime": _PROBE["describe_runtime"],
     }

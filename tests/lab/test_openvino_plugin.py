@@ -1,0 +1,103 @@
+"""OpenVINO's plugin: its CPU device on Linux, and its NPU compiler beside Windows ML's DirectML."""
+
+import json
+from pathlib import Path
+
+import onnx
+import pytest
+
+from onnx_partition.providers.folders import RuleFolders
+from onnx_partition.providers.tables import load_table
+from tests.pipeline.chains import fork, parse
+from tools.lab import sweep
+from tools.lab.comparison import Verdict
+from tools.lab.rules import plugin_operators
+from tools.lab.score import Judge
+from tools.lab.targets import lab_target
+
+pytestmark = pytest.mark.lab
+MODELS = Path(__file__).parents[2] / "testmodels"
+WINDOWS_ML = lab_target("openvino-plugin", "1.30")
+RUN_PIPELINE = """
+import json, sys, numpy
+from onnx_partition import Pipeline
+with Pipeline(sys.argv[1]) as pipeline:
+    y = pipeline.run(["y"], {"x": numpy.float32([1, -2, 3])})[0]
+    print(json.dumps([pipeline.get_providers(), y.tolist()]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "release", "count"),
+    [("openvino-plugin", None, 40), ("openvino-plugin:npu", "1.30", 12), ("openvino:gpu", None, 20)],
+)
+def test_predictions_match_the_real_provider(target, release, count):
+    judge = Judge(lab_target(target, release), newest_optimizer=bool(release))
+    outcome = sweep.sweep(judge, sweep.operator_sample(seed=7, count=count))
+    assert not outcome.misses, "\n".join(sweep.describe_misses(outcome.misses))
+    assert outcome.verdicts[Verdict.EXACT] > count / 3
+
+
+def test_it_claims_the_shipped_names_among_a_sample():
+    sample = ["Attention", "Det", "If", "Mish", "com.microsoft:Attention", "com.microsoft:FusedConv"]
+    shipped = load_table(RuleFolders(), "openvino-plugin", "1.32").operators
+    claimed = plugin_operators(lab_target("openvino-plugin"), sample)
+    assert claimed == [name for name in sample if name in shipped] != sample
+
+
+def test_doctor_says_why_another_makers_processor_gets_no_device(run_product):
+    if "GenuineIntel" in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this processor is Intel's")
+    done = run_product("openvino-plugin", "doctor", "--json", env={"INTEL_CPU": ""})
+    report = json.loads(done.stdout)
+    assert {"provider": "openvino-plugin:cpu", "status": "no device"}.items() <= report["providers"][
+        2
+    ].items()
+    assert (done.returncode, report["diagnoses"][0]["code"]) == (0, "not-intel")
+
+
+def test_the_built_in_providers_name_leads_to_the_plugins(run_product, run_python, tmp_path):
+    asked = ["analyze", MODELS / "mish.onnxtxt", "-p", "openvino"]
+    assert "openvino-plugin:cpu" in run_product("openvino-plugin", *asked).stdout
+    live = run_product("openvino-plugin", *asked, "--live")
+    assert live.returncode == 3 and "whose name is openvino-plugin" in " ".join(live.stderr.split())
+    stored = run_python("openvino-plugin", "-c", RUN_PIPELINE, fork(tmp_path, "openvino"))
+    assert (
+        json.loads(stored.stdout)[1] == [-1, -22, -27] and "split again for openvino-plugin" in stored.stderr
+    )
+
+
+def test_directml_and_the_plugin_share_one_windows_python(run_python, tmp_path):
+    done = run_python(WINDOWS_ML, "-c", RUN_PIPELINE, fork(tmp_path, "dml", "openvino-plugin"))
+    providers, y = json.loads(done.stdout)
+    assert providers == ["DmlExecutionProvider", "OpenVINOExecutionProvider", "DmlExecutionProvider"]
+    assert len(y) == 3  # The stand-in GPU computes nothing.
+
+
+def test_both_in_one_session_are_placed_as_predicted(run_product, tmp_path):
+    # The plugin does not know FastGelu, which DirectML takes.
+    model = parse("(float[2,4] x) => (float[2,4] y) { a = Mish(x) b = com.microsoft.FastGelu(a) y = Sin(b) }")
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, path := tmp_path / "model.onnx")
+    done = run_product(WINDOWS_ML, "analyze", path, "-p", "openvino-plugin,dml", "--live", "--json")
+    live = json.loads(done.stdout)["live"]
+    assert [node["provider"][:3] for node in live["nodes"]] == ["Ope", "Ope", "Dml"]
+    assert len(live["copies"]) == 2
+    assert [each for each in live["differences"] if each["kind"] != "wrong result"] == []
+
+
+def test_live_compiles_for_an_absent_npu_and_finds_the_node_at_fault(run_product, tmp_path):
+    model = parse("""(float[2,4] x) => (float[2,4] y)
+        { a = Relu(x) [narrow] b = Cast<to = 5>(a) c = Cast<to = 6>(b) d = Cast<to = 1>(c) y = Sin(d) }""")
+    onnx.save(model, path := tmp_path / "model.onnx")
+    done = run_product(WINDOWS_ML, "analyze", path, "-p", "openvino-plugin:npu", "--live", "--json")
+    live = json.loads(done.stdout)["live"]
+    assert "virtual NPU 4000" in live["adapter"] and "Unsupported ConvertOp" in live["failure"]
+    assert live["culprits"] == [{"name": "narrow", "op_type": "Cast"}]
+
+
+def test_rewrite_has_the_compiler_confirm_its_cure(run_product, tmp_path):
+    options = ["-p", "openvino-plugin:npu", "--ort", "1.30", "-o", tmp_path / "cured.onnx", "--json"]
+    report = json.loads(run_product(WINDOWS_ML, "rewrite", MODELS / "branch.onnxtxt", *options).stdout)
+    assert (report["before"]["errors"], report["after"]["errors"]) == (1, 0)
+    assert "compiles the result as 1 cluster, with 0 nodes on the CPU" in report["notes"][0]
