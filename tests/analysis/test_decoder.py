@@ -71,6 +71,12 @@ def test_each_step_has_the_sizes_of_a_real_run():
         assert {name: step.nominal_bytes[name] for name in real} == {k: v.nbytes for k, v in real.items()}
 
 
+def test_the_tokens_need_not_be_the_first_input():
+    proto = plain()
+    proto.graph.input.insert(0, onnx.helper.make_tensor_value_info("image", 1, [1, 3, 8, 8]))
+    assert find_cache(proto).roles == {("past_key", 2): "past", ("ids", 1): "new"}
+
+
 def test_the_report_tells_the_steps_apart_and_how_to_bind_the_cache(command):
     text = command(plain(), "-p", "cuda")
     for told in ("kept on the device", "A prompt of 128 tokens:", "One token after 128:"):

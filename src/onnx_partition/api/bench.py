@@ -28,7 +28,7 @@ from onnx_partition.support.text import StrPath
 from onnx_partition.verify.checker import Checker
 from onnx_partition.verify.inputs.for_pipeline import candidate_feeds
 
-CPU_ONLY, DEFAULT, REWRITTEN, SPLIT = "CPU only", "default", "rewritten", "split"
+CPU_ONLY, DEFAULT, REWRITTEN, FLOAT16, SPLIT = "CPU only", "default", "rewritten", "float16", "split"
 _INPUT_TRIES = 6
 
 
@@ -52,10 +52,14 @@ def bench(
     tolerance: float | None = None,
     device: StrPath | None = None,
     workers: Mapping[str, StrPath] | None = None,
+    float16: bool = False,
     progress: Callable[[str], None],
     **options: Any,
 ) -> Bench:
-    """Times the first path against the others; a lone model, against its own rewrite and split."""
+    """Times the first path against the others; a lone model, against its own rewrite and split.
+
+    With `float16`, that model is also timed as `--allow float16` writes it.
+    """
     check_timing_options(seconds, tolerance)
     sources = [read_manifest(path) if path.is_dir() else read_model(path) for path in paths]
     first, adapters = sources[0], adapter_options(options.get("providers") or list(workers or ()))
@@ -92,6 +96,8 @@ def bench(
             notes.append("No other provider runs here, so the default is the CPU; see `partition doctor`.")
         elif len(paths) == 1 and isinstance(first, Model):
             timed += _variants(first, scratch, options, device, notes, progress)
+            if float16:
+                timed += _in_float16(first, scratch, options, notes, progress)
         measure = partial(
             time_interleaved, timed, python=target.python, workers=workers, seconds=seconds,
             tolerance=tolerance, progress=progress,
@@ -146,6 +152,21 @@ def _variants(
     except CheckError as error:
         notes.append(f"No split was timed: {error}.")
     return timed
+
+
+def _in_float16(
+    model: Model, scratch: Path, options: dict[str, Any], notes: list[str], progress: Callable[[str], None]
+) -> list[TimedModel]:
+    path = scratch / "float16.onnx"
+    try:
+        result = rewrite(model, path, allow=FLOAT16, check=False, progress=progress, **options)
+    except CheckError as error:
+        notes.append(f"No float16 model was timed: {error}.")
+        return []
+    if not any(change.rewrite == FLOAT16 for change in result.changes):
+        notes.append("Nothing could be converted to float16, so no such model was timed.")
+        return []
+    return [TimedModel(FLOAT16, path, make_target(**options))]
 
 
 def calibrate(

@@ -1,7 +1,7 @@
 """`partition bench`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -37,6 +37,12 @@ def bench(
         Path | None,
         typer.Option(metavar="FILE.toml", help="Measure this machine, and write a profile for --device."),
     ] = None,
+    suite: Annotated[
+        bool,
+        typer.Option(
+            "--suite", help="With --calibrate, also hold the advice against timed models of our own."
+        ),
+    ] = False,
     force: Annotated[bool, typer.Option("--force", help="Let --calibrate replace a file.")] = False,
     as_json: options.JsonOption = False,
 ) -> None:
@@ -52,9 +58,14 @@ def bench(
         target["python"] = own_python
     if providers is not None:
         target["providers"] = providers
+    if suite and not calibrate:
+        raise InputError("--suite also writes a profile, so it needs --calibrate FILE.toml")
     if calibrate:
         if paths or inputs:
             raise InputError("--calibrate times models of its own, so it takes no model and no --inputs")
+        if suite:
+            _run_suite(calibrate, as_json, seconds=seconds, force=force, workers=workers, **target)
+            return
         with console.progress("Calibrating") as progress:
             profile = api.calibrate(
                 calibrate, seconds=seconds, force=force, workers=workers, progress=progress, **target
@@ -73,4 +84,15 @@ def bench(
         )  # fmt: skip
     console.show_json(report.bench_document(result)) if as_json else console.show(report.bench_lines(result))
     if any(timing.check.status == "differs" for timing in result.timings):
+        raise typer.Exit(1)
+
+
+def _run_suite(path: Path, as_json: bool, **given: Any) -> None:
+    from onnx_partition.api.suite import run_suite
+    from onnx_partition.report.suite import suite_document, suite_lines
+
+    with console.progress("Calibrating") as progress:
+        result = run_suite(path, progress=progress, **given)
+    console.show_json(suite_document(result, path)) if as_json else console.show(suite_lines(result, path))
+    if any(timing.check.status == "differs" for case in result.cases for timing in case.bench.timings):
         raise typer.Exit(1)

@@ -19,6 +19,7 @@ TOKENS = 128
 _SIDES = re.compile(r"key_?values|past|present|updated|new|next|output|input|out|in|[\W_]")
 _CACHE_NAME, _SWITCH = re.compile(r"past|cache|kv", re.I), re.compile(r"use_?(cache|past)", re.I)
 _OF_ENCODER, _TOTAL = re.compile(r"encoder|cross", re.I), re.compile(r"total|past.*\+|\+.*past", re.I)
+_TOKENS_NAME = re.compile(r"ids|token|inputs_embeds", re.I)
 _PAST_SLOTS = {
     "Attention": {1: 4, 2: 5},
     operator_key("com.microsoft", "Attention"): {1: 4},
@@ -140,7 +141,8 @@ def _roles(inputs: Mapping[str, ValueType], cache: Mapping[str, CacheTensor]) ->
         for name, kind in inputs.items()
         if kind.shape and len(kind.shape) > 1 and name not in cache and not _OF_ENCODER.search(name)
     }
-    tokens = next((name for name in others if "mask" not in name.lower()), None)
+    candidates = [name for name in others if not re.search("mask|position", name, re.I)]
+    tokens = next(chain(filter(_TOKENS_NAME.search, candidates), candidates), None)
     named = {(inputs[name].shape or ())[axis]: "past" for name, axis in roles}
     named |= {others[tokens][1]: "new"} if tokens else {}
     for name, shape in others.items():

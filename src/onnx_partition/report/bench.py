@@ -50,15 +50,21 @@ def bench_lines(bench: Bench) -> list[Line]:
         lines += wrap(note, style="dim")
     if any(timing.runs and _spread(timing) > _NOISY for timing in bench.timings):
         lines += wrap("The times vary widely: is the machine busy?", style="dim")
-    for timing in bench.timings:
-        if timing.failure:
-            lines += ["", *diagnostic("warning", "fails", f"{timing.name} {timing.failure}")]
-        elif timing.check.status == "differs":
-            advice = "give real inputs with --inputs; if it still differs, don't deploy it"
-            message = f"{timing.name}: {timing.check.reason}"
-            lines += ["", *diagnostic("error", "differs", message, ("help", advice))]
+    lines += timing_faults(bench, help="give real inputs with --inputs; if it still differs, don't deploy it")
     unchecked = [timing.check.reason for timing in bench.timings if _outputs(timing, base) == "not checked"]
     return lines + (wrap(f"Not checked: {unchecked[0]}.", style="dim") if unchecked else [])
+
+
+def timing_faults(bench: Bench, opening: str = "", help: str = "") -> list[Line]:
+    """The rows that fail, or whose outputs differ."""
+    lines: list[Line] = []
+    for timing in bench.timings:
+        if timing.failure:
+            lines += ["", *diagnostic("warning", "fails", f"{opening}{timing.name} {timing.failure}")]
+        elif timing.check.status == "differs":
+            message = f"{opening}{timing.name}: {timing.check.reason}"
+            lines += ["", *diagnostic("error", "differs", message, ("help", help))]
+    return lines
 
 
 def profile_document(profile: Profile, path: Path) -> dict[str, Any]:
