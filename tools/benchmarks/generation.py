@@ -1,6 +1,6 @@
-"""Rewrites two exports of SmolLM2-135M for OpenVINO, and generates tokens with each there.
+"""Rewrites exports of SmolLM2-135M for OpenVINO, and generates tokens with each there.
 
-python -m tools.benchmarks.generation [--keep DIR] [plain|grouped...]
+python -m tools.benchmarks.generation [--keep DIR] [EXPORT...]
 """
 
 import argparse
@@ -15,7 +15,11 @@ from tools.lab.interpreters import optimizer_python
 from tools.lab.targets import lab_target
 
 TARGET = "openvino"
-EXPORTS = {"plain": lambda: fetch_models(["smollm2_cached"])[0], "grouped": grouped_decoder}
+EXPORTS = {
+    "plain": lambda: fetch_models(["smollm2_cached"])[0],
+    "grouped": lambda: grouped_decoder("f32"),
+    "grouped-q4f16": lambda: grouped_decoder("q4f16"),
+}
 PROMPT = (504, 3575, 282, 4649, 314)
 """The capital of France is"""
 HEAD_SIZE, TOKENS = 64, 20
@@ -43,7 +47,7 @@ def row(export: str, folder: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("exports", nargs="*", help="plain or grouped; default: both")
+    parser.add_argument("exports", nargs="*", help=f"{', '.join(EXPORTS)}; default: all")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the rewritten models here")
     args = parser.parse_args()
     if unknown := set(args.exports) - set(EXPORTS):

@@ -101,16 +101,17 @@ SIZES: dict[str, dict[str, Any]] = {
 """Sizes for the models that have free ones, as the options of `analyze`. An NPU needs them."""
 
 
-def grouped_decoder() -> Path:
-    """SmolLM2-135M as ONNX Runtime's model builder exports it: GroupQueryAttention, int4 and float16."""
-    builder, model = HOME / "genai", HOME / "smollm2_q4f16/model.onnx"
+def grouped_decoder(kind: str) -> Path:
+    """SmolLM2-135M with GroupQueryAttention, as ONNX Runtime's model builder exports it."""
+    builder, model = HOME / "genai", HOME / f"smollm2_{kind}/model.onnx"
+    precision, provider = {"f32": ("fp32", "cpu"), "q4f16": ("int4", "webgpu")}[kind]
     if not model.exists():
         once("torch", lambda: make_venv(HOME / "torch", *_EXPORTER))
         uv("pip", "install", "-p", HOME / "torch", "--target", builder, _BUILDER)
         with tempfile.TemporaryDirectory(dir=HOME) as draft:
             run(
                 HOME / "torch/bin/python", "-m", "onnxruntime_genai.models.builder",
-                "-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-p", "int4", "-e", "webgpu", "-o", "built",
+                "-m", "HuggingFaceTB/SmolLM2-135M-Instruct", "-p", precision, "-e", provider, "-o", "built",
                 "--extra_options", "hf_token=false", cwd=Path(draft),
                 env=_QUIET | {"PYTHONPATH": str(builder)},
             )  # fmt: skip
