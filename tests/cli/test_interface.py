@@ -50,6 +50,11 @@ def test_the_users_inputs_may_hold_the_constant_but_no_other_value():
         rewrite(parse(SWITCH), inputs={"x": X, "sr": 16000}, **options)
 
 
+def test_float16_takes_the_same_inputs():
+    options = {"constants": {"sr": 16000}, "inputs": {"x": X, "sr": 16000}}
+    assert rewrite(parse(SWITCH), allow="float16", **options).check.status == "matches"
+
+
 def test_outputs_end_the_model_and_drop_the_inputs_that_only_the_rest_read():
     result = rewrite(parse(DETECTOR), outputs="scores", inputs={"x": X, "least": [0.5]})
     written = result.to_proto()

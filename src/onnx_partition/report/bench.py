@@ -13,7 +13,8 @@ from onnx_partition.support.wording import format_seconds, shorten
 
 FORMAT = 1
 _INPUTS_SHOWN = 4
-_NOISY, _LEAD = 0.25, 0.95
+_WIDE_SPREAD, _LEAD = 0.25, 0.95
+NOISY = "The times vary widely: is the machine busy?"
 
 
 def bench_document(bench: Bench) -> dict[str, Any]:
@@ -48,11 +49,15 @@ def bench_lines(bench: Bench) -> list[Line]:
     ]
     for note in bench.notes:
         lines += wrap(note, style="dim")
-    if any(timing.runs and _spread(timing) > _NOISY for timing in bench.timings):
-        lines += wrap("The times vary widely: is the machine busy?", style="dim")
+    if is_noisy(bench):
+        lines += wrap(NOISY, style="dim")
     lines += timing_faults(bench, help="give real inputs with --inputs; if it still differs, don't deploy it")
     unchecked = [timing.check.reason for timing in bench.timings if _outputs(timing, base) == "not checked"]
     return lines + (wrap(f"Not checked: {unchecked[0]}.", style="dim") if unchecked else [])
+
+
+def is_noisy(bench: Bench) -> bool:
+    return any(timing.runs and _spread(timing) > _WIDE_SPREAD for timing in bench.timings)
 
 
 def timing_faults(bench: Bench, opening: str = "", help: str = "") -> list[Line]:

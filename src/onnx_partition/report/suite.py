@@ -8,7 +8,14 @@ from onnx_partition.api.bench import CPU_ONLY, DEFAULT, FLOAT16, REWRITTEN, SPLI
 from onnx_partition.api.suite import Case, Suite
 from onnx_partition.measure.timing import Timing
 from onnx_partition.measure.verdicts import Judgement
-from onnx_partition.report.bench import bench_document, profile_document, profile_lines, timing_faults
+from onnx_partition.report.bench import (
+    NOISY,
+    bench_document,
+    is_noisy,
+    profile_document,
+    profile_lines,
+    timing_faults,
+)
 from onnx_partition.report.console import Line, paragraphs, styled, table, wrap
 from onnx_partition.report.phrases import provider_title
 from onnx_partition.support.wording import format_seconds
@@ -30,15 +37,24 @@ def suite_lines(suite: Suite, path: Path) -> list[Line]:
         ["model", "batch", "copies", "built-in profile", "calibrated", "rewrite"],
         *map(_verdicts, cases),
     ]
+    rewrites = _count(case.rewrite_holds for case in cases)
     totals = [
         _total("the built-in profile", [case.built_in for case in cases]),
         _total("the calibrated one", [case.calibrated for case in cases]),
-        f"Rewrites that were right and no slower: {_count(case.rewrite_holds for case in cases)}.",
+        f"Rewrites that were right and not measurably slower: {rewrites}.",
     ]
     if suite.profile.device.gflops < suite.profile.cpu.gflops:
         totals.append(
             "This device computes more slowly than the CPU. If it is software, it says nothing of a GPU."
         )
+    totals += [
+        f"{case.name}, batch {case.batch}: {note}"
+        for case in cases
+        for note in case.bench.notes
+        if FLOAT16 in note
+    ]
+    if any(is_noisy(case.bench) for case in cases):
+        totals.append(NOISY)
     faults = [
         line for case in cases for line in timing_faults(case.bench, f"{case.name}, batch {case.batch}, ")
     ]

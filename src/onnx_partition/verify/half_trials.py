@@ -48,7 +48,7 @@ class HalfTrials:
         signature, proto = manifest_for(model.proto, ()), deepcopy(model.proto)
         given = None
         if self._inputs is not None:
-            given = read_feeds(self._inputs, signature.inputs, signature.overridable)
+            given = read_feeds(self._inputs, signature.inputs, signature.overridable, model.interface.removed)
         probes = instrument.probe_magnitudes(proto, tensors)
         products = [node for node in model.proto.graph.node if node.op_type in PRODUCTS and not node.domain]
         shapes = {name: f"{name}#shape" for node in products for name in (*node.input, *node.output) if name}
