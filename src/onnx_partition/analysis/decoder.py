@@ -56,8 +56,8 @@ class Decoder:
 
     def with_sizes_left_free(self, finding: _Finding) -> _Finding:
         """Drops from a help the alternatives that fix sizes."""
-        options = finding.help.split(", or ")
-        kept = [option for option in options if "--dim" not in option and "--shape" not in option]
+        options: list[str] = finding.help.split(", or ")
+        kept: list[str] = [option for option in options if "--dim" not in option and "--shape" not in option]
         if not self.growing or kept == options:
             return finding
         export = f"export it with a cache of fixed length: {self.growing} grows with each token"

@@ -24,7 +24,7 @@ _ISLAND = """
     {y}_h = Det({y}_g) {y}_i = Unsqueeze({y}_h, last) {y}_j = Add({y}_g, {y}_i)
     {y}_k = Reshape({y}_j, row) {y} = Add({x}, {y}_k)"""
 _SHAPES = {"kernel": _KERNEL, "up": (256, 512), "down": (512, 256), "query": (256, 256), "small": (16, 16)}
-_CONSTANTS = {
+_CONSTANTS: dict[str, np.ndarray] = {
     "scale": np.array(1 / 16, np.float32),
     "zero": np.array(0, np.float32),
     "squares": np.array([0, -1, 2, 2], np.int64),
