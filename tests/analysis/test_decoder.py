@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import onnx
 import pytest
@@ -10,6 +11,7 @@ from onnx_partition.cli.main import main
 from onnx_partition.model.cache import CacheTensor, find_cache
 from onnx_partition.splitting.advice import advise
 from tests.analysis.decoders import WIDTH, grouped, merged, model, plain
+from tests.cli.test_analyze import SCHEMA, closed
 from tests.rewrites.drawing import run
 
 ROW = WIDTH * 4
@@ -82,7 +84,9 @@ def test_the_report_tells_the_steps_apart_and_how_to_bind_the_cache(command):
     for told in ("kept on the device", "A prompt of 128 tokens:", "One token after 128:"):
         assert told in text
     assert "bind_output('present_key', 'cuda')" in text and "bind_ortvalue_input('past_key'" in text
-    advice = json.loads(command(plain(), "-p", "cuda", "--json"))["advice"]
+    report = json.loads(command(plain(), "-p", "cuda", "--json"))
+    jsonschema.Draft202012Validator(closed(SCHEMA)).validate(report)
+    advice = report["advice"]
     assert [step["cache_bytes"] for step in advice["steps"]] == [128 * ROW, (128 + 129) * ROW]
     assert advice["default"] == advice["steps"][1]["default"]
 
@@ -98,6 +102,7 @@ def test_a_bound_cache_costs_no_copy_however_slow_copies_are(tmp_path):
 def test_a_provider_that_cannot_bind_says_so(command):
     text = command(plain(), "-p", "openvino:gpu")
     assert "each step copies the cache" in text and "IOBinding," not in text
+    assert "copies the cache" not in command(plain(), "-p", "qnn")  # It gets no node.
 
 
 def test_a_merged_decoder_is_priced_one_branch_at_a_time():
@@ -112,7 +117,7 @@ def test_a_merged_decoder_is_priced_one_branch_at_a_time():
         assert step.cpu.seconds == pytest.approx(alone[0].cpu.seconds, rel=0.1)
 
 
-@pytest.mark.parametrize("provider", ["dml", "openvino:npu"])
+@pytest.mark.parametrize("provider", ["dml", "openvino:npu", "qnn"])
 def test_no_help_fixes_a_size_that_grows(command, provider):
     text = command(plain(), "-p", provider, "--all")
     assert "--dim" not in text and "cached grows with each token" in text

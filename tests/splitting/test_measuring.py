@@ -1,5 +1,6 @@
 """Which candidates `--measure` times, and which it keeps. The timings here are scripted."""
 
+import onnx
 import pytest
 
 from onnx_partition import MachineError
@@ -58,6 +59,8 @@ def test_a_rewrite_is_kept_only_if_it_wins(tmp_path, script, winner, opset):
     assert layout(result) == ["dml: Neg Conv Exp"]
     assert result.plan.stages[0].proto.opset_import[0].version == opset
     assert (result.rewritten is None) == (winner == "default")
+    (stage,) = tmp_path.rglob("*.onnx")
+    assert ('"rewrites": ["opset"]' in onnx.load(stage).metadata_props[-1].value) == (opset != 22)
 
 
 def test_nothing_is_written_if_nothing_runs(tmp_path, script):

@@ -46,6 +46,8 @@ def _break_even(advice: Advice, title: str) -> str:
 
 def _binding(analysis: Analysis, decoder: Decoder, advice: Advice) -> str:
     preferred, bound = analysis.target.preferred, bound_cache(analysis)
+    if {tensor.past for tensor in decoder.cache}.isdisjoint(copy.tensor for copy in analysis.copies):
+        return ""
     if not preferred.known.memory:
         return f"{preferred.title} takes and gives host memory, so each step copies the cache."
     pair = next((tensor for tensor in bound if tensor.present), None)
