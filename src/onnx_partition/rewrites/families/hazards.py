@@ -118,6 +118,12 @@ def pad_channels(g: Builder, node: NodeProto) -> list[str]:
     return g.again(node, [g.op("Pad", x, pads), g.op("Pad", kernel, pads), *bias])
 
 
+@rewrite("swap-factors", "Mul", ("scale-first",))
+def swap_factors(g: Builder, node: NodeProto) -> list[str]:
+    """Swaps the factors of a Mul."""
+    return g.again(node, node.input[::-1])
+
+
 _ELEMENTWISE = """
     Abs Acos Asin Atan Cos Cosh Elu Erf GreaterOrEqual HardSigmoid LeakyRelu Less LessOrEqual Log Mod Not Or
     Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sum Tan Tanh Xor

@@ -45,6 +45,11 @@ def merge_batches(d):
     return d.node("MatMul", d.floats(*a, 2, 3), d.floats(*b, 3, 4), free=range(-6, -2))
 
 
+@case("swap-factors")
+def swap_factors(d):
+    return d.node("Mul", d.floats(3), d.floats(2, 3), free=())
+
+
 @case("gemm")
 def gemm(d):
     flips = {"transA": d.flag(), "transB": d.flag()}
