@@ -22,6 +22,22 @@ _TINY_MODEL = """
     }
 """
 """The Conv is there for cuDNN, which newer releases load only when a node needs it."""
+_QUANTIZED_MODEL = """
+    <ir_version: 7, opset_import: ["" : 13]>
+    trial (float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] y)
+    <float step = {0.0625}, float fine = {0.005}, uint8 middle = {128}, uint8 zero = {0}, uint8 eight = {8}> {
+        packed = QuantizeLinear(x, step, middle)
+        whole = DequantizeLinear(packed, step, middle)
+        half = DequantizeLinear(eight, step, zero)
+        halved = Mul(whole, half)
+        halved_packed = QuantizeLinear(halved, step, middle)
+        halved_whole = DequantizeLinear(halved_packed, step, middle)
+        product = MatMul(halved_whole, whole)
+        positive = QuantizeLinear(product, fine, zero)
+        y = DequantizeLinear(positive, fine, zero)
+    }
+"""
+"""The same function, for QNN: some Snapdragons have no floats."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +75,19 @@ def try_provider(
     run: bool = True,
 ) -> Answer:
     """Opens a tiny model on the provider alone, and with `run`, checks its result."""
-    request = {"do": "try", "provider": provider, "options": options, "model": _tiny_model(), "run": run}
+    model = _tiny_model(provider)
+    request = {"do": "try", "provider": provider, "options": options, "model": model, "run": run}
     return _ask(request, python, timeout)
 
 
 def try_compiler(provider: str, options: Mapping[str, str], python: StrPath | None) -> Answer:
     """Opens a tiny model, on a virtual device if there is no other. The fact `virtual` then names that."""
-    request = {"do": "compile", "provider": provider, "options": dict(options), "model": _tiny_model()}
+    request = {
+        "do": "compile",
+        "provider": provider,
+        "options": dict(options),
+        "model": _tiny_model(provider),
+    }
     return _ask(request, python, SECONDS_A_TRIAL)
 
 
@@ -84,7 +106,8 @@ def _ask(request: Message, python: StrPath | None, timeout: float) -> Answer:
 
 
 @cache
-def _tiny_model() -> str:
+def _tiny_model(provider: str = "") -> str:
     import onnx.parser
 
-    return onnx.parser.parse_model(_TINY_MODEL).SerializeToString().hex()
+    text = _QUANTIZED_MODEL if provider == "qnn" else _TINY_MODEL
+    return onnx.parser.parse_model(text).SerializeToString().hex()

@@ -23,7 +23,11 @@ from onnx_partition.support.child import Message
 from onnx_partition.support.log_text import log_text
 
 _COPY_SUFFIX = re.compile(r"_(Dml|CUDA|WebGpu)ExecutionProvider(_token_\d+)?$")
-_COMPLAINT = re.compile(r"^(?:\[ERROR\] [\d:.]+ \[\S+\]|LLVM ERROR:) (.*)", re.MULTILINE)
+_COMPLAINT = re.compile(
+    r"(?:^\[ERROR\] [\d:.]+ \[\S+\]|^LLVM ERROR:|\](?= QNN.graphAddNode| Failed to pre-register))"
+    r" ([^\x1b\n]*)",
+    re.MULTILINE,
+)
 _LOCATION = re.compile(r"Got Diagnostic at|loc\(.*\]\)+ ?:?")
 _SECONDS, _SECONDS_PER_NODE = 90, 0.3
 
@@ -84,7 +88,7 @@ class Inquiry:
         return reply
 
     def _compilers_complaint(self) -> str:
-        """Intel's NPU compiler prints what is wrong, and tells ONNX Runtime only that it failed."""
+        """An NPU's compiler prints what is wrong, and tells ONNX Runtime only that it failed."""
         found = self._log.exists() and _COMPLAINT.search(log_text(self._log.read_bytes()))
         return f". The compiler says: {' '.join(_LOCATION.sub('', found[1]).split())}" if found else ""
 

@@ -7,13 +7,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx_partition.pipeline.manifest import Stage
+from onnx_partition.pipeline.plugins import is_emulated
 from onnx_partition.pipeline.providers import CUDA, DIRECTML, KnownProvider
 
+EMULATOR = "QNN's emulator, since this machine has no Qualcomm NPU"
 _NAME_BYTES = 256
 
 
 def adapter_name(provider: KnownProvider, options: Mapping[str, str]) -> str:
     """As in `DirectML GPU.1 (Intel Arc A770)`. Empty for the CPU, and for WebGPU, which does not tell."""
+    if is_emulated(provider):
+        return EMULATOR
     if "device_type" in options and not provider.has_device_id:
         return f"{provider.title} {options['device_type']}"
     if not provider.has_device_id:

@@ -4,17 +4,21 @@ import contextlib
 import importlib
 import importlib.util
 import json
+import platform
+import sys
 import threading
 from typing import Any
 
 from onnx_partition.errors import MachineError
-from onnx_partition.pipeline.providers import CPU, OPENVINO, PROVIDERS, KnownProvider
+from onnx_partition.pipeline.providers import CPU, OPENVINO, PROVIDERS, QNN, KnownProvider
 from onnx_partition.support.messages import error_text
 
 _VIRTUAL = ".virtual"
 """Registered under a name that ends so, a plugin lists devices that it can compile for, and not run on."""
 _INTEL = 0x8086
 _PRECISIONS = {"FP16": "f16", "FP32": "f32"}
+_EMULATED_CHIP = {"soc_model": "60", "htp_arch": "73"}
+"""A Snapdragon X Elite, which bare `qnn` is predicted as. The emulator's own default compiles less."""
 registering = threading.Lock()
 
 
@@ -50,6 +54,8 @@ def plugin_device(ort: Any, provider: KnownProvider, device_type: str, compile_o
         devices = listed(False, kind)
         if not devices and compile_only and _register(ort, provider, _VIRTUAL):
             devices = listed(True, kind)
+    if provider.name == QNN:  # It lists a Snapdragon's CPU and GPU too.
+        devices.sort(key=lambda each: each.device.type.name != "NPU")
     if index >= len(devices):
         raise ProviderUnavailable(_no_device(ort, provider, device_type))
     return devices[index]
@@ -62,10 +68,20 @@ def virtual_name(device: Any) -> str:
     return f"a virtual {device.device.type.name} {device.ep_metadata.get('npu_platform', '')}".strip()
 
 
+def is_emulated(provider: KnownProvider) -> bool:
+    """QNN's plugin, once registered, emulates an NPU on x86-64. On Arm, Python may be x86-64 by emulation."""
+    if provider.name != QNN or platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    devices: list[Any] = getattr(sys.modules.get("onnxruntime"), "get_ep_devices", list)()
+    return not any(each.ep_name == QNN and each.device.type.name == "NPU" for each in devices)
+
+
 def plugin_options(provider: KnownProvider, options: dict[str, str]) -> dict[str, str]:
     """Without the device, which is chosen apart. OpenVINO's plugin reads a precision only in load_config."""
     options = dict(options)
     kind = options.pop("device_type", "CPU").upper().partition(".")[0]
+    if is_emulated(provider) and not options.keys() & _EMULATED_CHIP.keys():
+        options |= _EMULATED_CHIP
     if provider.name == OPENVINO and (precision := _PRECISIONS.get(options.get("precision", ""))):
         with contextlib.suppress(
             ValueError, TypeError, AttributeError

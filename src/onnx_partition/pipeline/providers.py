@@ -150,4 +150,4 @@ PROVIDERS = _shipped()
 CPU = PROVIDERS["cpu"]
 DEFAULT_PROVIDER = next(iter(PROVIDERS))
 # The names of those for which the code has an algorithm of their own.
-DIRECTML, OPENVINO, CUDA = (PROVIDERS[key].name for key in ("dml", "openvino", "cuda"))
+DIRECTML, OPENVINO, CUDA, QNN = (PROVIDERS[key].name for key in ("dml", "openvino", "cuda", "qnn"))

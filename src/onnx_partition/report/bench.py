@@ -7,6 +7,7 @@ from typing import Any
 from onnx_partition.api.bench import CPU_ONLY, DEFAULT, Bench
 from onnx_partition.cost.profiles import Profile
 from onnx_partition.measure.timing import Timing, fastest
+from onnx_partition.pipeline.adapters import EMULATOR
 from onnx_partition.report.console import Line, diagnostic, styled, table, wrap
 from onnx_partition.report.phrases import provider_title
 from onnx_partition.support.wording import format_seconds, shorten
@@ -45,7 +46,7 @@ def bench_lines(bench: Bench) -> list[Line]:
         "",
         *table(rows, "<>>>>><"),
         "",
-        *wrap(_verdict(bench)),
+        *wrap("An emulator's times say nothing of an NPU's." if EMULATOR in adapters else _verdict(bench)),
     ]
     for note in bench.notes:
         lines += wrap(note, style="dim")
