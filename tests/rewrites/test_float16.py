@@ -106,6 +106,13 @@ def test_only_the_node_that_loses_too_much_stays_in_float32():
     assert len(half_operators(to_float16(proto, "cuda", inputs=feeds, check=False).to_proto())) == 3
 
 
+def test_sums_are_emulated_in_an_opset_that_has_no_random_kernels():
+    proto, feeds = cancelling()
+    proto.opset_import[0].version, proto.ir_version = 22, 10
+    result = to_float16(proto, "webgpu", only="float16", inputs=feeds, check=False)
+    assert half_operators(result.to_proto()).count("MatMul") == 1
+
+
 def test_a_tolerance_that_nothing_meets_converts_nothing():
     result = to_float16(model_of(TWO_LAYERS), tolerance=1e-6, inputs=X)
     assert not result.changes
@@ -303,11 +310,12 @@ def test_a_product_counts_the_terms_of_its_sums():
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("terms", [256, 2048])
-def test_the_emulated_rounding_is_near_a_real_device_s(terms):
+@pytest.mark.parametrize(("terms", "opset"), [(256, 17), (2048, 17), (2048, 22)])
+def test_the_emulated_rounding_is_near_a_real_device_s(terms, opset):
     proto = model_of(
         f"(float[64, {terms}] x) => (float[64, 64] y) {{ y = MatMul(x, w) }}", w=normal(terms, 64)
     )
+    proto.opset_import[0].version, proto.ir_version = opset, 10
     graph, feeds = FloatGraph(proto), {"x": normal(64, terms)}
     converted, (expected,) = convert(graph, with_fewest_casts(graph, ())), on_cpu(proto, feeds)
     (real,) = run_model(converted.proto, "webgpu-f16", [feeds])

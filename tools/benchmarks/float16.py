@@ -1,6 +1,6 @@
 """Converts models to float16, by `rewrite` and by ONNX Runtime's converter, and asks the real providers.
 
-python -m tools.benchmarks.float16 [--keep DIR] [--shape INPUT=N,N] [MODEL...]
+python -m tools.benchmarks.float16 [--keep DIR] [--text] [--shape INPUT=N,N] [MODEL...]
 """
 
 import argparse
@@ -76,11 +76,14 @@ def converted_by_runtime(source: Path, output: Path) -> Path:
     return output
 
 
-def row(path: Path, folder: Path, shapes: Shapes) -> list[str]:
+def row(path: Path, folder: Path, shapes: Shapes, text: bool) -> list[str]:
     name, model = path.stem, read_model(path)
     wide, ours, theirs = (folder / f"{name}-{kind}.onnx" for kind in ("float32", "ours", "theirs"))
     rewrite(model, wide, targets=TARGETS, check=False, force=True)
-    result = rewrite(wide, ours, targets=TARGETS, only="float16", allow="float16", check=False, force=True)
+    inputs = INPUTS[name] if text and name == "ocr_det" else None
+    result = rewrite(
+        wide, ours, targets=TARGETS, only="float16", allow="float16", inputs=inputs, check=False, force=True
+    )
     converted_by_runtime(wide, theirs)
     with contextlib.closing(Runner(None, Limits())) as runner:
         reference = Reference(model, runner, model.proto, unseen_feeds(model, name, shapes))
@@ -101,6 +104,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="corpus names or files")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the converted models here")
     parser.add_argument("--shape", action="append", default=[], help="of the feeds, for a file")
+    parser.add_argument("--text", action="store_true", help="convert ocr_det with an image of text")
     args = parser.parse_args()
     given = (each.split("=") for each in args.shape)
     shapes = {name: tuple(map(int, sizes.split(","))) for name, sizes in given}
@@ -109,7 +113,7 @@ def main() -> None:
     for name in args.models or MODELS:
         model = Path(name) if Path(name).is_file() else fetch_models([name])[0]
         with tempfile.TemporaryDirectory() as folder:
-            print("|", " | ".join(row(model, args.keep or Path(folder), shapes)), "|", flush=True)
+            print("|", " | ".join(row(model, args.keep or Path(folder), shapes, args.text)), "|", flush=True)
 
 
 if __name__ == "__main__":

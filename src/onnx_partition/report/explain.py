@@ -11,8 +11,14 @@ from onnx_partition.report.analyze import analysis_lines
 from onnx_partition.report.console import Line, diagnostic, note_lines, styled, table, wrap
 from onnx_partition.report.diagnoses import diagnosis_documents, diagnosis_lines
 from onnx_partition.report.explain_node import node_document, node_lines
-from onnx_partition.report.phrases import operator_counts
-from onnx_partition.support.wording import format_bytes, format_seconds, format_share, plural, some_names
+from onnx_partition.support.wording import (
+    format_bytes,
+    format_seconds,
+    format_share,
+    operator_counts,
+    plural,
+    some_names,
+)
 
 FORMAT = 1
 _MOST_SESSIONS, _MOST_CAUSES, _MOST_COPIES, _MOST_NODES = 3, 5, 5, 3

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnx_partition.analysis.analysis import CPU, Analysis, Fallback, Hazard
-from onnx_partition.report.phrases import copies_cost, operator_counts
+from onnx_partition.report.phrases import copies_cost
 from onnx_partition.support.messages import plain_message
-from onnx_partition.support.wording import format_share, plural, some_names
+from onnx_partition.support.wording import format_share, operator_counts, plural, some_names
 
 _UNCONFIRMED = "unconfirmed: seen on a software device only"
 

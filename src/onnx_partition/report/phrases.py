@@ -6,7 +6,6 @@ from onnx_partition.analysis.analysis import CPU, Analysis, Copy
 from onnx_partition.model.types import ValueType
 from onnx_partition.providers.provider import Provider
 from onnx_partition.support.wording import format_bytes, plural
-from onnx_partition.support.wording import operator_counts as operator_counts
 
 KINDS = {
     "memcpy": ("copy node", "copy nodes"),

@@ -7,14 +7,14 @@ from onnx_partition.analysis.analysis import CPU, Analysis, fallback_nodes
 from onnx_partition.report.check import check_lines, device_warning
 from onnx_partition.report.console import Line, diagnostic, note_lines, paragraphs, styled, table, wrap
 from onnx_partition.report.findings import Finding, findings, idle_provider_notes
-from onnx_partition.report.phrases import operator_counts, target_title, total_size
+from onnx_partition.report.phrases import target_title, total_size
 from onnx_partition.report.tables import starred_title
 from onnx_partition.report.verdict import doubt, sizes_first
 from onnx_partition.rewrites.catalogue import FAMILIES, FLOAT16, LOSSY
 from onnx_partition.rewrites.float16.placement import as_asked
 from onnx_partition.rewrites.result import Change, Footprint, RewriteResult
 from onnx_partition.rewrites.score import Score
-from onnx_partition.support.wording import format_bytes, format_share, plural, shorten
+from onnx_partition.support.wording import format_bytes, format_share, operator_counts, plural, shorten
 
 _MOST_LEFT, _MOST_LEFT_EACH = 5, 2
 _CONVERTED = "Converted to float16."

@@ -9,10 +9,17 @@ from onnx_partition.api.split import SplitResult
 from onnx_partition.cost.machine import Estimate
 from onnx_partition.report.check import check_lines, device_warning
 from onnx_partition.report.console import Line, styled, table, wrap
-from onnx_partition.report.phrases import operator_counts, provider_title
+from onnx_partition.report.phrases import provider_title
 from onnx_partition.splitting.plan import Plan
 from onnx_partition.splitting.writing import stage_files
-from onnx_partition.support.wording import format_bytes, format_range, format_seconds, format_share, plural
+from onnx_partition.support.wording import (
+    format_bytes,
+    format_range,
+    format_seconds,
+    format_share,
+    operator_counts,
+    plural,
+)
 
 _MOST_STAGES_SHOWN = 8
 

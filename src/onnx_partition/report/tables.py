@@ -7,14 +7,13 @@ from onnx_partition.report.console import styled
 from onnx_partition.report.phrases import (
     KINDS,
     direction,
-    operator_counts,
     provider_title,
     target_title,
     total_size,
     type_text,
 )
 from onnx_partition.report.verdict import doubt, verdict
-from onnx_partition.support.wording import format_bytes, format_share
+from onnx_partition.support.wording import format_bytes, format_share, operator_counts
 
 Rows = list[list[str]]
 Table = tuple[Rows, str]
