@@ -92,7 +92,8 @@ def _named_by(hazard: Hazard, model: ModelProto) -> list[NodeProto]:
     # A fused node has the name of its first part, and the tensor of its last.
     named = [node for node in nodes if hazard.node and node.name == hazard.node]
     named = named or [node for node in nodes if hazard.tensor and hazard.tensor in node.output]
-    named = named or [node for node in nodes if node.name and (hazard.node or "").startswith(f"{node.name}/")]
+    whole = hazard.node or ""  # A part of an expanded function is named after that node, or its output.
+    named = named or [n for n in nodes if any(x and whole.startswith(f"{x}/") for x in (n.name, *n.output))]
     if named:
         return named
     holders = {hazard.op_type}
