@@ -18,6 +18,10 @@ KNOWN_MISSES = {
         "random-7-53",  # The load fails on a nested cluster, and another node is blamed.
         "random-7-63",  # The load fails on a shape error in OpenVINO's frontend.
     },
+    ("qnn", "quantized"): {
+        "quantized-7-4",  # The compiler fails on an If among quantised units.
+        "quantized-7-9",  # QNN takes a quantised Asin that is predicted to fall back.
+    },
 }
 
 
@@ -31,6 +35,11 @@ def check(target, kind, count):
 @pytest.mark.parametrize(("kind", "count"), [("operators", 150), ("random", 80)])
 def test_predictions_match_the_real_provider(target, kind, count):
     check(target, kind, count)
+
+
+@pytest.mark.parametrize(("kind", "count"), [("operators", 100), ("fixed", 30), ("quantized", 20)])
+def test_predictions_match_qnn(kind, count):
+    check("qnn", kind, count)
 
 
 def test_transposes_end_where_webgpu_leaves_them():
