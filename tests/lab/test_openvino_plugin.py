@@ -83,17 +83,18 @@ def test_both_in_one_session_are_placed_as_predicted(run_product, tmp_path):
     live = json.loads(done.stdout)["live"]
     assert [node["provider"][:3] for node in live["nodes"]] == ["Ope", "Ope", "Dml"]
     assert len(live["copies"]) == 2
-    assert [each for each in live["differences"] if each["kind"] != "wrong result"] == []
+    assert live["differences"] == []
 
 
 def test_live_compiles_for_an_absent_npu_and_finds_the_node_at_fault(run_product, tmp_path):
-    model = parse("""(float[2,4] x) => (float[2,4] y)
-        { a = Relu(x) [narrow] b = Cast<to = 5>(a) c = Cast<to = 6>(b) d = Cast<to = 1>(c) y = Sin(d) }""")
+    model = parse(
+        "(float[1,4,8,8] x) => (float[1,4,8,8] y) { a = Abs(x) [bad] b = LogSoftmax(a) y = Sin(b) }"
+    )
     onnx.save(model, path := tmp_path / "model.onnx")
     done = run_product(WINDOWS_ML, "analyze", path, "-p", "openvino-plugin:npu", "--live", "--json")
     live = json.loads(done.stdout)["live"]
-    assert "virtual NPU 4000" in live["adapter"] and "Unsupported ConvertOp" in live["failure"]
-    assert live["culprits"] == [{"name": "narrow", "op_type": "Cast"}]
+    assert "virtual NPU 4000" in live["adapter"] and "negative index" in live["failure"]
+    assert live["culprits"] == [{"name": "bad", "op_type": "LogSoftmax"}]
 
 
 def test_rewrite_has_the_compiler_confirm_its_cure(run_product, tmp_path):

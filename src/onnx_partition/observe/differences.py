@@ -33,8 +33,11 @@ def find_differences(analysis: Analysis, real: Observation) -> dict[str, list[st
         ],
         "clusters": [],
     }
-    if real.groups not in (None, len(analysis.groups)):
-        faults["clusters"].append(f"{real.groups}, not {len(analysis.groups)}")
+    # Beside another provider's clusters, DirectML's fused graphs are not counted.
+    compiling = {provider.name for provider in analysis.target.providers if provider.claims_subgraphs}
+    groups = [group for group in analysis.groups if group.provider in compiling or not compiling]
+    if real.groups not in (None, len(groups)):
+        faults["clusters"].append(f"{real.groups}, not {len(groups)}")
     return {kind: items for kind, items in faults.items() if items}
 
 

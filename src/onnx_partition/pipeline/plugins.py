@@ -109,7 +109,7 @@ def is_built_in(ort: Any, provider: KnownProvider) -> bool:
     """ONNX Runtime's list holds registered plugins too, and does not tell twins apart."""
     if provider.name not in ort.get_available_providers() or (provider.wheel_is_plugin and _twins(provider)):
         return False
-    devices = getattr(ort, "get_ep_devices", list)()
+    devices: list[Any] = getattr(ort, "get_ep_devices", list)()
     return not any(each.ep_name == provider.name and "library_path" in each.ep_metadata for each in devices)
 
 
