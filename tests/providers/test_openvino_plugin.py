@@ -10,6 +10,7 @@ from onnx_partition.api.explain import explain
 from onnx_partition.pipeline.plugins import plugin_options
 from onnx_partition.pipeline.providers import PROVIDERS
 from onnx_partition.providers.target import make_target
+from onnx_partition.report.findings import findings
 
 MODELS = Path(__file__).parents[2] / "testmodels"
 NPU_LOG = (
@@ -46,6 +47,16 @@ def test_only_its_cpu_device_shares_a_session_with_directml_as_it_is(device, cod
 def test_explain_knows_the_plugin_and_its_device_by_their_words():
     explanation = explain(NPU_LOG, MODELS / "shape_chain.onnxtxt", {})
     assert explanation.analysis.target.preferred.label == "openvino-plugin:npu"
+
+
+def test_free_sizes_are_one_finding_whatever_the_operators():
+    analysis = analyze(MODELS / "shape_chain.onnxtxt", "openvino-plugin:npu")
+    assert [(each.code, each.subject) for each in findings(analysis)] == [("dynamic-shape", "3 nodes")]
+
+
+def test_the_linux_wheels_missing_compiler_is_not_blamed_on_the_search_path():
+    text = 'Cannot load library "/x/libopenvino_intel_npu_compiler_loader.so": cannot open shared object file'
+    assert [each.code for each in explain(text, None, {}).diagnoses] == ["no-npu-compiler"]
 
 
 def test_a_shared_hazard_must_exist(tmp_path):

@@ -142,7 +142,8 @@ def _hazard_findings(analysis: Analysis) -> list[Finding]:
     """Hazards that differ only in their node are told once."""
     alike: dict[tuple[str | None, ...], list[Hazard]] = defaultdict(list)
     for hazard in analysis.hazards:
-        alike[hazard.severity, hazard.code, hazard.provider, hazard.op_type, hazard.reason].append(hazard)
+        operator = None if hazard.code == "dynamic-shape" else hazard.op_type  # That strikes every operator.
+        alike[hazard.severity, hazard.code, hazard.provider, operator, hazard.reason].append(hazard)
     return [_hazard_finding(hazards, analysis.producers) for hazards in alike.values()]
 
 
@@ -155,11 +156,14 @@ def _symptom(hazard: Hazard) -> str:
 def _hazard_finding(hazards: list[Hazard], producers: Mapping[str, int]) -> Finding:
     first = hazards[0]
     subject = f"{len(hazards):,} {first.op_type}" if first.op_type and first.when != "speed" else ""
+    opening = _operator_nodes(first.op_type or "", len(hazards))
+    if any(hazard.op_type != first.op_type for hazard in hazards):
+        subject = opening = plural(len(hazards), "node")
     reason = f"{first.reason} ({_UNCONFIRMED})" if first.unconfirmed else first.reason
     return Finding(
         first.severity,
         first.code,
-        f"{_operator_nodes(first.op_type or '', len(hazards))}: {reason}" if subject else reason,
+        f"{opening}: {reason}" if subject else reason,
         first.help,
         subject=subject,
         names=tuple(hazard.node for hazard in hazards if hazard.node),
