@@ -11,7 +11,7 @@ def model(text, opset=18):
     return Model(onnx.parser.parse_model(f"{header} g {text}"))
 
 
-def checks(head, original, *results, **options):
+def checks(head, original, *results, opset=18, **options):
     """The check of each body against the first. `head` is the signature and the constants."""
-    with Checker(model(f"{head} {{ {original} }}"), **options) as checker:
-        return [checker.check_model(model(f"{head} {{ {body} }}")) for body in results]
+    with Checker(model(f"{head} {{ {original} }}", opset), **options) as checker:
+        return [checker.check_model(model(f"{head} {{ {body} }}", opset)) for body in results]

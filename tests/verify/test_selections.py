@@ -23,9 +23,10 @@ def detector(threshold="t", boxes="b = Identity(boxes)"):
         found = Gather<axis = 1>(b, i) sure = Gather<axis = 2>(scores, i)"""
 
 
-def test_a_box_at_the_threshold_may_go_and_no_other():
+@pytest.mark.parametrize("opset", [18, 22])
+def test_a_box_at_the_threshold_may_go_and_no_other(opset):
     results = detector("above"), detector("high"), detector("top"), detector("above", "b = Add(boxes, shift)")
-    marginal, one_lost, all_lost, moved = checks(DETECTOR, detector(), *results, inputs=SCENE)
+    marginal, one_lost, all_lost, moved = checks(DETECTOR, detector(), *results, opset=opset, inputs=SCENE)
     assert (marginal.status, "only where rounding decides" in marginal.reason) == ("matches", True)
     assert [one_lost.status, all_lost.status, moved.status] == ["differs"] * 3
 

@@ -9,21 +9,18 @@ variance is added to the float32 result.
 import math
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from onnx_partition.model.editing import set_nodes
-from onnx_partition.model.walk import attribute, opsets
+from onnx_partition.model.walk import attribute
+from onnx_partition.verify.noise import NoiseNodes
 
 _BILINEAR = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 PRODUCTS = (*_BILINEAR, "Attention", "Einsum", "GRU", "LSTM", "RNN")
 _ROUNDING = 2.1e-4
 """The root mean square of the relative error of rounding to float16."""
-_NO_RANDOM_KERNEL = 22
-"""From this opset, some releases have no random operators on the CPU. A table is repeated in their place."""
-_TABLE_LENGTH = 16381  # A prime, so that it lines up with no axis.
 _LEFT_IN_HALF = ("Cast", "ConstantOfShape", "Shape", "Size")
 
 
@@ -55,12 +52,9 @@ def round_as_device(proto: ModelProto, halves: Mapping[str, str], products: Mapp
 
     `halves` maps each float16 tensor to its name in `products`. The nodes listed there round their sums.
     """
-    nodes: list[NodeProto] = []
+    added = NoiseNodes(proto, "#rounding")
+    nodes, op = added.nodes, added.op
     widened: dict[str, str] = {}
-
-    def op(op_type: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(op_type, inputs, [f"#rounding{len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
 
     def squares(node: NodeProto) -> str:
         """s² for each element of the node's result."""
@@ -73,26 +67,10 @@ def round_as_device(proto: ModelProto, halves: Mapping[str, str], products: Mapp
         nodes.append(twin)
         return op("Abs", twin.output[0])  # A fast convolution can round a sum of squares below 0.
 
-    def constant(value: np.ndarray) -> str:
-        return op("Constant", value=numpy_helper.from_array(value))
-
-    def normal_like(name: str, scale: float, seed: int) -> str:
-        if opsets(proto)[""] < _NO_RANDOM_KERNEL:
-            return op("RandomNormalLike", name, scale=scale, seed=float(seed))
-        table = constant(np.random.default_rng(seed).normal(0, scale, _TABLE_LENGTH).astype(np.float32))
-        size = op("Reshape", op("Size", name), constant(np.ones(1, np.int64)))
-        repeats = op(
-            "Add",
-            op("Div", size, constant(np.full(1, _TABLE_LENGTH, np.int64))),
-            constant(np.ones(1, np.int64)),
-        )
-        numbers = op("Slice", op("Tile", table, repeats), constant(np.zeros(1, np.int64)), size)
-        return op("Reshape", numbers, op("Shape", name), allowzero=1)
-
     def with_noise(node: NodeProto, result: str, terms: int, seed: int) -> str:
         square = op("Mul", result, result)
         spread = op("Sqrt", op("Sum", square, square, squares(node) if node.op_type in _BILINEAR else square))
-        noise = normal_like(result, _ROUNDING * math.sqrt(terms / 6), seed)
+        noise = added.normal_like(result, _ROUNDING * math.sqrt(terms / 6), seed)
         return op("Add", result, op("Mul", spread, noise))
 
     seeds = {key: number for number, key in enumerate(products, 1)}

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
@@ -25,6 +24,7 @@ from onnx_partition.verify.deployment import UNOPTIMIZED, Deployment
 from onnx_partition.verify.flow import made_after
 from onnx_partition.verify.half import round_to_half
 from onnx_partition.verify.inputs.hints import COMPARISONS
+from onnx_partition.verify.noise import NoiseNodes
 from onnx_partition.verify.reference import Reference
 from onnx_partition.verify.rows import RowAxes, Rows, same_selection
 from onnx_partition.verify.runner import Outcome, RunFailed
@@ -163,27 +163,24 @@ def _add_noise(proto: ModelProto, facts: ModelFacts) -> None:
             for slot in _DECIDING_SLOTS.get(node.op_type, ()):
                 if element := _FLOATS.get(facts.type(node.input[slot]).name):
                     count += 1
-                    nodes += _noise(node.input[slot], element, count)
+                    nodes += _noise(proto, node.input[slot], element, count)
                     node.input[slot] = nodes[-1].output[0]
             nodes.append(node)
         set_nodes(graph, nodes)
 
 
-def _noise(source: str, element: int, number: int) -> list[NodeProto]:
+def _noise(proto: ModelProto, source: str, element: int, number: int) -> list[NodeProto]:
     """x + r * (|x| + max |x|) / 2, so that a value near a threshold of 0 moves too. Masks do not count."""
-    nodes: list[NodeProto] = []
-
-    def op(op_type: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(op_type, inputs, [f"#noise{number}.{len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
+    added = NoiseNodes(proto, f"#noise{number}.")
+    op = added.op
 
     def constant(value: float) -> str:
-        return op("Constant", value=helper.make_tensor("", TensorProto.FLOAT, [], [value]))
+        return added.constant(np.array(value, np.float32))
 
     x = op("Cast", source, to=TensorProto.FLOAT)
     size = op("Abs", x)
     size = op("Where", op("Less", size, constant(MASK_VALUE)), size, constant(0))
     size = op("Mul", op("Add", size, op("ReduceMax", size, keepdims=0)), constant(0.5))
-    spread = op("Mul", op("RandomUniformLike", x, low=-1.0, high=1.0, seed=float(number)), _SPREAD)
+    spread = op("Mul", added.uniform_like(x, number), _SPREAD)
     op("Cast", op("Add", x, op("Mul", size, op("Add", spread, _SHIFT))), to=element)
-    return nodes
+    return added.nodes
