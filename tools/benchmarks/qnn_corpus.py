@@ -27,7 +27,6 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "distilgpt2": {},
     "dinov2_op23": {},
     "whisper_enc": {},
-    "smollm2_cached": {},
 }
 
 

@@ -80,6 +80,8 @@ def plugin_options(provider: KnownProvider, options: dict[str, str]) -> dict[str
     """Without the device, which is chosen apart. OpenVINO's plugin reads a precision only in load_config."""
     options = dict(options)
     kind = options.pop("device_type", "CPU").upper().partition(".")[0]
+    if provider.name == QNN and "backend_path" not in options:
+        options.setdefault("backend_type", "htp")
     if is_emulated(provider) and not options.keys() & _EMULATED_CHIP.keys():
         options |= _EMULATED_CHIP
     if provider.name == OPENVINO and (precision := _PRECISIONS.get(options.get("precision", ""))):

@@ -13,7 +13,7 @@ from onnx_partition.pipeline.sessions import open_session
 from onnx_partition.verify import instrument
 from onnx_partition.verify.compare import relative_error
 
-CLOSE = 1e-3
+CLOSE = 1e-1 if sys.argv[3] == "qnn" else 1e-3  # It computes in half precision.
 AMPLIFIERS = ("Atan", "CumSum", "Div", "Floor", "Greater", "Less", "Round", "Sin", "Sigmoid")
 QUANTISERS = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "QuantizeLinear")
 
