@@ -25,3 +25,8 @@ def test_live_agrees_and_says_that_it_ran_on_the_emulator(launcher, capsys, targ
     assert main(["analyze", *map(str, arguments)]) == 0
     live = json.loads(capsys.readouterr().out)["live"]
     assert live["agrees"] and "emulator" in live["adapter"]
+
+
+def test_doctor_finds_the_plugin(launcher, capsys):
+    assert main(["doctor", "-p", "qnn", "--python", str(launcher("qnn")), "--json"]) == 0
+    assert {each["severity"] for each in json.loads(capsys.readouterr().out)["diagnoses"]} <= {"note"}

@@ -98,12 +98,12 @@ def _runtime(model: bytes) -> dict[str, Any]:
     default = None
     with contextlib.suppress(Exception):  # Some releases insist on a list.
         default = ort.InferenceSession(model).get_providers()[0]
+    modules = [module.name for module in pkgutil.iter_modules()]
+    known = {provider.plugin for provider in PROVIDERS.values()}
     return {
         "version": ort.__version__,
         "providers": ort.get_available_providers(),
-        "plugins": [
-            module.name for module in pkgutil.iter_modules() if module.name.startswith(_PLUGIN_PREFIX)
-        ],
+        "plugins": [name for name in modules if name in known or name.startswith(_PLUGIN_PREFIX)],
         "default": default,
     }
 
