@@ -62,7 +62,7 @@ def test_a_provider_that_cannot_start_gives_way_to_the_cpu_when_allowed(tmp_path
     """
     *providers, error = inside("dml", fork(tmp_path, "dml"), script)
     assert providers == ["CPUExecutionProvider"] * 3
-    assert "DirectML cannot start" in error
+    assert "DirectML has no adapter GPU.99" in error
 
 
 def test_webgpu_values_stay_on_the_device_across_runs_and_threads(tmp_path, inside):

@@ -75,4 +75,4 @@ def test_split_and_run_in_windows_python(tmp_path, run_python):
     done = run_python("dml", tmp_path / "script.py", MODELS / "cpu_island.onnxtxt", tmp_path / "é p")
     assert done.returncode == 0, done.stderr
     assert "Stages match" in done.stdout
-    assert "2 on DirectML, 1 on CPU" in done.stdout
+    assert "2 on DirectML GPU.0 (nullgpu), 1 on CPU" in " ".join(done.stdout.split())

@@ -11,9 +11,6 @@ pytestmark = pytest.mark.lab
 SEED = 7
 KNOWN_MISSES = {
     ("dml", "operators"): {"pack_uint32_axis_expanded-21"},  # Its output is made on the CPU.
-    ("openvino", "operators"): {
-        "rotary_embedding_no_position_ids_interleaved_expanded-23",  # One tensor stays on the CPU.
-    },
     ("openvino", "random"): {
         "random-7-53",  # The load fails on a nested cluster, and another node is blamed.
         "random-7-63",  # The load fails on a shape error in OpenVINO's frontend.
