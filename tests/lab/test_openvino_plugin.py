@@ -18,6 +18,7 @@ from tools.lab.targets import lab_target
 pytestmark = pytest.mark.lab
 MODELS = Path(__file__).parents[2] / "testmodels"
 WINDOWS_ML = lab_target("openvino-plugin", "1.30")
+COMPUTING = lab_target("dml-compute", "1.30")
 RUN_PIPELINE = """
 import json, sys, numpy
 from onnx_partition import Pipeline
@@ -68,10 +69,10 @@ def test_the_built_in_providers_name_leads_to_the_plugins(run_product, run_pytho
 
 
 def test_directml_and_the_plugin_share_one_windows_python(run_python, tmp_path):
-    done = run_python(WINDOWS_ML, "-c", RUN_PIPELINE, fork(tmp_path, "dml", "openvino-plugin"))
+    done = run_python(COMPUTING, "-c", RUN_PIPELINE, fork(tmp_path, "dml", "openvino-plugin"))
     providers, y = json.loads(done.stdout)
     assert providers == ["DmlExecutionProvider", "OpenVINOExecutionProvider", "DmlExecutionProvider"]
-    assert len(y) == 3  # The stand-in GPU computes nothing.
+    assert y == [-1, -22, -27]
 
 
 def test_both_in_one_session_are_placed_as_predicted(run_product, tmp_path):
@@ -79,7 +80,7 @@ def test_both_in_one_session_are_placed_as_predicted(run_product, tmp_path):
     model = parse("(float[2,4] x) => (float[2,4] y) { a = Mish(x) b = com.microsoft.FastGelu(a) y = Sin(b) }")
     model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, path := tmp_path / "model.onnx")
-    done = run_product(WINDOWS_ML, "analyze", path, "-p", "openvino-plugin,dml", "--live", "--json")
+    done = run_product(COMPUTING, "analyze", path, "-p", "openvino-plugin,dml", "--live", "--json")
     live = json.loads(done.stdout)["live"]
     assert [node["provider"][:3] for node in live["nodes"]] == ["Ope", "Ope", "Dml"]
     assert len(live["copies"]) == 2

@@ -96,6 +96,17 @@ class Facts:
         return [graph.type(name).elements for graph in self._node.subgraphs for name in graph.outputs]
 
     @property
+    def inner_empty_outputs(self) -> list[str]:
+        """The outputs of its nested graphs that are constants with no elements."""
+        return [
+            name
+            for nested in self._node.subgraphs
+            for graph in nested.all_graphs()
+            for name in graph.outputs
+            if name in graph.initializers and 0 in graph.initializers[name].dims
+        ]
+
+    @property
     def computed_shapes(self) -> list[tuple[Dim, ...]]:
         """The known shapes of all that it reads and makes, but the constants."""
         node = self._node
