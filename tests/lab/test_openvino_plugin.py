@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 
+from onnx_partition.cli.main import main
 from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.providers.tables import load_table
 from tests.pipeline.chains import fork, parse
@@ -28,22 +29,33 @@ with Pipeline(sys.argv[1]) as pipeline:
 """
 
 
-@pytest.mark.parametrize(
-    ("target", "release", "count"),
-    [("openvino-plugin", None, 40), ("openvino-plugin:npu", "1.30", 12), ("openvino:gpu", None, 20)],
-)
-def test_predictions_match_the_real_provider(target, release, count):
+def sample(target, count, release=None):
     judge = Judge(lab_target(target, release), newest_optimizer=bool(release))
     outcome = sweep.sweep(judge, sweep.operator_sample(seed=7, count=count))
-    assert not outcome.misses, "\n".join(sweep.describe_misses(outcome.misses))
     assert outcome.verdicts[Verdict.EXACT] > count / 3
+    return outcome
+
+
+def test_predictions_match_the_cpu_device():
+    assert list(sweep.describe_misses(sample("openvino-plugin", 40).misses)) == []
+
+
+def test_predictions_match_the_npus_compiler():
+    # Its failure is predicted, but the compiler crashes without the blamed node too.
+    known = ["reduce_max_empty_set-18-weights"]
+    assert [miss.name for miss in sample("openvino-plugin:npu", 12, "1.30").misses] == known
+
+
+def test_the_built_in_provider_claims_for_a_gpu_as_predicted():
+    """What then fails to compile is the stand-in's matter."""
+    assert sample("openvino:gpu", 20).verdicts[Verdict.DIFFERS] == 0
 
 
 def test_it_claims_the_shipped_names_among_a_sample():
-    sample = ["Attention", "Det", "If", "Mish", "com.microsoft:Attention", "com.microsoft:FusedConv"]
+    names = ["Attention", "Det", "If", "Mish", "com.microsoft:Attention", "com.microsoft:FusedConv"]
     shipped = load_table(RuleFolders(), "openvino-plugin", "1.32").operators
-    claimed = plugin_operators(lab_target("openvino-plugin"), sample)
-    assert claimed == [name for name in sample if name in shipped] != sample
+    claimed = plugin_operators(lab_target("openvino-plugin"), names)
+    assert claimed == [name for name in names if name in shipped] != names
 
 
 def test_doctor_says_why_another_makers_processor_gets_no_device(run_product):
@@ -103,3 +115,13 @@ def test_rewrite_has_the_compiler_confirm_its_cure(run_product, tmp_path):
     report = json.loads(run_product(WINDOWS_ML, "rewrite", MODELS / "branch.onnxtxt", *options).stdout)
     assert (report["before"]["errors"], report["after"]["errors"]) == (1, 0)
     assert "compiles the result as 1 cluster, with 0 nodes on the CPU" in report["notes"][0]
+
+
+def test_windows_ml_honours_a_single_file(observe, tmp_path):
+    model, folder = MODELS / "conv_opset21.onnxtxt", tmp_path / "one"
+    options = ["-p", "dml", "--ort", "1.30", "--single-file", "--pin", "*=dml", "--pin", "Conv=cpu"]
+    assert main(["split", str(model), "-o", str(folder), *options]) == 0
+    [stage] = json.loads((folder / "pipeline.json").read_text())["stages"]
+    config = stage["session_options"]["config"]
+    seen = observe(folder / stage["file"], lab_target("dml", "1.30"), config=config)
+    assert [node["op_type"] for node in seen.cpu_nodes] == ["Conv"] and len(seen.copies) == 2

@@ -34,6 +34,7 @@ def observe(
     layout: str | None = None,
     cpu_only: bool = False,
     count_fused: bool = False,
+    config: Mapping[str, str] | None = None,
 ) -> Observation:
     """What the provider does with a file (.onnx or .onnxtxt) or a proto. Answers are kept, failures too.
 
@@ -48,7 +49,9 @@ def observe(
     else:
         source = load(source)
         digest = hashlib.sha256(source.SerializeToString())
-    config = {"ep.webgpuexecutionprovider.preferredLayout": layout.upper()} if layout else {}
+    config = dict(config or {})
+    if layout:
+        config["ep.webgpuexecutionprovider.preferredLayout"] = layout.upper()
     request = {"level": optimization, "dims": dict(dims or {}), "config": config, "cpu_only": cpu_only}
     settings = tuple((_CAPABILITIES[name], "0") for name in sorted(without))
     count_fused = count_fused and target.key == "dml"
