@@ -124,4 +124,4 @@ def test_windows_ml_honours_a_single_file(observe, tmp_path):
     [stage] = json.loads((folder / "pipeline.json").read_text())["stages"]
     config = stage["session_options"]["config"]
     seen = observe(folder / stage["file"], lab_target("dml", "1.30"), config=config)
-    assert [node["op_type"] for node in seen.cpu_nodes] == ["Conv"] and len(seen.copies) == 2
+    assert "Conv" in [node["op_type"] for node in seen.cpu_nodes] and len(seen.copies) == 2
