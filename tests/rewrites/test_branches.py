@@ -79,3 +79,14 @@ def test_a_branch_is_dropped_where_its_rank_could_not_run():
 def test_both_branches_stay_where_both_can_run():
     model = squeezed_then(SQUEEZED.partition("step =")[0] + "y = Neg(v)")
     assert not rewrite(model, None, "openvino", only="viable-branch", everywhere=True).changes
+
+
+def test_an_if_that_fixed_sizes_decide_is_no_case_for_the_viable_branch():
+    model = parse(
+        """(float[1, 2, 1] f) => (float[?, ?] v) <int64 last = {-1}, int64 one = {1}, int64[1] axes = {-1}> {
+        s = Shape(f) n = Gather(s, last) single = Equal(n, one) v = If(single) <
+        then_branch = t () => (p) { p = Squeeze(f, axes) }, else_branch = e () => (q) { q = Neg(f) }> }""",
+        16,
+    )
+    result = rewrite(model, None, "cuda", only="viable-branch", everywhere=True)
+    assert not result.changes and not any("bug" in note for note in result.after.notes)

@@ -31,6 +31,9 @@ REFUSALS = [
         """(float[2] x) => (y) <int64 n = {2}> { y = Loop(n, "", x)
         <body = b (int64 i, bool c, v) => (d, w) { d = Identity(c)
         w = RandomNormalLike<seed = 1.0>(v) }> }"""),
+    Refusal("unroll-loop", "its body declares a size that is free",
+        """(float[N] x) => (y) <int64 n = {2}> { y = Loop(n, "", x)
+        <body = b (int64 i, bool c, float[3] v) => (d, w) { d = Identity(c) w = Neg(v) }> }"""),
     Refusal("unroll-loop", "it never starts",
         """(float[2] x) => (y) <int64 n = {2}, bool no = {0}> { y = Loop(n, no, x)
         <body = b (int64 i, bool c, v) => (d, w) { d = Identity(c) w = Neg(v) }> }"""),

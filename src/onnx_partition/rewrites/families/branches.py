@@ -61,7 +61,8 @@ def _without_one_if(graph: SourceGraph) -> Iterator[SourceGraph]:
     for body in all_graphs(graph.proto.graph):
         for node in filter(_is_if, body.node):
             ranks = ([graph.facts.type(v.name).rank for v in branch.output] for _, branch in subgraphs(node))
-            if len(set(map(tuple, ranks))) == 1 or _cannot_run(graph, body):
+            decided = graph.facts.constant(node.input[0]) is not None
+            if decided or len(set(map(tuple, ranks))) == 1 or _cannot_run(graph, body):
                 continue
             outcomes = [
                 graph.with_proto(_keeping(graph, {identity(node): name}).proto) for name, _ in subgraphs(node)

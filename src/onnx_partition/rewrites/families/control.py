@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 
 import onnx.inliner
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.model.arithmetic import node_flops
 from onnx_partition.model.editing import rename
 from onnx_partition.model.schemas import RANDOM
+from onnx_partition.model.types import ValueType
 from onnx_partition.model.walk import all_graphs, all_nodes, attribute, defined_names
 from onnx_partition.rewrites.builder import Builder
 from onnx_partition.rewrites.editing import prepared
@@ -78,6 +79,13 @@ def _require_unrollable(body: GraphProto, count: int) -> None:
     require(not any(node.op_type in RANDOM and attribute(node, "seed") is not None for node in nodes))
 
 
+def _require_true_sizes(g: Builder, formals: Sequence[ValueInfoProto], actuals: Sequence[str]) -> None:
+    """A body may declare a size that its input need not have. Unrolled, the runtime would trust it."""
+    for formal, actual in zip(formals, actuals, strict=True):
+        sizes = zip(ValueType.from_proto(formal.type).shape or (), g.type(actual).shape or (), strict=False)
+        require(all(declared == size for declared, size in sizes if isinstance(declared, int)))
+
+
 @rewrite("unroll-loop", "Loop", ANY)
 def unroll_loop(g: Builder, node: NodeProto) -> list[str]:
     """Writes out a short Loop whose number of iterations is known."""
@@ -90,6 +98,7 @@ def unroll_loop(g: Builder, node: NodeProto) -> list[str]:
     require(not condition or g.known(condition).item())
     require(next_condition == body.input[1].name or g.known(next_condition).item())
     carried, scanned = list(node.input[2:]), []
+    _require_true_sizes(g, body.input[2:], carried)
     for index in range(count):
         given = zip(body.input, (index, True), ("int64", "bool"), strict=False)
         counters = [
@@ -118,6 +127,7 @@ def unroll_scan(g: Builder, node: NodeProto) -> list[str]:
     reads, writes = ways("input", sources), ways("output", targets)
     count = g.size(sources[0], reads[0][0])
     _require_unrollable(body, count)
+    _require_true_sizes(g, body.input[:states], carried)
     steps = []
     for index in range(count):
         items = [

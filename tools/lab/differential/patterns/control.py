@@ -1,5 +1,7 @@
 """Control flow."""
 
+from dataclasses import replace
+
 from tools.lab.differential.drawing import const
 from tools.lab.differential.patterns import case
 
@@ -29,7 +31,10 @@ def unroll_loop(d):
     text = """y, all = Loop(n, go, x) <
         body = b (int64 i, bool c, float[3] v) => (bool on, float[3] w, float[3] t) {
         on = Identity(c) f = Cast<to=1>(i) t = Tanh(v) u = Mul(t, f) w = Add(u, x) }>"""
-    return d.graph(text, outputs="y, all", x=d.floats(3), n=const(d.number(1, 4)), go=const(True))
+    declared = d.flag()  # The size of x may be free all the same.
+    text = text if declared else text.replace("[3]", "[?]")
+    drawn = d.graph(text, outputs="y, all", x=d.floats(3), n=const(d.number(1, 4)), go=const(True))
+    return replace(drawn, may_refuse=bool(declared))
 
 
 @case("unroll-scan")
