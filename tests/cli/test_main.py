@@ -39,7 +39,7 @@ def test_version(capsys):
     [
         (["analyse"], "did you mean 'analyze'?"),
         (["model.onnx"], "`partition analyze model.onnx`"),
-        (["analyze"], "Missing argument"),
+        (["analyze"], "name a model"),
         (["analyze", "m.onnx", "--jsn"], "--json"),
         (["analyze", "m.onnx", "--max-copies", "-1"], "--max-copies"),
     ],

@@ -72,7 +72,7 @@ def test_a_baseline_for_another_target_is_refused(gate, baseline):
 
 @pytest.mark.parametrize(
     ("change", "text"),
-    [({"format": 2}, "newer"), *(({key: 7}, "not a report") for key in ("summary", "target", "hazards"))],
+    [({"format": 3}, "newer"), *(({key: 7}, "not a report") for key in ("summary", "target", "hazards"))],
 )
 def test_a_damaged_baseline_is_named(gate, baseline, change, text):
     path = baseline(CONV22)

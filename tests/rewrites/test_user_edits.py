@@ -236,6 +236,7 @@ def test_the_written_model_keeps_what_graphsurgeon_drops():
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
     assert by_name(result).graph.initializer == by_name(model).graph.initializer
     result.graph.CopyFrom(model.graph)
+    assert result.metadata_props.pop().key == "onnx_partition.provenance"
     assert result == model
 
 

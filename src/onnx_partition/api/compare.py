@@ -14,7 +14,7 @@ from onnx_partition.model.io.files import Model, ModelSource, read_model
 from onnx_partition.model.schemas import since_version
 from onnx_partition.model.sizes import measure
 from onnx_partition.providers.folders import RuleFolders
-from onnx_partition.providers.target import Target, make_target
+from onnx_partition.providers.target import Target, make_target, make_targets
 from onnx_partition.rewrites.improve import improve
 
 FORMAT = 1
@@ -53,6 +53,13 @@ def failure(analysis: Analysis) -> str | None:
     for hazard in analysis.errors:
         return f"{hazard.op_type}: {hazard.reason}" if hazard.op_type else hazard.reason
     return None
+
+
+def named_targets(specs: Sequence[str], releases: Sequence[str], options: Mapping[str, Any]) -> list[Target]:
+    """The targets that `--target` names."""
+    if len(releases) > 1 or "all" in releases:
+        raise InputError("a --target has one release, as in cuda@1.23; a list in --ort needs --providers")
+    return list(make_targets(specs, **{**options, "ort": releases[0] if releases else None}))
 
 
 def each_target(

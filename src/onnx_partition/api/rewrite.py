@@ -17,6 +17,7 @@ from onnx_partition.model.interface import with_interface
 from onnx_partition.model.io.files import ModelSource, read_model
 from onnx_partition.model.io.writing import check_output_path, save_model
 from onnx_partition.model.provenance import stamped
+from onnx_partition.model.weights import stored_bytes
 from onnx_partition.pipeline.feeds import Inputs
 from onnx_partition.providers.target import make_targets
 from onnx_partition.rewrites.catalogue import FLOAT16, select
@@ -105,9 +106,10 @@ def rewrite(
         if check:
             after = with_overflows(own.model, after, inputs, report)
             after = with_compilers_word(own, after, report)
+        footprints = own.footprints[0], replace(own.footprints[1], file_bytes=stored_bytes(made.proto))
         results.append(
             RewriteResult(
-                name_cures(own.before), after, own.changes, checked.check, (), made, own.footprints,
+                name_cures(own.before), after, own.changes, checked.check, (), made, footprints,
                 conflict=given_up,
             )
         )  # fmt: skip

@@ -1,13 +1,12 @@
 """`partition compare`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from onnx_partition.cli import options
 from onnx_partition.cli.options import EVERY_PROVIDER, Format, TargetOptions, providers_option, target_options
-from onnx_partition.errors import InputError
 from onnx_partition.report import console
 
 
@@ -42,7 +41,6 @@ def compare(
     from onnx_partition.api import variants as variants_api
     from onnx_partition.api.model_sets import model_files
     from onnx_partition.model.io.files import read_model
-    from onnx_partition.providers.target import make_targets
     from onnx_partition.report import compare as report
 
     releases = [release.strip().lower() for release in ort.split(",")] if ort else []
@@ -50,11 +48,8 @@ def compare(
         fleet = api.each_target(
             EVERY_PROVIDER if providers is None else providers.split(","), releases, target
         )
-    elif len(releases) > 1 or "all" in releases:
-        raise InputError("a --target has one release, as in cuda@1.23; a list in --ort needs --providers")
     else:
-        shared: dict[str, Any] = {**target, "ort": ort}
-        fleet = make_targets(targets, **shared)
+        fleet = api.named_targets(targets, releases, target)
     limit = variants_api.checked_tolerance(tolerance)
     with console.progress("Reading the models") as progress:
         files = model_files(models)

@@ -138,9 +138,7 @@ def _choose_targets_or_providers(context: Any) -> None:
         name for name in ("targets", "providers") if context.get_parameter_source(name).name == "COMMANDLINE"
     ]
     if len(typed) > 1:
-        from onnx_partition.providers.target import BOTH_GIVEN
-
-        raise InputError(BOTH_GIVEN)
+        raise InputError("--providers is one session's list and each --target a deployment; give one of them")
     context.params["targets" if typed == ["providers"] else "providers"] = None
 
 

@@ -17,7 +17,6 @@ from onnx_partition.providers.tables import Signatures, load_table
 from onnx_partition.support.text import StrPath
 
 _DEVICE = re.compile(rf"({DEVICE})(?:_(?P<precision>fp16|fp32)|\.(?P<number>\d{{1,4}}))*")
-BOTH_GIVEN = "--providers is one session's list and each --target a deployment of its own; give one of them"
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ def make_targets(
     if specs is None:
         return [make_target(providers, **options)]
     if providers != DEFAULT_PROVIDER:
-        raise InputError(BOTH_GIVEN)
+        raise InputError("`providers` is one session's list and each target a deployment; give one of them")
     return [replace(make_target(**own), spec=spec) for spec, own in options_by_spec(specs, options).items()]
 
 

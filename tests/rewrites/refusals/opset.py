@@ -19,8 +19,8 @@ REFUSALS = [
         "(float[4] x) => (y, i) <int64[1] k = {2}> { y, i = TopK(x, k) }", opset=10, to=9),
     Refusal("opset", "axes that are fed",
         "(float[2,2] x, int64[1] a) => (y) { y = Unsqueeze(x, a) }", opset=13, to=12),
-    Refusal("opset", "squares with no sum",
-        "(float[2] x) => (y) { y = ReduceSumSquare<noop_with_empty_axes = 1>(x) }", to=17),
+    Refusal("opset", "a norm over no axes",
+        "(float[2] x) => (y) { y = ReduceL2<noop_with_empty_axes = 1>(x) }", to=17),
     Refusal("opset", "a crop along some axes",
         """(float[2,2] x, float[2] r) => (y) <int64[1] s = {3}> {
         y = Resize<axes = [1], coordinate_transformation_mode = "tf_crop_and_resize">(x, r, "", s) }""",
