@@ -20,6 +20,15 @@ pytestmark = pytest.mark.lab
 MODELS = Path(__file__).parents[2] / "testmodels"
 WINDOWS_ML = lab_target("openvino-plugin", "1.30")
 COMPUTING = lab_target("dml-compute", "1.30")
+LOAD_ON_BOTH = """
+import json, sys
+from onnx_partition import analyze
+from onnx_partition.model.io.files import read_model
+from onnx_partition.observe.live_run import load_live
+analysis = analyze(sys.argv[1], "openvino-plugin,dml", ort="1.30")
+live = load_live(read_model(sys.argv[1]), analysis, "", lambda _: None)
+print(json.dumps([live.differences, live.observation.nodes, live.observation.copies]))
+"""
 RUN_PIPELINE = """
 import json, sys, numpy
 from onnx_partition import Pipeline
@@ -87,16 +96,14 @@ def test_directml_and_the_plugin_share_one_windows_python(run_python, tmp_path):
     assert y == [-1, -22, -27]
 
 
-def test_both_in_one_session_are_placed_as_predicted(run_product, tmp_path):
+def test_both_in_one_session_are_placed_as_predicted(run_python, tmp_path):
     # The plugin does not know FastGelu, which DirectML takes.
     model = parse("(float[2,4] x) => (float[2,4] y) { a = Mish(x) b = com.microsoft.FastGelu(a) y = Sin(b) }")
     model.opset_import.add(domain="com.microsoft", version=1)
     onnx.save(model, path := tmp_path / "model.onnx")
-    done = run_product(COMPUTING, "analyze", path, "-p", "openvino-plugin,dml", "--live", "--json")
-    live = json.loads(done.stdout)["live"]
-    assert [node["provider"][:3] for node in live["nodes"]] == ["Ope", "Ope", "Dml"]
-    assert len(live["copies"]) == 2
-    assert live["differences"] == []
+    differences, nodes, copies = json.loads(run_python(WINDOWS_ML, "-c", LOAD_ON_BOTH, path).stdout)
+    assert [node["provider"][:3] for node in nodes] == ["Ope", "Ope", "Dml"]
+    assert (differences, len(copies)) == ({}, 2)
 
 
 def test_live_compiles_for_an_absent_npu_and_finds_the_node_at_fault(run_product, tmp_path):
