@@ -13,12 +13,12 @@ from onnx_partition.simulator.state import Placement
 
 def capture_blockers(
     placement: Placement, provider: Provider, copies: list[TensorCopy]
-) -> Iterator[tuple[Node, str, str]]:
-    """The nodes that rule out graph capture, each with the reason and the help."""
+) -> Iterator[tuple[list[Node], str, str]]:
+    """The nodes that rule out graph capture, by reason, with the help."""
     for node in placement.graph.nodes:
         if node.subgraphs:
             yield (
-                node,
+                [node],
                 "control flow rules out graph capture",
                 "fix an input that picks the branch with `--constant`, or unroll it",
             )
@@ -31,7 +31,11 @@ def capture_blockers(
             cure = FIX_SIZES
     if blocking:
         count = "a copy node rules" if len(blocking) == 1 else f"{len(blocking):,} copy nodes rule"
-        yield blocking[0].host_nodes[0], f"{count} out graph capture{remark}", cure
+        yield (
+            list(dict.fromkeys(node for copy in blocking for node in copy.host_nodes)),
+            f"{count} out graph capture{remark}",
+            cure,
+        )
 
 
 def _copy_nodes(copies: list[TensorCopy]) -> list[TensorCopy]:

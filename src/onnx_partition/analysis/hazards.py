@@ -46,8 +46,8 @@ def placement_hazards(
             continue
         yield from _dynamic_shapes(placement, provider, nodes)
         if provider.behaviour.graph_capture:
-            for node, reason, cure in capture_blockers(placement, provider, copies):
-                place = place_of(node, names)
+            for blockers, reason, cure in capture_blockers(placement, provider, copies):
+                place = place_of(blockers[0], names) | {"tensors": _first_outputs(blockers)}
                 yield Hazard("graph-capture", "note", "speed", provider.name, reason, cure, **place)
 
 
@@ -57,6 +57,10 @@ def place_of(node: Node | None, names: Mapping[str, str]) -> dict[str, Any]:
         return {}
     tensor = next(filter(None, node.outputs), None)
     return {"node": names.get(node.name, node.name), "op_type": node.op_type, "tensor": tensor}
+
+
+def _first_outputs(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(next(filter(None, node.outputs), "") for node in nodes)
 
 
 def _orphans(placement: Placement, names: Mapping[str, str]) -> Iterator[Hazard]:
@@ -172,7 +176,8 @@ def _dynamic_shapes(placement: Placement, provider: Provider, nodes: list[Node])
     graph = placement.graph
     if any(rule.code == "dynamic-shape" for rule in provider.behaviour.hazards):  # Its rules name the nodes.
         return
-    dynamic = sum(not has_static_shapes(node) for node in nodes)
+    tensors = _first_outputs(node for node in nodes if not has_static_shapes(node))
+    dynamic = len(tensors)
     free = any(graph.type(name).elements is None and graph.type(name).is_tensor for name in graph.inputs)
     cure = f"{FIX_SIZES} or `--shape`"
     if not free:
@@ -182,7 +187,7 @@ def _dynamic_shapes(placement: Placement, provider: Provider, nodes: list[Node])
         share = f"{dynamic:,} of {len(nodes):,} nodes {'has' if dynamic == 1 else 'have'} dynamic ones"
     if dynamic and provider.needs_fixed_sizes:
         reason = f"the {provider.device.upper()} compiles only static shapes, and {share}"
-        yield Hazard("dynamic-shape", "warning", "load", provider.name, reason, cure)
+        yield Hazard("dynamic-shape", "warning", "load", provider.name, reason, cure, tensors=tensors)
     elif dynamic and free and fuses(provider):
         reason = f"{provider.title} fuses only static shapes, and {share}; such nodes are launched one by one"
-        yield Hazard("unfused", "warning", "speed", provider.name, reason, cure)
+        yield Hazard("unfused", "warning", "speed", provider.name, reason, cure, tensors=tensors)

@@ -148,6 +148,8 @@ class Hazard:
     """Only a software device showed it, and the provider's source does not explain it."""
     cures: frozenset[str] = frozenset()
     """The rewrites that the provider's rule names."""
+    tensors: tuple[str, ...] = ()
+    """For a hazard of many nodes together, the first output of each."""
 
 
 @dataclass(frozen=True, slots=True)

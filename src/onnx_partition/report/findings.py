@@ -1,7 +1,6 @@
 """Hazards and fallbacks as diagnostics, worst first: a code, the cause, the place, the cost and the cure."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnx_partition.analysis.analysis import CPU, Analysis, Fallback, Hazard
@@ -144,7 +143,7 @@ def _hazard_findings(analysis: Analysis) -> list[Finding]:
     for hazard in analysis.hazards:
         operator = None if hazard.code == "dynamic-shape" else hazard.op_type  # That strikes every operator.
         alike[hazard.severity, hazard.code, hazard.provider, operator, hazard.reason].append(hazard)
-    return [_hazard_finding(hazards, analysis.producers) for hazards in alike.values()]
+    return [_hazard_finding(hazards, analysis) for hazards in alike.values()]
 
 
 def _symptom(hazard: Hazard) -> str:
@@ -153,21 +152,26 @@ def _symptom(hazard: Hazard) -> str:
     return hazard.message or ("nothing: the result is wrong" if hazard.wrong_result else "")
 
 
-def _hazard_finding(hazards: list[Hazard], producers: Mapping[str, int]) -> Finding:
+def _hazard_finding(hazards: list[Hazard], analysis: Analysis) -> Finding:
     first = hazards[0]
     subject = f"{len(hazards):,} {first.op_type}" if first.op_type and first.when != "speed" else ""
     opening = _operator_nodes(first.op_type or "", len(hazards))
     if any(hazard.op_type != first.op_type for hazard in hazards):
         subject = opening = plural(len(hazards), "node")
     reason = f"{first.reason} ({_UNCONFIRMED})" if first.unconfirmed else first.reason
+    tensors = [tensor for hazard in hazards for tensor in hazard.tensors or [hazard.tensor or ""]]
+    nodes = tuple(analysis.producers[tensor] for tensor in tensors if tensor in analysis.producers)
+    names = tuple(hazard.node for hazard in hazards if hazard.node)
+    if first.tensors:
+        names = tuple(analysis.nodes[index].name for index in nodes)
     return Finding(
         first.severity,
         first.code,
         f"{opening}: {reason}" if subject else reason,
         first.help,
         subject=subject,
-        names=tuple(hazard.node for hazard in hazards if hazard.node),
-        nodes=tuple(producers[h.tensor] for h in hazards if h.tensor and h.tensor in producers),
+        names=names,
+        nodes=nodes,
         symptom=_symptom(first),
         rewrite=first.rewrite,
         needs=first.needs,
