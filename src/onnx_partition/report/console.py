@@ -1,7 +1,8 @@
 """Prints to a terminal, a pipe or a file. Whatever a model's names hold, they come out as plain text.
 
 A line is a string or a sequence of strings, some of them `styled`. There is no markup to inject, and every
-piece is made printable on its way out.
+piece is made printable on its way out. A line that was laid out here keeps its source, so that the HTML page
+can set the same report at its own width.
 """
 
 import json
@@ -13,6 +14,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, TextIO, TypeVar
 
 from onnx_partition.support.wording import as_shown, columns, encodable, fitting, printable, shorten
@@ -34,6 +36,39 @@ class Styled(str):
 
 Line = str | Sequence[str]
 _Line = TypeVar("_Line", bound=Line)
+
+
+@dataclass(frozen=True, eq=False)
+class Paragraph:
+    lead: Sequence[str]
+    text: str
+    style: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    rows: Sequence[Sequence[str]]
+    align: str
+    has_header: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnostic:
+    severity: str
+    code: str
+    message: str
+    details: Sequence[tuple[str, str]]
+
+
+Block = Paragraph | Table | Diagnostic
+
+
+class LaidOut(list[str]):
+    """One of the lines that a block takes in a terminal."""
+
+    def __init__(self, pieces: Line, source: Block) -> None:
+        super().__init__(pieces)
+        self.source = source
 
 
 def styled(text: str, style: str) -> Styled:
@@ -58,8 +93,9 @@ def wrap(text: str, first: Line = "", rest: str | None = None, style: str | None
                 room = max(WIDTH - columns(rest), 20)
             rows[-1] = fitting(word, room)
             word = word[len(rows[-1]) :]
+    source = Paragraph(lead, text, style)
     return [
-        [*([rest] if number else lead), styled(row, style) if style else row]
+        LaidOut([*([rest] if number else lead), styled(row, style) if style else row], source)
         for number, row in enumerate(rows)
     ]
 
@@ -87,7 +123,8 @@ def table(
         while not fold and pieces and not pieces[-1].strip():
             pieces.pop()
         lines += wrap(row[-1], pieces, style=row_style) if fold else [pieces]
-    return lines
+    source = Table(rows, align, header)
+    return [LaidOut(line, source) for line in lines]
 
 
 def diagnostic(severity: str, code: str, message: str, *details: tuple[str, str]) -> list[Line]:
@@ -96,7 +133,8 @@ def diagnostic(severity: str, code: str, message: str, *details: tuple[str, str]
     for label, text in details:
         if text:
             lines += wrap(text, [" " * max(6 - len(label), 2), styled(f"{label}:", "bold"), " "])
-    return lines
+    source = Diagnostic(severity, code, message, details)
+    return [LaidOut(line, source) for line in lines]
 
 
 def note_lines(notes: Iterable[str]) -> list[Line]:

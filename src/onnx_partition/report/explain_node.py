@@ -43,7 +43,7 @@ def node_lines(asked: NodeInFile, analysis: Analysis) -> list[Line]:
     lines = wrap(f"{subject} runs on {where}{beside}.", style="bold")
     if node.op_type != asked.op_type:
         lines += wrap(f"The optimiser made it part of {node.name} ({node.op_type}).", "  ")
-    lines += wrap(_why(node, analysis), "  ")
+    lines += wrap(placement_reason(node, analysis), "  ")
     lines += ["", *table([["", "tensor", "type", ""], *_tensor_rows(asked.index, analysis)], "<<<<")]
     for finding in findings(analysis):
         if asked.index in finding.nodes and finding.severity != "note":
@@ -52,7 +52,7 @@ def node_lines(asked: NodeInFile, analysis: Analysis) -> list[Line]:
     return lines
 
 
-def _why(node: PlacedNode, analysis: Analysis) -> str:
+def placement_reason(node: PlacedNode, analysis: Analysis) -> str:
     preferred = analysis.target.preferred
     cause = None if node.fallback is None else analysis.fallbacks[node.fallback]
     if cause and node.provider != preferred.name:

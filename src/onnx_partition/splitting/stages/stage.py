@@ -36,6 +36,8 @@ class PlannedStage:
     """Session configuration entries that it needs."""
     works_on_cpu: bool = True
     """False if the CPU has only shape arithmetic to do in it."""
+    made_on_cpu: frozenset[str] = frozenset()
+    """The results of the nodes that its provider leaves to the CPU."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Draft:
                     found.append(Port(name, self.second_names.get(name, name), memory))
             return tuple(found)
 
+        placed = self.analysis.nodes if self.analysis else ()
         return PlannedStage(
             self.provider,
             self.proto,
@@ -76,6 +79,7 @@ class Draft:
             self.analysis.crossings if self.analysis else (),
             self.analysis.errors if self.analysis else (),
             works_on_cpu=self.analysis is None or _works_on_cpu(self.analysis),
+            made_on_cpu=frozenset(name for node in placed if node.provider == CPU for name in node.outputs),
         )
 
 
