@@ -142,11 +142,11 @@ def hazards_of(launcher):
 
 @pytest.fixture
 def errors_of(run_python, tmp_path):
-    def ask(models, target, capture):
+    def ask(models, target, capture, device=None):
         paths = [tmp_path / f"{index}.onnx" for index in range(len(models))]
         for model, path in zip(models, paths, strict=True):
             onnx.save(model, path)
-        done = run_python(target, "-c", OPEN_AND_RUN, target, str(int(capture)), *paths)
+        done = run_python(device or target, "-c", OPEN_AND_RUN, target, str(int(capture)), *paths)
         return [json.loads(line) for line in done.stdout.splitlines() if line.startswith('"')]
 
     return ask
@@ -184,3 +184,30 @@ def test_graph_capture_is_refused_just_where_a_blocker_is_noted(target, hazards_
     noted = [any(hazard.code == "graph-capture" for hazard in hazards_of(model, target)) for model in models]
     assert noted == ["graph capture" in error for error in errors_of(models, target, capture=True)]
     assert set(noted) == {True, False}
+
+
+def normalization(before, inside, residual):
+    """A layer normalisation in small nodes, with a Cast before it, one inside it, or both."""
+    scale = "Constant <value = float[4] {1, 2, 3, 4}> ()"
+    nodes = [
+        "r = Relu(x)",
+        "c = Cast <to = 1> (r)" if before else "c = Neg(r)",
+        "two = Constant <value = float {2}> ()",
+        f"scale = {scale}\ng = Cast <to = {10 if inside else 1}> (scale)",
+        "m = ReduceMean <axes = [-1]> (c)\nd = Sub(c, m)\np = Pow(d, two)\nv = ReduceMean <axes = [-1]> (p)",
+        "e = Add(v, two)\ns = Sqrt(e)\nn = Div(d, s)",
+        "h = Cast <to = 10> (n)\nk = Mul(h, g)" if inside else "k = Mul(n, g)",
+        "o = Add(k, g)",
+        "y = Mul(o, c)" if residual else "y = Neg(o)",
+    ]
+    return model_of(14, f"{'float16' if before else 'float'}[2,4] x", "\n".join(nodes))
+
+
+def test_a_cast_fused_into_a_normalization_fails_just_where_foreseen(launcher, errors_of):
+    kinds = [(False, False, False), (False, True, False), (True, False, False), (True, True, False)]
+    models = [normalization(*kind) for kind in (*kinds, (True, False, True))]
+    errors = errors_of(models, "webgpu", capture=False, device="webgpu-f16")
+    for model, error in zip(models, errors, strict=True):
+        hazards = onnx_partition.analyze(model, providers="webgpu", python=launcher("cpu")).errors
+        assert [hazard.message in error for hazard in hazards] == ([True] if error else [])
+    assert any(errors) and not all(errors)
