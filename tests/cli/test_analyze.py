@@ -52,7 +52,7 @@ def test_the_json_report_follows_its_schema(analyze, name, providers):
 def test_the_report_leads_with_the_verdict_and_ends_with_the_cure(analyze):
     text = analyze(CONV22, "-p", "dml")
     assert text.startswith("conv_opset22.onnxtxt on DirectML 1.24\nMostly on the CPU. 1 node")
-    assert "Copies: 2 copy nodes (1.0 kB), 1 feed (512 B), 1 fetch (512 B)" in text
+    assert "Copies: 2 (1.0 kB), not counting 1 feed (512 B) and 1 fetch (512 B)" in text
     assert "512 B to CPU copy node a float[1,2,8,8]" in words(text)
     assert re.search(
         r"warning\[version\]: 1 Conv on CPU: .*\n +at: Conv_1\n.*\n +help: lower the opset", text
@@ -195,3 +195,13 @@ def test_nothing_of_the_users_is_overwritten(analyze, tmp_path):
     assert "--force" in analyze(path, "--annotate", other, status=2)
     assert ".html" in analyze(path, "--html", path, status=2)
     assert (path.read_bytes(), other.read_text()) == (before, "mine")
+
+
+def test_a_free_size_is_one_cause_on_an_npu_whatever_the_operators(analyze, tmp_path):
+    path = tmp_path / "free.onnxtxt"
+    path.write_text("""<ir_version: 10, opset_import: ["" : 18]>
+        g (float[n,4] x) => (float[n,4] y) { a = Tanh(x) b = Exp(a) y = Add(a, b) }""")
+    text = analyze(path, "-p", "qnn")
+    assert text.count("[dimension]") == 1 and "warning[dimension]: 3 nodes (" in text
+    causes = json.loads(analyze(path, "-p", "qnn", "--json"))["fallbacks"]
+    assert sorted(cause["op_type"] for cause in causes) == ["Add", "Exp", "Tanh"]

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from onnx_partition import Pipeline, rewrite, split
 from onnx_partition.cli.main import main
-from tests.report.models import CONV22
+from tests.report.models import CONV21, CONV22
 from tests.rewrites.drawing import parse
 
 KEY = "onnx_partition.provenance"
@@ -83,3 +83,10 @@ def test_each_stage_has_one_and_the_pipeline_keeps_the_originals_metadata(tmp_pa
         assert told == [("split", rewrites, sha256(CONV22))] * count
     with Pipeline(tmp_path / "plain", allow_cpu=True) as pipeline:
         assert pipeline.get_modelmeta().custom_metadata_map == {}
+
+
+def test_a_file_that_gains_only_its_provenance_is_not_called_unchanged(tmp_path, capsys):
+    out = tmp_path / "out.onnx"
+    assert main(["rewrite", str(CONV21), "-o", str(out)]) == 0
+    assert capsys.readouterr().out.endswith(": the same graph, with its provenance in the metadata\n")
+    assert records(out)[0]["rewrites"] == []

@@ -142,3 +142,8 @@ def test_a_target_gives_back_only_what_it_gained_and_only_for_more(first, second
     floor = scored({"copies": 10}, {"copies": 5}).ratings
     now = scored({"copies": 10}, {"copies": 2}, floor=floor)
     assert scored(first, second, floor=floor).objection(now) == objection
+
+
+def test_three_targets_are_listed_as_in_a_sentence():
+    result = rewrite(CONV22, targets=["dml", "dml@1.23", "cuda@1.23"], check=False)
+    assert "Cured on dml, dml@1.23 and cuda@1.23." in told(result)

@@ -25,17 +25,14 @@ def capture_blockers(
     blocking, remark, cure = _copy_nodes(copies), "", "cure the fallbacks that cause copies"
     if captured := _as_captured(placement, provider):
         usual, blocking = len(blocking), _copy_nodes(find_copies(captured))
-        if len(blocking) != usual:
-            remark = f" (asking for it moves int64 work to {provider.title})"
+        if len(blocking) != usual:  # Their number is another session's, and no count of this report.
+            change = "adds" if len(blocking) > usual else "removes"
+            remark = f" (asking for it moves int64 work to {provider.title}, which {change} some)"
         if not usual:
             cure = FIX_SIZES
     if blocking:
-        count = "a copy node rules" if len(blocking) == 1 else f"{len(blocking):,} copy nodes rule"
-        yield (
-            list(dict.fromkeys(node for copy in blocking for node in copy.host_nodes)),
-            f"{count} out graph capture{remark}",
-            cure,
-        )
+        nodes = list(dict.fromkeys(node for copy in blocking for node in copy.host_nodes))
+        yield nodes, f"copy nodes rule out graph capture{remark}", cure
 
 
 def _copy_nodes(copies: list[TensorCopy]) -> list[TensorCopy]:

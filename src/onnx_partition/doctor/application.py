@@ -18,6 +18,7 @@ from onnx_partition.doctor.folders import (
 from onnx_partition.explain.diagnosis import Diagnosis, Severity, worst_first
 from onnx_partition.explain.known_errors import cure_of
 from onnx_partition.pipeline.providers import CPU, OPENVINO, PROVIDERS, KnownProvider, find_provider
+from onnx_partition.support.wording import listed
 
 _OLDEST_DIRECTML = {(1, 19): (1, 15), (1, 18): (1, 14), (1, 17): (1, 13), (1, 15): (1, 12)}
 """From a release of ONNX Runtime on, the DirectML that it ships with."""
@@ -226,7 +227,7 @@ class _Installation:
         if PROVIDERS[key].needed_libraries:
             yield from self._device_libraries(key, plugin.name)
         elif runtime.system == "windows" and (missing := [n for n in _SHADER_COMPILER if not self._has(n)]):
-            message = f"{plugin.path.name} comes with {' and '.join(missing)}, which the folder lacks"
+            message = f"{plugin.path.name} comes with {listed(missing)}, which the folder lacks"
             yield Diagnosis("warning", "library-missing", message, "copy all of the plugin's package")
 
     def _mismatches(self) -> Iterator[Diagnosis]:
@@ -274,7 +275,7 @@ class _Installation:
     def _provider_libraries(self, key: str) -> Iterator[Diagnosis]:
         own = [self._file_name(f"onnxruntime_providers_{part}") for part in ("shared", key)]
         if lacking := [name for name in own if name not in self._near and name not in self._damaged]:
-            message = f"{PROVIDERS[key].title} needs {' and '.join(lacking)} beside {self._runtime.path.name}"
+            message = f"{PROVIDERS[key].title} needs {listed(lacking)} beside {self._runtime.path.name}"
             yield Diagnosis("error", "library-missing", message, _SAME_PACKAGE)
         yield from self._device_libraries(key, own[1])
 

@@ -9,6 +9,7 @@ from typing import Self
 from onnx_partition.explain.diagnosis import Diagnosis
 from onnx_partition.pipeline.providers import CPU, PROVIDERS, KnownProvider
 from onnx_partition.support.child import Message
+from onnx_partition.support.wording import listed
 
 _WINDOWS_ML = PROVIDERS["dml"].other_wheel
 
@@ -111,7 +112,7 @@ def wheel_faults(interpreter: Interpreter, wanted: KnownProvider | None) -> list
             else "The first on the path wins"
         )
         winner = f": {interpreter.active.name}" if interpreter.active else ""
-        message = f"{' and '.join(map(str, runtimes))} are installed together. {why}{winner}"
+        message = f"{listed(map(str, runtimes))} are installed together. {why}{winner}"
         cure = "uninstall all, since removing one would break the other; then install one"
         return [Diagnosis("error", "wheel-clash", message, cure, commands)]
     if runtimes and (runtimes[0].missing or not interpreter.origin):

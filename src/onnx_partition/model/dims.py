@@ -8,6 +8,7 @@ from onnx import ModelProto, ValueInfoProto
 
 from onnx_partition.errors import InputError
 from onnx_partition.model.types import ValueType
+from onnx_partition.support.wording import listed
 
 _LARGEST = 2**63 - 1
 
@@ -73,7 +74,7 @@ def describe_fixed(proto: ModelProto, dims: Mapping[str, int], shapes: Mapping[s
             was = "any shape" if before is None else _written(before)
             changes.append(f"{free.name!r} from {was} to {_written(after)}")
     flags = [flag for flag, sizes in (("--dim", dims), ("--shape", shapes)) if sizes]
-    return f"{' and '.join(flags)} fixed {', '.join(changes)}" if changes else ""
+    return f"{listed(flags)} fixed {', '.join(changes)}" if changes else ""
 
 
 def _sizes_from_shapes(

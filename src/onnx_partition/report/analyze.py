@@ -104,7 +104,7 @@ def _copies(analysis: Analysis, limit: int | None) -> list[Line]:
     if not whole and sum(2 + max(map(columns, cells)) for cells in zip(*rows, strict=True)) > WIDTH:
         rows, align = copy_table(analysis, shown, types=False)
     lines += table(rows, align, fold=whole)
-    if left := len(analysis.copies) - len(shown):
+    if (left := len(analysis.crossings) - len(shown)) > 0:
         lines.append([styled(f"  and {left:,} more", "dim")])
     if advice := size_advice(analysis, analysis.copies):
         lines += wrap(advice, ["  ", styled("help:", "bold"), " "])

@@ -1,12 +1,12 @@
 """Hazards and fallbacks as diagnostics, worst first: a code, the cause, the place, the cost and the cure."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnx_partition.analysis.analysis import CPU, Analysis, Fallback, Hazard
 from onnx_partition.report.phrases import copies_cost
 from onnx_partition.support.messages import plain_message
-from onnx_partition.support.wording import format_share, operator_counts, plural, some_names
+from onnx_partition.support.wording import format_share, listed, operator_counts, plural, some_names
 
 _UNCONFIRMED = "unconfirmed: seen on a software device only"
 
@@ -51,9 +51,7 @@ def findings(analysis: Analysis) -> list[Finding]:
     """Failures, then fallbacks, then the lesser hazards. Harmless shape arithmetic is left out."""
     hazards = _hazard_findings(analysis)
     total = analysis.flops()
-    fallbacks = [
-        _fallback_finding(analysis, cause, total) for cause in analysis.fallbacks if not cause.harmless
-    ]
+    fallbacks = [_fallback_finding(analysis, cause, total) for cause in _causes(analysis)]
     return [
         *(finding for finding in hazards if finding.severity == "error"),
         *fallbacks,
@@ -73,14 +71,14 @@ def harmless_finding(analysis: Analysis) -> Finding | None:
 
 def idle_provider_notes(analysis: Analysis) -> list[str]:
     """For a list of providers that may have been meant as separate deployments."""
-    listed = [provider for provider in analysis.target.providers if not provider.is_cpu]
+    named = [provider for provider in analysis.target.providers if not provider.is_cpu]
     used = {node.provider for node in analysis.nodes}
-    idle = [provider.title for provider in listed if provider.name not in used]
-    if len(listed) < 2 or not idle or not used:
+    idle = [provider.title for provider in named if provider.name not in used]
+    if len(named) < 2 or not idle or not used:
         return []
-    flags = " ".join(f"-t {provider.label}" for provider in listed)
+    flags = " ".join(f"-t {provider.label}" for provider in named)
     return [
-        f"{' and '.join(idle)} {'gets' if len(idle) == 1 else 'get'} no node: a list of providers is one "
+        f"{listed(idle)} {'gets' if len(idle) == 1 else 'get'} no node: a list of providers is one "
         f"session's order of priority. To judge each alone, use --target: {flags}"
     ]
 
@@ -92,6 +90,28 @@ def closing_notes(analysis: Analysis) -> list[str]:
         notes.append("this is with the sizes fixed in the model; left free, they may cost more copies")
     told = tuple(plain_message(each.message) for each in analysis.errors if each.code == "invalid-model")
     return [*notes, *(note for note in analysis.notes if not note.endswith(told))]
+
+
+def _causes(analysis: Analysis) -> list[Fallback]:
+    """The harmful ones. A device that needs fixed sizes refuses all operators alike: that is told once."""
+    causes: dict[int | str, Fallback] = {}
+    for index, cause in enumerate(analysis.fallbacks):
+        if cause.harmless:
+            continue
+        is_general = cause.code == "dimension" and analysis.target.preferred.needs_fixed_sizes
+        key = cause.reason if is_general else index
+        causes[key] = _merged(causes[key], cause) if key in causes else cause
+    return list(causes.values())
+
+
+def _merged(first: Fallback, other: Fallback) -> Fallback:
+    return replace(
+        first,
+        op_type="",
+        nodes=first.nodes + other.nodes,
+        copies=first.copies + other.copies,
+        rewrite=first.rewrite if first.rewrite == other.rewrite else None,
+    )
 
 
 def _fallback_finding(analysis: Analysis, cause: Fallback, total_flops: float) -> Finding:

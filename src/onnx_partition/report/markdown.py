@@ -92,8 +92,8 @@ def _copies(analysis: Analysis, limit: int) -> list[str]:
         return []
     lines = [f"<details><summary>Copies: {copy_counts(analysis)}</summary>", ""]
     lines += markdown_table(copy_table(analysis, ranked_copies(analysis)[:limit]))
-    if len(analysis.copies) > limit:
-        lines += ["", f"And {len(analysis.copies) - limit:,} more."]
+    if len(analysis.crossings) > limit:
+        lines += ["", f"And {len(analysis.crossings) - limit:,} more."]
     if advice := size_advice(analysis, analysis.copies):
         lines += ["", f"Help: {escape(advice)}"]
     return [*lines, "", "</details>"]

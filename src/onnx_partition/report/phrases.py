@@ -50,15 +50,22 @@ def total_size(copies: Sequence[Copy]) -> str:
     return f"at least {format_bytes(known)}" if telling else "size unknown"
 
 
+def size_remark(copies: Sequence[Copy]) -> str:
+    """` (48 MB)`; empty if the size is unknown."""
+    return f" ({total_size(copies)})".removesuffix(" (size unknown)")
+
+
 def copies_cost(copies: Sequence[Copy]) -> str:
-    """`101 copies, 48 MB a run`, and those in a loop apart."""
+    """`101 copies a run (48 MB)`. If only some are in a loop, the whole count comes before its parts."""
     once = [copy for copy in copies if not copy.per_iteration]
     looped = [copy for copy in copies if copy.per_iteration]
-    return " and ".join(
-        f"{plural(len(some), 'copy')} {when} ({total_size(some)})".removesuffix(" (size unknown)")
+    is_mixed = once and looped
+    parts = " and ".join(
+        f"{f'{len(some):,}' if is_mixed else plural(len(some), 'copy')} {when}{size_remark(some)}"
         for some, when in ((once, "a run"), (looped, "per loop iteration"))
         if some
     )
+    return f"{len(copies):,} copies: {parts}" if is_mixed else parts
 
 
 def type_text(value: ValueType) -> str:

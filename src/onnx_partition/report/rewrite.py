@@ -14,7 +14,14 @@ from onnx_partition.rewrites.catalogue import FAMILIES, FLOAT16, LOSSY
 from onnx_partition.rewrites.float16.placement import as_asked
 from onnx_partition.rewrites.result import Change, Footprint, RewriteResult
 from onnx_partition.rewrites.score import Score
-from onnx_partition.support.wording import format_bytes, format_share, operator_counts, plural, shorten
+from onnx_partition.support.wording import (
+    format_bytes,
+    format_share,
+    listed,
+    operator_counts,
+    plural,
+    shorten,
+)
 
 _MOST_LEFT, _MOST_LEFT_EACH = 5, 2
 _CONVERTED = "Converted to float16."
@@ -70,13 +77,13 @@ def _joint_headline(result: RewriteResult) -> list[Line]:
     elif failing:
         is_wrong = all(_only_wrong(result.targets[spec].after) for spec in failing)
         headline, tone = (
-            f"{'Gives wrong results' if is_wrong else 'Fails'} on {' and '.join(failing)}.",
+            f"{'Gives wrong results' if is_wrong else 'Fails'} on {listed(failing)}.",
             "error",
         )
     elif worse:
-        headline, tone = f"Changed for the worse on {' and '.join(worse)}.", "warning"
+        headline, tone = f"Changed for the worse on {listed(worse)}.", "warning"
     elif better:
-        headline, tone = f"{'Improved' if left else 'Cured'} on {' and '.join(better)}.", "good"
+        headline, tone = f"{'Improved' if left else 'Cured'} on {listed(better)}.", "good"
     elif _is_converted(result):
         headline, tone = _CONVERTED, "good"
     elif result.changes:
@@ -266,8 +273,8 @@ def _check(result: RewriteResult) -> list[Line]:
 
 
 def _written(result: RewriteResult) -> list[Line]:
-    names = " and ".join(map(str, result.files))
-    return [f"Wrote {names}" + ("" if result.changes else ", unchanged")] if names else []
+    remark = "" if result.changes else ": the same graph, with its provenance in the metadata"
+    return [f"Wrote {listed(map(str, result.files))}{remark}"] if result.files else []
 
 
 def catalogue_lines() -> list[Line]:

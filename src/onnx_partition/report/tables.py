@@ -8,12 +8,13 @@ from onnx_partition.report.phrases import (
     KINDS,
     direction,
     provider_title,
+    size_remark,
     target_title,
     total_size,
     type_text,
 )
 from onnx_partition.report.verdict import doubt, verdict
-from onnx_partition.support.wording import format_bytes, format_share, operator_counts
+from onnx_partition.support.wording import format_bytes, format_share, listed, operator_counts
 
 Rows = list[list[str]]
 Table = tuple[Rows, str]
@@ -67,13 +68,22 @@ def provider_table(analysis: Analysis) -> Table:
 
 
 def copy_counts(analysis: Analysis) -> str:
-    """`2 copy nodes (8 kB), 1 feed (4 kB), 1 fetch (40 B)`."""
+    """`2 (8 kB), not counting 1 feed (4 kB) and 1 fetch (40 B)`. The count is the verdict's."""
+    crossings = analysis.crossings
+    text = f"{len(crossings):,}{size_remark(crossings)}" if crossings else "none"
+    if len(kinds := _by_kind(crossings)) > 1:
+        text += f", of which {listed(kinds)}"
+    ends = _by_kind([copy for copy in analysis.copies if copy.kind in ("feed", "fetch")])
+    return f"{text}, not counting {listed(ends)}" if ends else text
+
+
+def _by_kind(copies: Sequence[Copy]) -> list[str]:
     counts = []
     for kind, (one, several) in KINDS.items():
-        if copies := [copy for copy in analysis.copies if copy.kind == kind]:
-            noun = one if len(copies) == 1 and several.startswith(one) else several
-            counts.append(f"{len(copies):,} {noun} ({size_cell(copies)})")
-    return ", ".join(counts).replace(" (unknown)", "")
+        if some := [copy for copy in copies if copy.kind == kind]:
+            noun = one if len(some) == 1 and several.startswith(one) else several
+            counts.append(f"{len(some):,} {noun}{size_remark(some)}")
+    return counts
 
 
 def ranked_copies(analysis: Analysis) -> list[Copy]:

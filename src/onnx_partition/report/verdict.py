@@ -9,7 +9,7 @@ from onnx_partition.report.findings import findings
 from onnx_partition.report.phrases import copies_cost, provider_title
 from onnx_partition.rewrites.catalogue import REWRITES
 from onnx_partition.splitting.advice import Advice
-from onnx_partition.support.wording import format_range, format_share, plural
+from onnx_partition.support.wording import format_range, format_share, listed, plural
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ def _as_it_stands(analysis: Analysis) -> Verdict:
     fallen, crossings = fallback_nodes(analysis), analysis.crossings
     if not fallen:
         takers = [p for p in analysis.target.providers if p.name != CPU and _has_nodes(analysis, p.name)]
-        who = " and ".join(provider_title(provider, release=False) for provider in takers)
+        who = listed(provider_title(provider, release=False) for provider in takers)
         but = " but harmless shape arithmetic" if _has_nodes(analysis, CPU) else ""
         runs = f"{who} {'runs' if len(takers) == 1 else 'run'} everything{but}"
         if crossings:

@@ -15,6 +15,7 @@ from onnx_partition.rewrites.catalogue import LOSSY
 from onnx_partition.rewrites.improve import ASKED, FIX_DIMS, Improved
 from onnx_partition.rewrites.rule import Edit
 from onnx_partition.rewrites.user_edits import UserEdit
+from onnx_partition.support.wording import listed
 from onnx_partition.verify.check import Check
 from onnx_partition.verify.checker import Checker
 from onnx_partition.verify.deployment import Deployment
@@ -79,9 +80,7 @@ def check_rewrites(
         if parts and not lossy:
             with checker(reference, tolerance=tolerance, deployment=None) as exact:
                 if (check := _check(exact, reference, part)).status == "not checked":
-                    unchecked.append(
-                        f"{' and '.join(_names(part))} could not be checked alone: {check.reason}"
-                    )
+                    unchecked.append(f"{listed(_names(part))} could not be checked alone: {check.reason}")
         reference = reference.with_proto(part[-1].proto)
     with checker(
         start, tolerance=math.inf if tolerance is None else tolerance, deployment=deployment, further=further

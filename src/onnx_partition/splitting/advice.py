@@ -15,6 +15,7 @@ from onnx_partition.splitting.stages.abilities import Abilities, shape_arithmeti
 from onnx_partition.splitting.stages.steps import Pieces, Step, optimised_steps
 from onnx_partition.splitting.workload import Workload, build_problem
 from onnx_partition.support.text import StrPath
+from onnx_partition.support.wording import listed
 
 Verdict = Literal["keep", "split", "cpu"]
 WORTHWHILE = 0.9
@@ -67,7 +68,7 @@ class UnsplitCosts:
 
     def _judge(self, winner: str | None) -> tuple[Verdict, str]:
         others = self.machine.providers[1:]
-        titles = " and ".join(provider.title for provider in others)
+        titles = listed(provider.title for provider in others)
         if not others:
             return "cpu", "Stay on the CPU: no other provider is listed."
         if self.default is None:

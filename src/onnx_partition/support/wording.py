@@ -51,6 +51,12 @@ def plural(count: int, noun: str, nouns: str | None = None) -> str:
     return f"{count:,} {nouns or regular}"
 
 
+def listed(words: Iterable[str]) -> str:
+    """`a`, `a and b`, `a, b and c`."""
+    *first, last = [*words] or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def some_names(names: Sequence[str], width: int) -> str:
     """As many names as fit in the width, then how many are left."""
     room = width - len(f" and {len(names):,} more")
