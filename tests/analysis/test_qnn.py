@@ -34,10 +34,18 @@ def test_a_chip_without_float16_takes_no_float_node():
         analyze(model, "qnn:sm1")
 
 
-@pytest.mark.parametrize(("size", "named"), [(2, []), (300, ["square"])])
-def test_a_tensor_beyond_half_precision_is_named(size, named):
+@pytest.mark.parametrize(
+    ("provider", "size", "named"),
+    [
+        ("qnn", 2, []),
+        ("qnn", 300, ["square"]),
+        ("openvino-plugin:npu", 300, ["square"]),
+        ("openvino-plugin:cpu", 300, []),
+    ],
+)
+def test_a_tensor_beyond_half_precision_is_named(provider, size, named):
     model = parse("(float[4] x) => (float[4] y) { square = Mul(x, x) y = Sqrt(square) }")
-    result = rewrite(model, None, "qnn", inputs={"x": np.full(4, size, np.float32)})
+    result = rewrite(model, None, provider, inputs={"x": np.full(4, size, np.float32)})
     assert [hazard.tensor for hazard in result.after.hazards if hazard.code == "overflow"] == named
 
 

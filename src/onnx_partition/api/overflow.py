@@ -59,7 +59,8 @@ def with_overflows(
 def _narrowed_tensors(model: Model, analysis: Analysis) -> dict[str, str]:
     """The file's tensors that the provider reads or makes, each with the type that it holds them in."""
     provider = analysis.target.preferred
-    if not (narrowed := provider.behaviour.narrowed):
+    narrowed = provider.behaviour.narrowed
+    if not narrowed or provider.device not in provider.behaviour.narrowed_devices:
         return {}
     graph, facts, found = model.proto.graph, infer_facts(model.proto), {}
     in_file = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}

@@ -80,6 +80,7 @@ class Behaviour:
     capabilities: frozenset[str]
     narrowed: Mapping[str, str]
     """The type that it computes in, for each that it lacks."""
+    narrowed_devices: frozenset[str]
     layouts: tuple[str, ...]
     nhwc: ChannelsLast
     tentative: str
@@ -119,6 +120,7 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
         options=_options(fields.table("options"), devices),
         chips=_chips(fields.table("chips")),
         narrowed=_narrowed(fields.table("narrowed")),
+        narrowed_devices=fields.words("narrowed_devices") or frozenset(devices),
         notes=fields.mapping("notes", str),
         profiles={device: _profile(profiles, device) for device in devices},
         capabilities=fields.words("capabilities"),
