@@ -55,6 +55,24 @@ def test_predictions_match_the_npus_compiler():
     assert [miss.name for miss in sample("openvino-plugin:npu", 12, "1.30").misses] == known
 
 
+def test_fixed_sizes_reach_the_provider_written_into_the_model(launcher, capsys, tmp_path):
+    """With n written in, the optimiser moves the second Transpose. With a session's override it does not."""
+    model = parse("""(float[1, n, 2, 4] x) => (y)
+        <int64[1] first = {0}, int64[1] third = {-2}, int64[1] last = {-1}, int64[1] end = {4}> {
+        t = Transpose<perm = [0, 2, 1, 3]>(x)
+        s = Shape(t) heads = Slice(s, first, third) length = Slice(s, third, last) width = Slice(s, last, end)
+        flat = Concat<axis = 0>(last, length, width) r = Reshape(t, flat) u = Transpose<perm = [0, 2, 1]>(r)
+        back = Concat<axis = 0>(heads, width, length) k = Reshape(u, back) y = Neg(k)
+    }""")
+    onnx.save(model, path := tmp_path / "model.onnx")
+    judge = Judge(lab_target("openvino-plugin"), dims={"n": 3})
+    assert "u" not in judge.observe(path).placed
+    assert judge.score(path).verdict is Verdict.EXACT
+    options = ["-p", "openvino-plugin", "--dim", "n=3", "--python", launcher("openvino-plugin")]
+    assert main(["analyze", str(path), "--live", "--json", *options]) == 0
+    assert json.loads(capsys.readouterr().out)["live"]["agrees"]
+
+
 def test_the_built_in_provider_claims_for_a_gpu_as_predicted():
     """What then fails to compile is the stand-in's matter."""
     assert sample("openvino:gpu", 20).verdicts[Verdict.DIFFERS] == 0

@@ -12,6 +12,7 @@ from typing import Any
 import onnx
 from onnx import ModelProto
 
+from onnx_partition.model.dims import fix_dims
 from onnx_partition.model.walk import subgraphs
 from onnx_partition.observe.inquiry import Inquiry, LoadFailed, name_nodes
 from onnx_partition.observe.observation import Observation
@@ -30,6 +31,7 @@ def observe(
     *,
     optimization: str = "all",
     dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
     without: Sequence[str] = (),
     layout: str | None = None,
     cpu_only: bool = False,
@@ -38,6 +40,7 @@ def observe(
 ) -> Observation:
     """What the provider does with a file (.onnx or .onnxtxt) or a proto. Answers are kept, failures too.
 
+    `dims` and `shapes` are written into the model, which is what `--dim` and `--shape` mean.
     `without` names what DirectML's adapter lacks, and `layout` is WebGPU's. `cpu_only` asks the same
     runtime without the provider. `count_fused` counts DirectML's fused graphs, if there is no control flow.
     """
@@ -52,7 +55,10 @@ def observe(
     config = dict(config or {})
     if layout:
         config["ep.webgpuexecutionprovider.preferredLayout"] = layout.upper()
-    request = {"level": optimization, "dims": dict(dims or {}), "config": config, "cpu_only": cpu_only}
+    dims, shapes = dict(dims or {}), dict(shapes or {})
+    request = {"level": optimization, "dims": dims, "config": config, "cpu_only": cpu_only}
+    if dims or shapes:  # Otherwise the keys of the answers that are kept stay as they are.
+        request["shapes"] = shapes
     settings = tuple((_CAPABILITIES[name], "0") for name in sorted(without))
     count_fused = count_fused and target.key == "dml"
     device = target.name if target.lavapipe else target.spec
@@ -67,7 +73,7 @@ def observe(
             if not cpu_only and make_target(provider).preferred.claims_subgraphs
             else [],
         }
-        inquiry = _inquiry(source, target, shared_worker(target, settings), session, dims or {})
+        inquiry = _inquiry(source, target, shared_worker(target, settings), session, dims, shapes)
         seen = inquiry.observe()
         return asdict(replace(seen, groups=_count_fused(inquiry)) if count_fused and not seen.error else seen)
 
@@ -75,13 +81,18 @@ def observe(
 
 
 def _inquiry(
-    source: Source, target: LabTarget, worker: Worker, session: dict[str, Any], dims: Mapping[str, int]
+    source: Source,
+    target: LabTarget,
+    worker: Worker,
+    session: dict[str, Any],
+    dims: Mapping[str, int],
+    shapes: Mapping[str, Sequence[int]],
 ) -> Inquiry:
-    model, path = deepcopy(load(source)), worker.folder / "model.onnx"
+    model, path = deepcopy(fix_dims(load(source), dims, shapes)), worker.folder / "model.onnx"
     renamed = name_nodes(model)
     if isinstance(source, ModelProto):
         path.write_bytes(model.SerializeToString())
-    elif renamed or not str(source).isascii():  # Wine's locale cannot spell other names.
+    elif renamed or dims or shapes or not str(source).isascii():  # Wine's locale cannot spell other names.
         onnx.load_external_data_for_model(model, str(Path(source).parent))
         path.write_bytes(model.SerializeToString())
     else:
@@ -93,7 +104,7 @@ def _inquiry(
         except WorkerDied as death:
             raise LoadFailed(str(death)) from None
 
-    return Inquiry(model, path, session, call, worker.folder, dims, target.path)
+    return Inquiry(model, path, session, call, worker.folder, target.path)
 
 
 def _count_fused(inquiry: Inquiry) -> int | None:

@@ -3,15 +3,16 @@
 import functools
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 from onnx import ModelProto
 
-from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.analysis.analysis import Analysis, Hazard
 from onnx_partition.analysis.simulate import simulate
+from onnx_partition.model.dims import fix_dims
 from onnx_partition.model.io.files import read_model
 from onnx_partition.observe.blame import names_the_cause
 from onnx_partition.observe.observation import Observation
@@ -34,6 +35,7 @@ class Judge:
     layout: str | None = None
     newest_optimizer: bool = False
     """The product uses the newest onnxruntime for level 1, and not the target's own release."""
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
 
     def observe(self, source: Source, **more: bool) -> Observation:
         return observe(source, self.target, **self._options, **more)
@@ -60,14 +62,19 @@ class Judge:
         if real.error is None:
             return compare(analysis, real)
         alarms = [hazard for hazard in analysis.errors if hazard.when == "load"]
-        if alarms and names_the_cause(alarms, _with_weights(source), real.error, self.observe):
+        if alarms and self._names_the_cause(alarms, source, real.error):
             return Score(Verdict.FORESEEN)
         blamed = [f"blamed {hazard.node} ({hazard.code})" for hazard in alarms]
         return Score(Verdict.UNFORESEEN, "wrong node" if alarms else "load", (real.error, *blamed[:3]))
 
+    def _names_the_cause(self, alarms: Sequence[Hazard], source: Source, error: str) -> bool:
+        model = fix_dims(_with_weights(source), self.dims, self.shapes)
+        # A part of the model has its sizes, and may lack their names.
+        return names_the_cause(alarms, model, error, replace(self, dims={}, shapes={}).observe)
+
     @property
     def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("optimization", "dims", "without", "layout")}
+        return {name: getattr(self, name) for name in ("optimization", "dims", "shapes", "without", "layout")}
 
     @functools.cached_property
     def _python(self) -> str:

@@ -5,8 +5,8 @@ No one session shows everything: a saved graph has the copies, and the log has t
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,6 @@ class Inquiry:
     """Passes a request to `inquiry_child` within so many seconds. Raises LoadFailed if that process dies."""
     folder: Path
     """For the log and the saved graph."""
-    dims: Mapping[str, int] = field(default_factory=dict)
     spell: Callable[[Path], str] = str
     """A path as the child's system writes it."""
 
@@ -73,7 +72,6 @@ class Inquiry:
         request = {
             "path": path,
             "session": self.session,
-            "dims": dict(self.dims),
             "config": config or {},
             "save": save and self.spell(save),
             "log": self.spell(self._log),

@@ -17,8 +17,6 @@ def handle(request: dict[str, Any]) -> dict[str, Any]:
     options = described_options(request["session"])
     options.intra_op_num_threads = 1
     options.log_severity_level = _VERBOSE if request["verbose"] else FATAL_ONLY
-    for name, size in request["dims"].items():
-        options.add_free_dimension_override_by_name(name, size)
     for key, value in request["config"].items():
         options.add_session_config_entry(key, value)
     if request["save"]:

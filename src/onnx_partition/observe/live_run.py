@@ -82,9 +82,10 @@ def _sized(model: Model, target: Target) -> Model:
 def load_live(model: Model, analysis: Analysis, runtime: str, progress: Callable[[str], None]) -> LiveRun:
     """Only loads it. A failure, or a placement that was not predicted, is narrowed down to a few nodes."""
     target, sized = analysis.target, _sized(model, analysis.target)
-    is_as_stored = model.path and model.path.suffix.lower() not in TEXT_SUFFIXES and not target.shapes
-    file = model.path if is_as_stored and not model.interface else None
-    subject, dims = (model, target.dims) if file else (sized, None)
+    is_as_stored = model.path and model.path.suffix.lower() not in TEXT_SUFFIXES and not model.interface
+    # Sizes are written in, as predicted. A session's overrides leave the optimiser another graph.
+    file = model.path if is_as_stored and not target.dims and not target.shapes else None
+    subject = model if file else sized
     bare = replace(target, dims={}, shapes={})  # A part of the model has its sizes, and may lack their names.
 
     with Observer(target.python) as observer:
@@ -94,7 +95,7 @@ def load_live(model: Model, analysis: Analysis, runtime: str, progress: Callable
             return observer.observe(model.with_proto(proto), bare)
 
         progress(f"Loading the model on {target.preferred.title}")
-        real = observer.observe(subject, target, dims, file)
+        real = observer.observe(subject, target, file)
         if real.error is None:
             differences = find_differences(analysis, real)
             if not differences:
@@ -114,7 +115,7 @@ def load_live(model: Model, analysis: Analysis, runtime: str, progress: Callable
 
         alarms = [hazard for hazard in analysis.errors if hazard.when == "load"]
         unforeseen = {"load": ["it fails to load, which was not predicted"]}
-        if observer.observe(subject, target.only(target.cpu), dims, file).error:
+        if observer.observe(subject, target.only(target.cpu), file).error:
             return LiveRun(runtime, real, {} if alarms else unforeseen, fails_on_cpu=True)
         complaints = _complaints(real.error, sized.proto)
         small = _smallest(

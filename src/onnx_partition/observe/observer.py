@@ -2,7 +2,6 @@
 
 import contextlib
 import tempfile
-from collections.abc import Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import Self
@@ -22,9 +21,7 @@ class Observer:
         self._child: Child | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="partition-", ignore_cleanup_errors=True)
 
-    def observe(
-        self, model: Model, target: Target, dims: Mapping[str, int] | None = None, file: Path | None = None
-    ) -> Observation:
+    def observe(self, model: Model, target: Target, file: Path | None = None) -> Observation:
         """`file` is a binary file that holds just this model, and saves writing its weights again."""
         folder, proto = Path(self._scratch.name, "inquiry"), deepcopy(model.proto)
         folder.mkdir(exist_ok=True)
@@ -33,7 +30,7 @@ class Observer:
                 stale.unlink()
         if name_nodes(proto) or file is None:
             file = save_model(model.with_proto(proto), folder / "model.onnx")[0]
-        return Inquiry(proto, file, describe_session(target), self._call, folder, dims or {}).observe()
+        return Inquiry(proto, file, describe_session(target), self._call, folder).observe()
 
     def close(self) -> None:
         if self._child:
