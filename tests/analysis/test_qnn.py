@@ -62,6 +62,15 @@ def test_a_rewrite_leaves_one_cluster_and_nothing_else(name):
     assert all(node.provider != CPU for node in after.nodes)
 
 
+def test_a_computed_k_becomes_its_cap():
+    model = parse("""(float[2, 64] x, int64[1] n) => (y, at) <int64[1] cap = {10}> {
+        scores = Sigmoid(x) k = Min(n, cap) y, at = TopK(scores, k)
+    }""")
+    result = rewrite(model, None, "openvino-plugin:npu", inputs={"x": np.eye(2, 64, dtype="f"), "n": [3]})
+    [top] = [node for node in result.after.nodes if node.op_type == "TopK"]
+    assert (result.after.errors, result.after.types[top.outputs[0]].shape) == ((), (2, 10))
+
+
 def test_what_no_rewrite_can_spell_gets_one_stage_on_the_cpu(tmp_path):
     model = parse("""(float[1, 64, 4] x, float[4, 4] w) => (int64[?, 3] kept) <int64[1] most = {10}> {
         boxes = MatMul(x, w)

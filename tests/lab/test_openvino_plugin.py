@@ -142,6 +142,13 @@ def test_rewrite_has_the_compiler_confirm_its_cure(run_product, tmp_path):
     assert "compiles the result as 1 cluster, with 0 nodes on the CPU" in report["notes"][0]
 
 
+def test_a_computed_k_compiles_once_it_is_constant(observe, tmp_path):
+    model, cured = MODELS / "openvino-plugin/fed_count.onnxtxt", tmp_path / "cured.onnx"
+    assert main(["rewrite", str(model), "-p", "openvino-plugin:npu", "-o", str(cured)]) == 0
+    seen = observe(cured, lab_target("openvino-plugin:npu", "1.30"))
+    assert (seen.error, seen.groups, seen.cpu_nodes) == (None, 1, [])
+
+
 def test_windows_ml_honours_a_single_file(observe, tmp_path):
     model, folder = MODELS / "conv_opset21.onnxtxt", tmp_path / "one"
     options = ["-p", "dml", "--ort", "1.30", "--single-file", "--pin", "*=dml", "--pin", "Conv=cpu"]

@@ -4,7 +4,7 @@ from onnx import NodeProto
 
 from onnx_partition.model.walk import attribute
 from onnx_partition.rewrites.builder import Builder
-from onnx_partition.rewrites.nodes import require
+from onnx_partition.rewrites.nodes import input_at, require
 from onnx_partition.rewrites.rule import rewrite
 
 
@@ -37,3 +37,27 @@ def reverse_sequence(g: Builder, node: NodeProto) -> str:
     mirrored = g.op("Sub", g.op("Sub", lengths, 1), steps)
     places = g.op("Where", g.op("Less", steps, lengths), mirrored, steps)
     return g.op("GatherElements", x, g.op("Expand", places, g.op("Shape", x)), axis=time)
+
+
+@rewrite("constant-k", "TopK", ("dimension", "computed-setting"))
+def constant_k(g: Builder, node: NodeProto) -> list[str]:
+    """Gives TopK the largest K that it can get, as a constant, and cuts its results to the computed one."""
+    x, k, axis = node.input[0], input_at(node, 1), attribute(node, "axis", -1)
+    require(k and g.value(k) is None)
+    # Unsorted, the first of many results need not be the best.
+    require(attribute(node, "sorted", 1))
+    most = min([g.size(x, axis), *_upper_bounds(g, k)])
+    require(most > 0)
+    return [g.slice(name, axis % g.rank(x), 0, k) for name in g.again(node, [x, g.constant([most])])]
+
+
+def _upper_bounds(g: Builder, count: str) -> list[int]:
+    """The constants that cap a count, as 100 does in `min(100, found)`."""
+    while step := g.producer(count, "Reshape", "Squeeze", "Unsqueeze"):
+        count = step.input[0]
+    caps: list[str] = []
+    if least := g.producer(count, "Min"):
+        caps = least.input[:]
+    elif clip := g.producer(count, "Clip"):
+        caps = clip.input[2:]
+    return [int(value.max()) for value in map(g.value, caps) if value is not None]

@@ -121,6 +121,25 @@ def partial_indices(d):
     return d.node("ScatterElements", *inputs, d.floats(*covered), axis=axis, reduction=d.one(None, "add"))
 
 
+@case("constant-k")
+def computed_k(d):
+    """Rounded scores have ties, in which the earlier element must still win."""
+    shape = d.shape(1, 3, smallest=1)
+    axis = d.axis(len(shape))
+    x = d.one(d.floats(*shape), d.integers(-1, 1, *shape, dtype=np.float32), d.integers(-2, 2, *shape))
+    count = d.one(
+        "k = Abs(n)",
+        "k = Min(n, cap)",
+        'k = Clip(n, "", cap)',
+        "m = Min(cap, n) s = Squeeze(m) k = Unsqueeze(s, first)",
+    )
+    text = f"{count} y, places = TopK<axis={axis}, largest={d.flag()}>(x, k)"
+    constants = {"cap": const(d.number(1, 6)), "first": const([0])}
+    used = {name: value for name, value in constants.items() if name in count}
+    n = Fixed(d.integers(0, shape[axis], 1))
+    return d.graph(text, d.one(13, 18), d.one("y, places", "y", "places"), x=Fixed(x), n=n, **used)
+
+
 @case("reverse-sequence")
 def reverse_sequence(d):
     shape, time = d.shape(2, smallest=1), d.flag()
