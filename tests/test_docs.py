@@ -20,9 +20,9 @@ def read(page):
     return PAGES[page].read_text(encoding="utf-8")
 
 
-def examples(page):
-    """Each `$ command` of the console blocks, with the output shown under it."""
-    blocks = re.findall(r"^```console\n(.*?)^```", read(page).replace("\\\n", ""), re.M | re.S)
+def examples(page, language="console"):
+    """Each `$ command` of the blocks in this language, with the output shown under it."""
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", read(page).replace("\\\n", ""), re.M | re.S)
     return [found for block in blocks for found in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.M)]
 
 
@@ -30,9 +30,14 @@ def steady(text):
     return " ".join(UNSTEADY.sub("#", " ".join(text.replace("\\", "/").split())).split())
 
 
+def assert_shown(shown, printed):
+    """A line of `...` stands for output that is left out."""
+    for part in re.split(r"^ *\.\.\.\n", shown, flags=re.M):
+        assert steady(part) in steady(printed), printed
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)])
 def test_the_commands_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
-    """A line of `...` stands for output that is left out."""
     shutil.copytree(ROOT / "testmodels", tmp_path / "testmodels")
     monkeypatch.chdir(tmp_path)
     for command, shown in examples(page):
@@ -44,8 +49,7 @@ def test_the_commands_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
         if redirection:
             Path(redirection).write_text(out, encoding="utf-8")
         assert bool(status) == bool(re.search("^(FAILED|error:)", shown, re.M)), f"{command}\n{out}{err}"
-        for part in re.split(r"^ *\.\.\.\n", shown, flags=re.M):
-            assert steady(part) in steady(err + out), f"{command}\n{err}{out}"
+        assert_shown(shown, err + out)
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -60,15 +64,24 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_option_is_listed(command, capsys):
+def test_every_option_is_in_the_manual(command, capsys):
     assert main([command, "--help"]) == 0
     options = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", capsys.readouterr().out, re.M))
-    sections = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", read("commands.md"), re.M))
-    listed = re.findall(r"--[\w-]+", sections[command] + sections["Shared options"])
-    assert not options - set(listed)
+    assert options and not options - set(re.findall(r"--[\w-]+", " ".join(map(read, PAGES))))
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(re.findall(r"\(docs/(\w+\.md)\)", read("README.md"))) == set(PAGES) - {"README.md"}
+
+
+def test_the_readme_s_first_command_has_no_doubt(monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    assert main(shlex.split(re.search(r"\.venv/bin/partition (.*)", read("README.md"))[1])) == 0
+    report = capsys.readouterr().out
+    assert "falls back" in report and "may be off" not in report.lower()
 
 
 def test_the_example_settings_are_read(tmp_path, monkeypatch):
-    (tmp_path / "pyproject.toml").write_text(re.search(r"```toml\n(.*?)```", read("commands.md"), re.S)[1])
+    (tmp_path / "pyproject.toml").write_text(re.search(r"```toml\n(.*?)```", read("ci.md"), re.S)[1])
     monkeypatch.chdir(tmp_path)
     assert project_defaults()["--dim"] == ["batch=1"]

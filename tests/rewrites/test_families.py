@@ -1,11 +1,11 @@
 """Each rewrite, applied wherever it fits, gives what ONNX Runtime's CPU gives for the original."""
 
 import re
-from pathlib import Path
 
 import onnxruntime
 import pytest
 
+from onnx_partition.cli.main import main
 from onnx_partition.model.walk import identity, operator_key
 from onnx_partition.rewrites.catalogue import REWRITES
 from onnx_partition.rewrites.editing import Editor, prepared
@@ -52,7 +52,6 @@ def test_every_rewrite_has_a_case():
     assert set(CASES) == set(REWRITES) - {"float16"}  # It has test_float16.py.
 
 
-def test_the_manual_lists_every_rewrite():
-    manual = (Path(__file__).parents[2] / "docs/rewrites.md").read_text(encoding="utf-8")
-    listed = manual.partition("| family | rewrites |")[2].partition("\n\n")[0]
-    assert sorted(re.findall(r"`([^`]+)`", listed)) == sorted(REWRITES)
+def test_the_command_lists_every_rewrite(capsys):
+    assert main(["rewrite", "--list"]) == 0
+    assert sorted(re.findall(r"^  (\S+)", capsys.readouterr().out, re.M)) == sorted(REWRITES)

@@ -1,4 +1,11 @@
-"""The sweep of results: which failed runs and wrong numbers the product foresees, and which it cures."""
+"""The sweep of results: which failed runs and wrong numbers the product foresees, and which it cures.
+
+The models are single operators with drawn attributes, optional inputs and types; patterns that providers
+fuse; stale declared shapes; and random graphs. Half have free dimensions, which take two sizes in one
+session. Left out are those that the CPU refuses, that compute on NaN, whose result moves as far when their
+inputs are rounded otherwise, or on which ONNX's reference or the newest CPU provider sides with the
+provider. WebGPU's attention gets three queries at most, since the software device compiles slowly.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator

@@ -1,4 +1,8 @@
-"""Installs Direct3D 12 on Vulkan. Only Debian sid has a vkd3d that runs DirectML's shaders, and sid moves."""
+"""Installs Direct3D 12 on Vulkan. Only Debian sid has a vkd3d that runs DirectML's shaders, and sid moves.
+
+vkd3d/packages.txt in the lab's folder names the version. VKD3D_DEBUG=fixme VKD3D_SHADER_DEBUG=fixme shows
+what it could not translate.
+"""
 
 import functools
 import shlex

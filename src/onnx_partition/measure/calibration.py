@@ -1,4 +1,11 @@
-"""Measures a device profile. Each figure is the difference between two small models, so overheads cancel."""
+"""Measures a device profile. Each figure is the difference between two small models, so overheads cancel.
+
+- node_us: 66 tiny nodes against 2.
+- gflops, gb_per_s: 5 matrix products, or 4 blocks of Add, ReduceMax and Sub, against 1.
+- upload: 17 small inputs against 1, and a large input against a small one.
+- download: one node on the device against one on the CPU, and a large output against a small one.
+- stage_us: 9 stages against 1 with the same nodes.
+"""
 
 import tempfile
 from collections.abc import Callable, Mapping

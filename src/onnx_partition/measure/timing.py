@@ -2,6 +2,10 @@
 
 They take turns in short bursts, in a changing order, so that a change of clock speed or of background
 load falls on all alike.
+
+Two runs warm each up. The start of a burst is not counted, and the next burst begins only when the thread
+pools have stopped spinning. One model beats another if it passes a sign test over the rounds and its median
+is 1% lower, or if it is 1.5 times as fast in every round.
 """
 
 import contextlib

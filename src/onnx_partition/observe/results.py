@@ -1,4 +1,10 @@
-"""Runs a model on the installed provider and on the CPU, and compares shapes and numbers."""
+"""Runs a model on the installed provider and on the CPU, and compares shapes and numbers.
+
+The status is `matches`, `wrong` or `fails`; `rounding` if outputs differ only through nodes that amplify
+rounding or are random; `undecided` if the search ended early, since a part would not run or 10 minutes had
+passed; and `not compared` if the model does not load or run on the CPU, or the device gets a small trial
+wrong. Only `wrong` and `fails` are faults.
+"""
 
 import contextlib
 import time

@@ -1,4 +1,11 @@
-"""Whether one model is better for a target than another, and worth what it costs."""
+"""Whether one model is better for a target than another, and worth what it costs.
+
+A step may add no hazard, no copy and no arithmetic on the CPU, and may at most double the bytes copied. It
+must lower one of: copies, warnings, arithmetic on the CPU, clusters, partitions, CPU nodes. Among several
+targets, one may give back part of its gain if failures, or else copies and clusters, fall in sum. To cure a
+failure the others also bear a higher estimate and fallbacks that cost no copy, and one that fails anyway
+has no say.
+"""
 
 from collections import Counter
 from collections.abc import Sequence

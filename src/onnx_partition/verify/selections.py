@@ -2,6 +2,11 @@
 
 Rounding can move a score across a threshold, or past its neighbour. To learn which rows that can happen to,
 the model runs again with noise of the tolerance's size on whatever it compares or ranks.
+
+A row that every such run has may not be lost, and one that no run has may not appear. Where the runs
+themselves disagree on more than two rows in that way, the result may too, by up to twice the excess. Rows
+may change places only if the noise moves them, and at most twice as far. The result may not be empty if no
+run is.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""The first part of a check: both sides on the CPU with optimisation off, inner tensors included."""
+"""The first part of a check: both sides on the CPU with optimisation off, inner tensors included.
+
+Equal graphs give equal bits here. After a mismatch the original is measured against itself, with
+optimisation on and its float inputs moved by one bit. If it moves by more than a tenth of the tolerance,
+and by more than 1e-5, it amplifies rounding, and the check is repeated piecewise at the same tolerance.
+"""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,14 @@
-"""How OpenVINO cuts a graph into the clusters that it compiles."""
+"""How OpenVINO cuts a graph into the clusters that it compiles.
+
+If no node is refused, the graph is one cluster. Otherwise:
+
+1. TopK and NonZero are refused too.
+2. The running order is cut at every refused node, and each run is split into its connected parts.
+3. A part of one node joins the first later part that it touches. If there is none it is dropped, unless it
+   is the last. Release 1.22 drops every part of fewer than three nodes.
+4. A part is dropped whole if a Conv or an Identity in it makes a tensor that leaves it and that a node
+   reads.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
