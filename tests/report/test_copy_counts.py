@@ -51,5 +51,7 @@ def test_the_other_commands_give_that_count(told, tmp_path):
     count = json.loads(told("analyze", model, "--json"))["summary"]["crossings"]
     rewritten = told("rewrite", model, "-o", tmp_path / "out.onnx", "--no-check")
     assert re.search(rf"^  copies +{count} ", rewritten, re.M) and f" {count} copies before" in rewritten
-    assert re.search(rf"default +1 +{count} ", told("split", model, "-o", tmp_path / "out", "--no-check"))
+    staged = told("split", model, "-o", tmp_path / "out", "--no-check", "--objective", "copies")
+    assert re.search(rf"default +1 +{count} ", staged)
+    assert "on the device, no plan copies less." in " ".join(staged.split())
     assert re.search(rf"DirectML 1.24 +\S+ +{count} ", told("compare", model, "-p", "dml", "--quick"))

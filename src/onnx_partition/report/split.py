@@ -100,7 +100,11 @@ def _estimated(split: SplitResult) -> list[Line]:
 def _footnotes(plan: Plan) -> list[str]:
     notes = [f"Times are estimates for the profile {plan.advice.profile}; --measure times the candidates."]
     if plan.bound and plan.bound.crossings is not None:
-        notes.append(f"The minimum cut has {plural(plan.bound.crossings, 'copy')}.")
+        excess = len(plan.crossings) - plan.bound.crossings
+        bound = (
+            f"the minimum cut saves {plural(excess, 'copy')} more" if excess > 0 else "no plan copies less"
+        )
+        notes.append(f"With the heavy nodes on the device, {bound}.")
     elif plan.gap is not None:
         distance = f"is {format_share(plan.gap, 1) if plan.gap < 1 else f'{plan.gap:.0%}'} above"
         notes.append(
@@ -127,7 +131,7 @@ def _stages(plan: Plan) -> list[Line]:
         operators = operator_counts((nodes[index].op_type for index in stage.nodes), limit=2)
         title = provider_title(stage.provider, release=False)
         rows.append(
-            [files[number], title, str(len(stage.nodes)), format_share(flops[number], total), operators]
+            [files[number], title, f"{len(stage.nodes):,}", format_share(flops[number], total), operators]
         )
     lines = table(rows, "<<>><", fold=True)
     if hidden := len(flops) - len(shown):
