@@ -18,6 +18,7 @@ from onnx_partition.rewrites.float16.casts import with_fewest_casts
 from onnx_partition.rewrites.float16.conversion import convert
 from onnx_partition.rewrites.float16.graph import FloatGraph
 from onnx_partition.rewrites.float16.reasons import Reason, keep_by_range, kept_by_structure
+from onnx_partition.rewrites.float16.rounding import worst_rounders
 from onnx_partition.verify.accumulation import Product, round_as_device
 from onnx_partition.verify.compare import relative_error
 from onnx_partition.verify.half_trials import HalfTrials
@@ -345,3 +346,15 @@ def test_a_spelled_out_normalisation_runs_on_a_real_device():
     (result,) = run_model(converted, "webgpu-f16", [feeds])
     assert half_operators(converted) == ["MatMul", "MatMul"]
     assert relative_error(on_cpu(proto, feeds)[0], result.outputs["y"]) < 0.01
+
+
+def test_the_one_weight_that_rounds_badly_is_found_among_nodes_that_round_worse():
+    count = 32
+    chain = " ".join(f"t{n + 1} = MatMul(t{n}, w{n})" for n in range(count))
+    weights = {f"w{n}": normal(32, 32, seed=n) for n in range(count)}
+    graph = FloatGraph(model_of(f"(float[1, 32] t0) => (float[1, 32] t{count}) {{ {chain} }}", **weights))
+
+    def error_of(precision):
+        return len(precision.nodes) + 0.1 * ("w27" in precision.weights)
+
+    assert set(worst_rounders(graph, (), {}, error_of, 0.01)).intersection(weights) == {"w27"}

@@ -48,7 +48,10 @@ def worst_rounders(
         return min(error_of(alone), _LARGEST_ERROR) ** 2
 
     halvings = min(max(int(_SEARCH_FLOPS / flops / 2), _FEWEST_HALVINGS), _MOST_HALVINGS)
-    shares = _shares([group for group in (nodes, weights) if group], expected, squared_error, halvings)
+    # Each kind has its own halvings, since the nodes' larger errors would leave the weights none.
+    shares: dict[str, float] = {}
+    for kind in filter(None, (nodes, weights)):
+        shares |= _shares(kind, expected, squared_error, halvings, (aim / 2) ** 2)
     ranked = sorted(prices, key=lambda key: -shares[key] / prices[key])
     totals = [0.0, *accumulate(prices[key] for key in ranked)]
     too_few, enough = 0, len(ranked)
@@ -62,16 +65,17 @@ def worst_rounders(
 
 
 def _shares(
-    groups: list[list[str]],
+    members: Sequence[str],
     expected: Mapping[str, float],
     squared_error: Callable[[Sequence[str]], float],
     halvings: int,
+    harmless: float,
 ) -> dict[str, float]:
     """Each member's part of the squared error. Within a group it is in proportion to what is `expected`."""
-    measured = {tuple(group): squared_error(group) for group in groups}
+    measured = {tuple(members): squared_error(members)}
     for _ in range(halvings):
         worst = max((group for group in measured if len(group) > 1), key=measured.__getitem__, default=None)
-        if worst is None:
+        if worst is None or measured[worst] <= harmless:
             break
         del measured[worst]
         totals = list(accumulate(expected[key] for key in worst))
