@@ -203,10 +203,8 @@ def test_a_rewrite_whose_result_fails_is_left_out_and_the_others_are_kept(comman
     assert "made a model that fails" in command(model, "-p", "webgpu", "--only", "sign", "--force", status=1)
 
 
-def test_several_targets_get_one_file_and_no_page(command, out, tmp_path):
+def test_several_targets_get_one_file(command, out):
     targets = ("-t", "cuda@1.24", "-t", "dml", "--no-check")
-    assert "--html draws one target" in command(CONV22, *targets, "--html", tmp_path / "a.html", status=2)
-    assert not out.exists()
     rows = json.loads(command(CONV22, *targets, "--json"))["targets"]
     assert [(row["spec"], row["conflict"]) for row in rows] == [("cuda@1.24", None), ("dml", None)]
     assert onnx.load(out).opset_import[0].version == 21

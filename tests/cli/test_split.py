@@ -22,7 +22,7 @@ def test_the_report_sets_the_plan_beside_the_cpu_and_the_default(tmp_path, capsy
         ["3", "2"],
     ]
     assert "Stages match: 1 output and 2 inner tensors" in text
-    assert "In one session" in page.read_text()
+    assert "One session" in page.read_text()
 
 
 def test_json_describes_the_files(tmp_path, capsys):

@@ -159,7 +159,7 @@ def test_a_provider_that_gets_no_node_points_to_target(run):
         ("models -t dml@", "ends with one release"),
         ("models -t dml@1.24,cuda@1.23", "ends with one release"),
         ("models -t dml -t cuda --without wings", "'wings'"),
-        ("models --html page.html", "one model on one target"),
+        ("models --graphml g.graphml", "one model on one target"),
         ("models --ignore :Conv", "--ignore wants a code"),
         ("models/*.pb", "no .onnx or .onnxtxt file matches"),
         ("models/**.onnx", "must stand alone"),

@@ -47,3 +47,12 @@ def many_causes(folder, repeats=1):
     ]
     op_types = [op for fallen in revised * repeats for op in ("Neg", fallen)]
     return chain(folder / "many.onnx", op_types, lambda n: f"/encoder/{'block.0/' * 9}tensor_{n}")
+
+
+def wrong_numbers(folder):
+    """On WebGPU, a wrong Conv beside a float64 Sin that only a lossy rewrite cures."""
+    path = folder / "wrong.onnxtxt"
+    path.write_text("""<ir_version: 10, opset_import: ["" : 18]>
+        g (float[1,6,5,5] x, float[4,6,3,3] w, float[4] z) => (float[1,4,3,3] y, float[4] f)
+        { y = Conv(x, w) d = Cast <to = 11> (z) e = Sin(d) f = Cast <to = 1> (e) }""")
+    return path

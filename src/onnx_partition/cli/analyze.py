@@ -103,8 +103,8 @@ def analyze(
         raise InputError("name a model or a folder, or set `models` in pyproject.toml's [tool.partition]")
     files = model_files(models)
     is_several = files != models or len(files) > 1 or len(set(targets or ())) > 1
-    if len(files) * len(set(targets or [""])) > 1 and (html or annotate or graphml or reproducer):
-        raise InputError("--html, --annotate, --graphml and --reproducer are for one model on one target")
+    if len(files) * len(set(targets or [""])) > 1 and (annotate or graphml or reproducer):
+        raise InputError("--annotate, --graphml and --reproducer are for one model on one target")
     is_named = "providers" in target or targets
     wants_overview = not (is_named or is_several or live) and output_format != Format.json
     with console.progress(f"Analyzing {files[0].name}") as progress:
@@ -127,10 +127,6 @@ def analyze(
         )  # fmt: skip
 
     result = entries[0].review
-    if html:
-        from onnx_partition.report.page import write_page
-
-        write_page(html, result.analysis)
     if graphml:
         from onnx_partition.report.graphml import write_graphml
 
@@ -143,6 +139,10 @@ def analyze(
     saved = None
     if reproducer and result.live and result.live.reproducer:
         saved = save_model(result.live.reproducer, reproducer)[0]
+    if html:
+        from onnx_partition.report.page import write_analysis_page
+
+        write_analysis_page(html, entries, saved)
 
     from onnx_partition.report import review as one
     from onnx_partition.report import reviews as several

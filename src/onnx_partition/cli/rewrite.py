@@ -7,7 +7,6 @@ import typer
 
 from onnx_partition.cli import options
 from onnx_partition.cli.options import TargetOptions, target_options
-from onnx_partition.errors import InputError
 
 
 def _list_rewrites(wanted: bool) -> None:
@@ -56,8 +55,6 @@ def rewrite(
     from onnx_partition.report import console
     from onnx_partition.report.rewrite import rewrite_lines
 
-    if html and len(set(targets or ())) > 1:
-        raise InputError("--html draws one target; run `partition analyze --html` on the result for each")
     with console.progress("Reading the model") as progress:
         source = read_protected(
             model, [output], html, inputs=inputs, constants=options.parse_constants(constant),
@@ -70,6 +67,6 @@ def rewrite(
         )  # fmt: skip
     console.show_json(result.to_dict()) if as_json else console.show(rewrite_lines(result))
     if html:
-        from onnx_partition.report.page import write_page
+        from onnx_partition.report.page import write_rewrite_page
 
-        write_page(html, result.before, result.after)
+        write_rewrite_page(html, result)

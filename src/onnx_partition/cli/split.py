@@ -91,7 +91,7 @@ def split(
     if html:
         from onnx_partition.report.page import write_split_page
 
-        write_split_page(html, result.plan)
+        write_split_page(html, result)
 
 
 def parse_pins(texts: Iterable[str]) -> dict[str, str]:

@@ -39,17 +39,31 @@ def document(entries: Sequence[Entry], saved: Path | None) -> dict[str, Any]:
 
 
 def lines(entries: Sequence[Entry], everything: bool) -> list[Line]:
+    details = (_in_full(entry) if everything else _in_brief(entry) for entry in entries)
+    return paragraphs(overview_lines(entries, everything), *details, ending_lines(entries))
+
+
+def overview_lines(entries: Sequence[Entry], everything: bool) -> list[Line]:
     rows, align = _table(entries)
     drawn = iter(table(rows, align, indent=1))
     overview = [next(drawn)]
     for path, own in groupby(entries, lambda entry: entry.path):
         overview += [*wrap(path, style="bold"), *(next(drawn) for _ in own)]
     footer = _star(entries) + ("" if everything else "--all gives each report in full")
-    details = (_in_full(entry) if everything else _in_brief(entry) for entry in entries)
+    return overview + (wrap(footer, style="dim") if footer else [])
+
+
+def ending_lines(entries: Sequence[Entry]) -> list[Line]:
     ending = note_lines(_notes(entries))
     if outcome := _outcome(entries):
         ending += wrap(outcome, style="error" if outcome.startswith("FAILED") else "good")
-    return paragraphs(overview + (wrap(footer, style="dim") if footer else []), *details, ending)
+    return ending
+
+
+def entry_lines(entry: Entry) -> list[Line]:
+    """One report in full, but for the notes on the gate, which the ending tells once."""
+    used = [each for each in entry.review.waived if each.findings]
+    return review_lines(replace(entry.review, waived=used, is_default=False), None, True)
 
 
 def markdown(entries: Sequence[Entry], everything: bool) -> list[str]:
@@ -82,9 +96,7 @@ def _is_notable(review: Review) -> bool:
 
 
 def _in_full(entry: Entry) -> list[Line]:
-    used = [each for each in entry.review.waived if each.findings]
-    review = replace(entry.review, waived=used, is_default=False)  # The notes on the gate are told once.
-    return [*wrap(f"== {entry.path} on {entry.spec}", style="dim"), *review_lines(review, None, True)]
+    return [*wrap(f"== {entry.path} on {entry.spec}", style="dim"), *entry_lines(entry)]
 
 
 def _in_brief(entry: Entry) -> list[Line]:

@@ -72,6 +72,7 @@ def single_file_plan(planner: Planner, demands: Demands) -> Plan:
         inner_copies=crossings_among(copies),
         hazards=(),
         works_on_cpu=True,
+        made_on_cpu=stage.made_on_cpu.union(*(stage.proto.graph.node[n].output for n in on_cpu - on_device)),
         config={NODE_SWITCH: f"{CPU}(={_LABEL})"},
     )
     machine = planner.machine
