@@ -7,7 +7,9 @@ import pytest
 
 from onnx_partition import analyze
 from onnx_partition.cli.main import main
+from onnx_partition.report.console import diagnostic, paragraphs, styled, wrap
 from onnx_partition.report.picture import Panel, picture
+from onnx_partition.report.sections import sections
 from tests.analysis.decoders import plain
 from tests.report.models import CONV22, case, chain, hostile, wrong_numbers
 
@@ -181,3 +183,9 @@ def test_the_page_loads_nothing_and_names_add_no_element(told, tmp_path):
     assert not any({"src", "href"} & set(attributes) for _, attributes in page.tags)
     assert "</script><img" in page.scenes[0][0]["nodes"][0]["name"] and "</script><img" in page.text
     assert not {"\x1b", "\u202e"} & set(page.source)
+
+
+def test_the_outcome_of_a_live_run_comes_before_the_causes():
+    live = ["Live: ONNX Runtime ", styled("gives wrong results", "error")]
+    found = sections(paragraphs(wrap("No fallback."), diagnostic("note", "code", "A cause"), [live]))
+    assert [section[0]["kind"] for section in found] == ["paragraph", "paragraph", "diagnostic"]

@@ -60,15 +60,15 @@ def _source(line: Line) -> object:
 
 
 def _paragraph(lead: Sequence[str], text: str, style: str | None) -> dict[str, Any]:
-    opening = next(filter(None, lead), "")
-    is_indented = opening.startswith(" ")
+    is_indented = "".join(lead).startswith(" ")
+    styles = {style, *(getattr(piece, "style", None) for piece in lead)}
     return {
         "kind": "paragraph",
         "lead": lead,
         "text": text,
         "style": style,
         "is_indented": is_indented,
-        "is_outcome": not is_indented and getattr(opening, "style", style) in _TONES,
+        "is_outcome": not is_indented and not styles.isdisjoint(_TONES),
     }
 
 
