@@ -6,6 +6,7 @@ from pathlib import Path
 from onnx_partition.doctor.application import Application, examine_application
 from onnx_partition.doctor.machine import Checkup, examine_machine
 from onnx_partition.errors import InputError
+from onnx_partition.pipeline.providers import find_provider
 
 _MOST_SECONDS = 3600
 
@@ -21,6 +22,9 @@ def doctor(
         raise InputError(
             f"--timeout wants a number of seconds above 0 and up to {_MOST_SECONDS}, not {timeout:g}"
         )
+    for known in map(find_provider, providers):
+        if known.out_of_reach:
+            raise InputError(f"{known.out_of_reach}, so it cannot be tried here")
     return (
         examine_application(app, providers) if app else examine_machine(providers, python, timeout, progress)
     )

@@ -27,6 +27,8 @@ def installed_options(
     if providers:
         target = make_target(**{**options, "providers": providers})
         for provider in target.providers:
+            if provider.known.out_of_reach:
+                raise InputError(f"{provider.known.out_of_reach}, so it cannot be tried here")
             if provider.key not in PROVIDERS:
                 raise InputError(
                     f"{provider.title} is known only from your rules, so it cannot be tried here"

@@ -22,7 +22,7 @@ from onnx_partition.pipeline.providers import PROVIDERS
 from onnx_partition.support.child import Message
 from onnx_partition.support.log_text import log_text
 
-_COPY_SUFFIX = re.compile(r"_(Dml|CUDA|WebGpu)ExecutionProvider(_token_\d+)?$")
+_COPY_SUFFIX = re.compile(r"_(Dml|CUDA|WebGpu|Js)ExecutionProvider(_token_\d+)?$")
 _COMPLAINT = re.compile(
     r"(?:^\[ERROR\] [\d:.]+ \[\S+\]|^LLVM ERROR:|\](?= QNN.graphAddNode| Failed to pre-register))"
     r" ([^\x1b\n]*)",

@@ -102,9 +102,8 @@ def installed_twin(provider: KnownProvider) -> KnownProvider | None:
 
 
 def _twins(provider: KnownProvider) -> list[KnownProvider]:
-    return [
-        known for known in PROVIDERS.values() if known.name == provider.name and known.key != provider.key
-    ]
+    others = (known for known in PROVIDERS.values() if known.key != provider.key and not known.bundle)
+    return [known for known in others if known.name == provider.name]
 
 
 def is_built_in(ort: Any, provider: KnownProvider) -> bool:

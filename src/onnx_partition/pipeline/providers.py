@@ -37,6 +37,8 @@ class KnownProvider:
     """The wheel goes beside an onnxruntime wheel, and does not replace it."""
     plugin: str = ""
     """The module whose `get_library_path()` gives it as a plugin library."""
+    bundle: str = ""
+    """What a web page imports to get it. Such a provider runs in a browser, and never in Python."""
     windows_only: bool = False
     memory: str = ""
     """An IOBinding's name for its device memory; empty if callers see its tensors in host memory only."""
@@ -79,6 +81,11 @@ class KnownProvider:
     @property
     def install(self) -> str:
         return f"pip install {self.wheel}"
+
+    @property
+    def out_of_reach(self) -> str:
+        """Why no Python can run it; empty if one can."""
+        return f"{self.title} runs only in a browser, as part of {self.bundle}" if self.bundle else ""
 
     def description(self) -> dict[str, Any]:
         """As JSON that `described_provider` reads: its key, and what differs from the shipped rules."""

@@ -77,6 +77,9 @@ def open_session(
     wanted = {first: dict(provider_options or {})} | {
         find_provider(k): dict(v) for k, v in (then or {}).items()
     }
+    for known in wanted:
+        if known.out_of_reach:
+            raise ProviderUnavailable(known.out_of_reach)
     ort = import_onnxruntime(first)
     options = options or session_options()
     for known in wanted:

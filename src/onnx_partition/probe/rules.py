@@ -35,7 +35,8 @@ def probe_rules(python: str | None = None) -> Probed:
     with Trials(python) as trials:
         listing = trials.ask("runtime")
         probed = Probed(listing["runtime"])
-        installed = [key for key, known in PROVIDERS.items() if known.name in listing["providers"]]
+        names = listing["providers"]
+        installed = [key for key, known in PROVIDERS.items() if known.name in names and not known.bundle]
         if "openvino" in installed:  # Its wheel crashes when asked for kernels.
             names = openvino_names(trials, listing)
             probed.add(release_document("openvino", listing, OPENVINO_SOURCE) | {"operators": names})

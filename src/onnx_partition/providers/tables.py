@@ -1,12 +1,12 @@
 """The generated half of the rules: one release's kernels or operator names, and ONNX Runtime's schemas."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx_partition.model.schemas import Signature, standard_signature
 from onnx_partition.model.walk import operator_key
-from onnx_partition.pipeline.providers import SHIPPED
+from onnx_partition.pipeline.providers import CPU, SHIPPED
 from onnx_partition.providers.folders import RuleFolders
 from onnx_partition.support.fields import Fields, read_fields
 
@@ -37,6 +37,8 @@ class Table:
     """What the adapter lacked on which the table was measured."""
     ignored: tuple[str, ...]
     """A message for each unknown key."""
+    cpu: "Table | None" = None
+    """The CPU's in the same build, where that is not the usual one."""
 
 
 def load_table(folders: RuleFolders, provider: str, release: str) -> Table:
@@ -52,19 +54,31 @@ def load_table(folders: RuleFolders, provider: str, release: str) -> Table:
     operators: frozenset[str] = frozenset()
     max_ir_version: int | None = None
     max_opsets: Mapping[str, int] = {}
+    cpu = None
     for fields in reversed(chain):
         fields.allow([*_PROVENANCE, "without"])
-        listed = fields.table("kernels")
-        kernels |= {key: tuple(map(_kernel, listed.tables(key))) for key in listed.values}
+        kernels = _amended(kernels, fields)
+        cpu = _cpu_table(folders, fields.table("cpu")) if "cpu" in fields.values else cpu
         operators |= fields.words("operators") | fields.words("operators_added")
         operators -= fields.words("operators_removed")
         max_ir_version = fields.get("max_ir_version", int, max_ir_version)
         max_opsets = fields.mapping("max_opsets", int) or max_opsets
     assert max_ir_version is not None
-    kernels = {key: rows for key, rows in kernels.items() if rows}
     without = frozenset(chain[0].items("without", str))
     ignored = tuple(message for fields in chain for message in fields.unknown())
-    return Table(max_ir_version, max_opsets, kernels, operators, without, ignored)
+    cpu = cpu and replace(cpu, max_ir_version=max_ir_version, max_opsets=max_opsets)
+    return Table(max_ir_version, max_opsets, kernels, operators, without, ignored, cpu)
+
+
+def _amended(kernels: Mapping[str, tuple[Kernel, ...]], fields: Fields) -> dict[str, tuple[Kernel, ...]]:
+    listed = fields.table("kernels")
+    own = {key: tuple(map(_kernel, listed.tables(key))) for key in listed.values}
+    return {key: rows for key, rows in {**kernels, **own}.items() if rows}
+
+
+def _cpu_table(folders: RuleFolders, fields: Fields) -> Table:
+    base = load_table(folders, CPU.key, fields.choice("base", folders.releases(CPU.key)))
+    return replace(base, kernels=_amended(base.kernels, fields))
 
 
 def _base_path(chain: list[Fields], folders: RuleFolders, provider: str, base: str) -> Path:

@@ -72,6 +72,7 @@ def make_target(
     wanted = "{}.{}".format(*release_number(str(ort))) if ort else _default_release(folders, list(devices))
     load = _load_provider if folders.own else _load_shipped_provider
     loaded = tuple(load(folders, known, device, wanted, lacking, layout) for known, device in devices.items())
+    loaded = _with_own_cpu(loaded)
     capabilities = sorted({name for provider in loaded for name in provider.behaviour.capabilities})
     if unknown := sorted(lacking.difference(capabilities)):
         choices = (
@@ -152,7 +153,19 @@ def _devices(folders: RuleFolders, spellings: list[str]) -> dict[KnownProvider, 
     for known in devices:
         if len(twins := [other.key for other in devices if other.name == known.name]) > 1:
             raise InputError(f"{' and '.join(twins)} are both {known.name}, which a session holds once")
+    bundled = next((known for known in devices if known.bundle), None)
+    if bundled and (others := [known.title for known in devices if known.key not in (bundled.key, CPU.key)]):
+        raise InputError(f"{bundled.bundle} has no {others[0]}; to compare them, give each its own -t")
     return devices
+
+
+def _with_own_cpu(providers: tuple[Provider, ...]) -> tuple[Provider, ...]:
+    """A build for the browser has fewer CPU kernels than the usual one."""
+    table = next((provider.table.cpu for provider in providers if provider.table.cpu), None)
+    return tuple(
+        replace(provider, table=table, _matches={}) if table and provider.is_cpu else provider
+        for provider in providers
+    )
 
 
 def _warnings(providers: Sequence[Provider], wanted: str) -> Iterator[str]:

@@ -59,6 +59,7 @@ class UnsplitCosts:
         self.to_beat = self.cpu if self.default is None else WORTHWHILE * min(self.cpu, self.default)
         self.can_judge = any(map(machine.knows_speed, machine.devices))
         self._only_wrong_results = all(hazard.wrong_result for hazard in analysis.errors)
+        self._runs_nowhere = any(hazard.code == "no-provider" for hazard in analysis.errors)
 
     def advice(self, winner: str | None) -> Advice:
         """`winner` names a plan that costs less than `to_beat`, if there is one."""
@@ -71,6 +72,8 @@ class UnsplitCosts:
         titles = listed(provider.title for provider in others)
         if not others:
             return "cpu", "Stay on the CPU: no other provider is listed."
+        if self._runs_nowhere:
+            return "cpu", "No split helps: it fails on the CPU too."
         if self.default is None:
             whole = f"whole, it would {'give wrong results' if self._only_wrong_results else 'fail'}"
             if winner or not self.can_judge:

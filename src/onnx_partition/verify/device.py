@@ -52,6 +52,8 @@ def try_device(deployment: Deployment, python: StrPath | None = None) -> DeviceT
 
 def run_trial(deployment: Deployment, runner: Runner) -> DeviceTrial:
     """The trial itself, in a child of this runner."""
+    if deployment.known_provider.out_of_reach:
+        return DeviceTrial(deployment.known_provider.out_of_reach)
     a, b = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
     path = runner.save(Model(onnx.parser.parse_model(_MODEL)), "trial")
     try:
