@@ -30,6 +30,7 @@ def predict(record, name):
 
 def test_every_provider_has_a_current_answer_for_every_model():
     providers = {"dml", "openvino", "openvino-plugin", "openvino-plugin:npu", "cuda", "webgpu", "qnn"}
+    providers |= {"web-webgpu", "web-jsep"}
     assert {record["provider"] for record in RECORDS.values()} == providers
     for record in RECORDS.values():
         paths = [*MODELS.glob("*.onnxtxt"), *MODELS.glob(f"{record['provider'].partition(':')[0]}/*.onnxtxt")]

@@ -23,6 +23,7 @@ from tools.lab.interpreters import full_environment, python_command, run_python
 from tools.lab.recorded_results import record_results
 from tools.lab.score import Judge
 from tools.lab.targets import (
+    BROWSER_TARGETS,
     DEVICE_TARGETS,
     HOME,
     LAVAPIPE_TARGETS,
@@ -156,7 +157,9 @@ def regenerate_rules(args: Arguments) -> None:
 
 def record_answers(args: Arguments) -> None:
     """Record the real providers' answers for testmodels/."""
-    record.record(args.targets or (*DEVICE_TARGETS, "openvino-plugin", "openvino-plugin:npu"))
+    record.record(
+        args.targets or (*DEVICE_TARGETS, "openvino-plugin", "openvino-plugin:npu", *BROWSER_TARGETS)
+    )
 
 
 def python(args: Arguments) -> int:

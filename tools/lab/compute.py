@@ -43,6 +43,7 @@ def run_model(
     the provider. The sets that follow a crash get a new session. One process serves many calls.
     """
     target = lab_target(target).computing
+    target = target.reference if cpu_only else target
     worker = shared_worker(target)
     if isinstance(source, ModelProto) or Path(source).suffix == ".onnxtxt":
         path = worker.folder / "run.onnx"

@@ -29,6 +29,9 @@ _CUDA_SYMBOL = re.compile(_CUDA_PREFIX + "|create(Infer|NvOnnx)|get(Infer|Builde
 
 
 def install(target: LabTarget) -> None:
+    if target.bundle:
+        once(target.folder.name, lambda: _install_browser(target))
+        return
     if target.lavapipe:
         install(target.plain)
         once("lavapipe", lambda: conda_create(LAVAPIPE, "mesa-lavapipe=26.2"))
@@ -118,6 +121,15 @@ def _install_webgpu(target: LabTarget) -> None:
         run("dpkg-deb", "--extract", next(scratch.glob("*.deb")), scratch)
         for file in scratch.rglob("*vk_swiftshader*"):
             shutil.copy(file, target.folder)
+
+
+def _install_browser(target: LabTarget) -> None:
+    """The bundles hold their dependencies, so the one package is enough."""
+    if missing := [program for program in ("chromium", "npm") if not shutil.which(program)]:
+        apt_install(*missing)
+    with tempfile.TemporaryDirectory() as name:
+        run("npm", "pack", f"onnxruntime-web@{target.version}", cwd=Path(name))
+        shutil.unpack_archive(next(Path(name).glob("*.tgz")), target.folder)
 
 
 def _install_qnn(target: LabTarget) -> None:

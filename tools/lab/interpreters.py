@@ -12,7 +12,7 @@ from pathlib import Path
 
 from onnx_partition.support.safe_writing import staged_file
 from tools.lab.install import WINDOWS_NUMPY, WINDOWS_PACKAGES, install, once, uv
-from tools.lab.targets import HOME, REPOSITORY, LabTarget, lab_target
+from tools.lab.targets import HOME, REPOSITORY, VERSIONS, LabTarget, lab_target, release_of
 
 _MAIN = "import sys; from onnx_partition.cli.main import main; sys.argv[0] = 'partition'; sys.exit(main())"
 
@@ -46,8 +46,8 @@ def launcher(target: str | LabTarget) -> str:
 
 
 def optimizer_python(release: str | None) -> str:
-    """An interpreter whose plain onnxruntime is that release, or the newest."""
-    target = lab_target("cpu", release)
+    """An interpreter whose plain onnxruntime is that release, or the newest if the lab lacks it."""
+    target = lab_target("cpu", release if release in map(release_of, VERSIONS["cpu"]) else None)
     if any(found.version == target.version for found in importlib.metadata.distributions(name="onnxruntime")):
         return sys.executable
     return python_command(target)[0]

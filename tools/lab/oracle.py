@@ -44,7 +44,7 @@ def observe(
     `without` names what DirectML's adapter lacks, and `layout` is WebGPU's. `cpu_only` asks the same
     runtime without the provider. `count_fused` counts DirectML's fused graphs, if there is no control flow.
     """
-    target = lab_target(target)
+    target = lab_target(target).reference if cpu_only else lab_target(target)
     is_file = not isinstance(source, ModelProto) and Path(source).suffix != ".onnxtxt"
     if is_file and Path(source).is_file():
         with Path(source).open("rb") as file:

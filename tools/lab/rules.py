@@ -10,6 +10,7 @@ from typing import Any
 
 from onnx_partition.model.types import ELEMENT_NAMES
 from onnx_partition.model.walk import operator_key
+from onnx_partition.pipeline.providers import CPU
 from onnx_partition.probe.tables import (
     Row,
     as_difference,
@@ -49,6 +50,8 @@ def regenerate(folder: Path, keys: Sequence[str] = tuple(VERSIONS)) -> None:
 def measure(target: LabTarget) -> Row:
     """One release's file, in full."""
     listing = _listing(target)
+    if target.bundle:
+        return _browser_document(target, listing)
     if target.key == "openvino":
         with Trials(launcher(target)) as trials:
             names = openvino_names(trials, listing)
@@ -71,6 +74,20 @@ def measure(target: LabTarget) -> Row:
     if not kernels:
         raise LabError(f"{target.name} lists no kernel")
     return release_document(target.key, listing, source) | {"kernels": kernel_table(kernels)}
+
+
+def _browser_document(target: LabTarget, listing: dict[str, Any]) -> Row:
+    """A WebAssembly build has a CPU provider of its own, which is stored against the nearest full one."""
+    registered = shared_worker(target).call("kernels")["kernels"]
+    own, cpu = (
+        kernel_table(kernel for kernel in registered if kernel["provider"] == name)
+        for name in (target.provider, CPU.name)
+    )
+    if not own or not cpu:
+        raise LabError(f"{target.name} lists no kernel")
+    changes = as_difference({"kernels": cpu}, measure(target.reference))
+    document = release_document(target.key, listing, f"the kernel registries of {target.bundle} in Chromium")
+    return document | {"kernels": own, "cpu": changes}
 
 
 def plugin_operators(target: LabTarget, operators: Iterable[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The providers and releases that the lab can run, and where each is installed."""
 
 import os
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +18,8 @@ VERSIONS = {
     "cuda": ("1.32.0", "1.24.4", "1.23.2"),
     "webgpu": ("1.32.0",),
     "qnn": ("1.32.0",),
+    "web-webgpu": ("1.31.1",),
+    "web-jsep": ("1.31.1",),
     "cpu": ("1.32.0", "1.24.4", "1.23.2", "1.22.0", "1.21.1", "1.20.1", "1.30.0"),
 }
 """Of ONNX Runtime: the default, then older ones from the newest, then Windows ML's."""
@@ -24,6 +27,7 @@ WINDOWS_ML = "1.30.0"
 OTHER_DEVICES = ("openvino:gpu", "openvino:npu", "openvino-plugin:npu")
 """The built-in provider claims nodes for a stand-in. The plugin compiles for its own virtual NPU."""
 DEVICE_TARGETS = ("dml", "openvino", "cuda", "webgpu")
+BROWSER_TARGETS = ("web-webgpu", "web-jsep")
 LAVAPIPE_TARGETS = {"dml-compute": "dml", "webgpu-f16": "webgpu"}
 """The same providers on Mesa's software Vulkan, where DirectML computes and WebGPU has float16."""
 TARGETS = (*VERSIONS, *OTHER_DEVICES, *LAVAPIPE_TARGETS)
@@ -62,6 +66,11 @@ class LabTarget:
         )
 
     @property
+    def bundle(self) -> str:
+        """What a page imports to get it; empty unless it runs in Chromium."""
+        return PROVIDERS[self.key].bundle
+
+    @property
     def plain(self) -> "LabTarget":
         """The target whose interpreter it shares."""
         if self.key == "openvino-plugin" and self.version == WINDOWS_ML:
@@ -74,6 +83,11 @@ class LabTarget:
         if self.key == "cuda" or self.device:
             raise LabError(f"the lab has no {self.spec} that computes")
         return replace(self, lavapipe=self.key in LAVAPIPE_TARGETS.values())
+
+    @property
+    def reference(self) -> "LabTarget":
+        """The runtime whose CPU provider judges a model. A browser's lacks types and operators."""
+        return lab_target("cpu") if self.bundle else self
 
     @property
     def release(self) -> str:
@@ -106,15 +120,17 @@ class LabTarget:
     @property
     def lacks(self) -> tuple[str, ...]:
         """What its adapter lacks that a GPU mostly has. SwiftShader has no shader-f16."""
-        return ("float16",) if self.key == "webgpu" and not self.lavapipe else ()
+        return ("float16",) if self.bundle or (self.key == "webgpu" and not self.lavapipe) else ()
 
     @property
     def folder(self) -> Path:
-        return HOME / self.plain.name
+        return HOME / (f"onnxruntime-web-{self.version}" if self.bundle else self.plain.name)
 
     @property
     def interpreter(self) -> Path:
-        """It needs `environment`; it may be a Windows program."""
+        """It needs `environment`; it may be a Windows program. The lab's own drives Chromium."""
+        if self.bundle:
+            return Path(sys.executable)
         return self.folder / ("py/python.exe" if self.windows else "bin/python")
 
     @property
@@ -144,6 +160,9 @@ class LabTarget:
             variables["INTEL_CPU"] = self.path(self.folder / "intel_cpu.library")
         if self.key == "openvino" and self.device:
             variables["LD_PRELOAD"] = str(self.folder / "openvino_devices.so")
+        if self.bundle:
+            variables["ORT_WEB_PACKAGE"] = str(self.folder / "package")
+            variables["ORT_WEB_BUNDLE"] = self.bundle
         if self.lavapipe:
             variables["VK_ICD_FILENAMES"] = str(LAVAPIPE / "share/vulkan/icd.d/lvp_icd.x86_64.json")
             variables["MESA_SHADER_CACHE_DIR"] = str(HOME / "shaders")

@@ -56,8 +56,9 @@ class Worker:
     def _start(self) -> None:
         self._stop()
         target = self._target
+        server = LAB / "inside" / ("browser_server.py" if target.bundle else "server.py")
         self._process = subprocess.Popen(
-            [*python_command(target), target.path(LAB / "inside/server.py"), target.key],
+            [*python_command(target), target.path(server), target.key],
             cwd=self.folder,
             env=full_environment(target) | self._settings,
             stdin=subprocess.PIPE,

@@ -6,6 +6,7 @@ import os
 import runpy
 import sys
 import traceback
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,19 +63,10 @@ def offer(**request: Any) -> dict[str, bool]:
     return offer(**request)
 
 
-def main(target: str) -> None:
+def serve(actions: Mapping[str, Callable[..., dict[str, Any]]]) -> None:
     # Native code prints as it pleases, so the replies move to a descriptor of their own.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    sys.path.append(str(_RULES_PROBE.parents[2]))
-    actions = {
-        "start": functools.partial(start, target),
-        "inquire": inquire,
-        "run": run,
-        "offer": offer,
-        "kernels": list_kernels,
-        "runtime": _PROBE["describe_runtime"],
-    }
     for line in sys.stdin.buffer:
         request = json.loads(line)
         try:
@@ -83,6 +75,20 @@ def main(target: str) -> None:
             reply = {"traceback": traceback.format_exc()}
         replies.write(json.dumps(reply).encode() + b"\n")
         replies.flush()
+
+
+def main(target: str) -> None:
+    sys.path.append(str(_RULES_PROBE.parents[2]))
+    serve(
+        {
+            "start": functools.partial(start, target),
+            "inquire": inquire,
+            "run": run,
+            "offer": offer,
+            "kernels": list_kernels,
+            "runtime": _PROBE["describe_runtime"],
+        }
+    )
     os._exit(0)  # Some providers crash in their destructors.
 
 
