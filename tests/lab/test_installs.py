@@ -37,6 +37,11 @@ def test_an_install_runs_beside_openvino(source, tmp_path):
     copied = {copy["tensor"] for copy in report["copies"] if copy["kind"] == "memcpy"}
     assert copied == {copy["tensor"] for copy in recorded["copies"]} != set()
 
+    for language, name in (("cpp", "onnx_partition.hpp"), ("csharp", "Pipeline.cs")):
+        arguments = ["split", model, "--no-check", "--runner", language, "-o", language]
+        output(environment / "bin/partition", *arguments, cwd=tmp_path)
+        assert (tmp_path / language / name).read_text().startswith("// Runs the stages")
+
     code = "import onnxruntime; print(onnxruntime.get_available_providers())"
     assert "OpenVINO" in output(environment / "bin/python", "-c", code, cwd=tmp_path)
     runtimes = [path.name for path in environment.glob("lib/*/site-packages/onnxruntime*.dist-info")]

@@ -17,6 +17,7 @@ from tools.lab.cases.backend import backend_trials
 from tools.lab.cases.trials import trials
 from tools.lab.comparison import Verdict, summary
 from tools.lab.compute import compare_with_cpu
+from tools.lab.cpp import install_cpp
 from tools.lab.differential.command import add_arguments, differential
 from tools.lab.install import install
 from tools.lab.interpreters import full_environment, python_command, run_python
@@ -47,6 +48,8 @@ def setup(args: Arguments) -> None:
             if args.targets:
                 raise
             print(f"lab: going on without {key}. {error}", file=sys.stderr)
+    if not args.targets:
+        install_cpp()
 
 
 def models(args: Arguments) -> None:

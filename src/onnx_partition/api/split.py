@@ -27,10 +27,11 @@ from onnx_partition.rewrites.improve import has_ruled_out_branches
 from onnx_partition.rewrites.result import Change
 from onnx_partition.splitting.candidates import candidates, planned
 from onnx_partition.splitting.document import Document, plan_document, side_document
-from onnx_partition.splitting.folder import check_output_folder, check_stage_names, staged_split
+from onnx_partition.splitting.folder import check_new_names, check_output_folder, staged_split
 from onnx_partition.splitting.pins import pinned_providers
 from onnx_partition.splitting.plan import Demands, Plan
 from onnx_partition.splitting.planner import Planner
+from onnx_partition.splitting.runners import runner_file, write_runner
 from onnx_partition.splitting.single_file import check_switch
 from onnx_partition.splitting.survey import Survey
 from onnx_partition.splitting.writing import stage_files, write_plan
@@ -60,11 +61,13 @@ class SplitResult:
     """Of the stages against the model that they were cut from."""
     rewritten: Rewritten | None = None
     trials: tuple[Trial, ...] = ()
+    runner: str | None = None
+    """The name of the runner's file in the folder."""
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""
         document = plan_document(self.plan)
-        document |= {"folder": str(self.folder), "check": self.check.to_dict()}
+        document |= {"folder": str(self.folder), "runner": self.runner, "check": self.check.to_dict()}
         document |= {"rewritten": None, "measured": [_trial_document(trial) for trial in self.trials]}
         if rewritten := self.rewritten:
             names = list(dict.fromkeys(change.rewrite for change in rewritten.changes))
@@ -89,6 +92,7 @@ def split(
     max_stages: int | None = None,
     device: StrPath | None = None,
     single_file: bool = False,
+    runner: str | None = None,
     rewrite: bool = False,
     only: str | Iterable[str] = (),
     skip: str | Iterable[str] = (),
@@ -113,6 +117,7 @@ def split(
     pins: from a node name or operator, with `*` and `?`, to a provider. The last match wins.
     device: the profile for estimates: "discrete-gpu", "integrated-gpu", "npu" or a file.
     single_file: write one model and its session options, where the release can place single nodes.
+    runner: "cpp" or "csharp" adds the source file that runs the stages from that language.
     rewrite: first apply the rewrites that help; `only`, `skip` and `allow` are those of `rewrite`.
     measure: time several plans and the unsplit model on this machine, and keep the fastest.
     workers: for a provider, the interpreter that runs its stages while they are timed.
@@ -133,6 +138,7 @@ def split(
     pinned_providers(demands.pins, machine.providers)
     if single_file:
         check_switch(target)
+    source = None if runner is None else runner_file(runner)
     checking = Checking(check, require_check, check_limit, inputs, tolerance)
     if (only or skip or allow) and not rewrite:
         raise InputError("--only, --skip and --allow pick among the rewrites, so they need --rewrite")
@@ -144,6 +150,8 @@ def split(
     original = with_interface(read_model(model), constants, outputs)
     read = files_read(inputs=inputs, device=device, workers=workers, **target_options)
     check_output_folder(original, output, force, read)
+    if source:
+        check_new_names(output, [source.name])
 
     with contextlib.ExitStack() as stack:
 
@@ -193,8 +201,10 @@ def split(
                 rewritten, checker = None, given_checker
         else:
             plan = planned(planner, demands)
-            check_stage_names(output, stage_files(plan))
+            check_new_names(output, stage_files(plan))
             write_plan(plan, draft, report, provenance(True))
+        if source:
+            write_runner(source, draft)
         if rewrite and not rewritten and not measure:
             notes.append("no rewrite helps this model")
         if fixed := describe_fixed(original.proto, target.dims, target.shapes):
@@ -208,7 +218,7 @@ def split(
                 f"the stages differ from the original, so nothing was written: {result.reason}; {way_out}"
             )
         checking.insist_on(result)
-    return SplitResult(Path(output), plan, result, rewritten, trials)
+    return SplitResult(Path(output), plan, result, rewritten, trials, source.name if source else None)
 
 
 def _demands(

@@ -49,6 +49,10 @@ def split(
         bool,
         typer.Option("--single-file", help="Write one model and its session options (ONNX Runtime 1.25 on)."),
     ] = False,
+    runner: Annotated[
+        str | None,
+        typer.Option(metavar="cpp|csharp", help="Add the source file that runs the stages from C++ or C#."),
+    ] = None,
     rewrite: Annotated[bool, typer.Option("--rewrite", help="First apply the rewrites that help.")] = False,
     only: options.OnlyOption = None,
     skip: options.SkipOption = None,
@@ -85,7 +89,8 @@ def split(
             pins=parse_pins(pin or ()), max_stages=max_stages, device=device, single_file=single_file,
             rewrite=rewrite, only=only or (), skip=skip or (), allow=allow or (), measure=measure,
             workers=workers, check=not no_check, require_check=require_check, check_limit=not no_check_limit,
-            inputs=inputs, tolerance=tolerance, force=force, progress=progress, **target,
+            inputs=inputs, tolerance=tolerance, force=force, runner=runner and runner.lower(),
+            progress=progress, **target,
         )  # fmt: skip
     console.show_json(result.to_dict()) if as_json else console.show(split_lines(result))
     if html:

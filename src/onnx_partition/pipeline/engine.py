@@ -126,7 +126,9 @@ class LocalEngine:
         kept: Collection[str] = (),
     ) -> list[Value]:
         stage = self._session(handle)
-        if self.provider.bakes_defaults and not stage.defaulted.isdisjoint(feeds):
+        # DirectML also gives no value for an output that is an input's default.
+        used = [*feeds, *outputs] if self.provider.name == DIRECTML else feeds
+        if self.provider.bakes_defaults and not stage.defaulted.isdisjoint(used):
             stage = self._session_for_overrides(handle)
         try:
             if stage.allocators:

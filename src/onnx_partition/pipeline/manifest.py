@@ -82,3 +82,5 @@ class Manifest:
     stages: tuple[Stage, ...]
     overridable: tuple[Argument, ...] = ()
     metadata: Metadata = field(default_factory=Metadata)
+    runner: Mapping[str, str] = field(default_factory=dict)
+    """The source file that `split --runner` put in the folder, with its hash. A run does not need it."""

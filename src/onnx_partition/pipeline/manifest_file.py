@@ -41,7 +41,13 @@ def write_manifest(folder: StrPath, manifest: Manifest) -> None:
         "types": {argument.name: {"type": argument.type, "shape": argument.shape} for argument in arguments},
         "metadata": asdict(manifest.metadata),
     }
-    Path(folder, FILE_NAME).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8", newline="\n")
+    _write_document(folder, document)
+
+
+def list_runner(folder: StrPath, name: str) -> None:
+    """Adds a runner's file to the folder's manifest, so that a later split can tell whether it was edited."""
+    document = json.loads(Path(folder, FILE_NAME).read_text("utf-8"))
+    _write_document(folder, document | {"runner": {name: file_hash(Path(folder, name))}})
 
 
 def read_manifest(folder: StrPath) -> Manifest:
@@ -88,6 +94,10 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _write_document(folder: StrPath, document: dict[str, Any]) -> None:
+    Path(folder, FILE_NAME).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8", newline="\n")
+
+
 def _stage_document(folder: Path, stage: Stage) -> dict[str, Any]:
     settings = stage.session_options
     named = next((known for known in PROVIDERS.values() if known.name == stage.provider.name), None)
@@ -120,6 +130,7 @@ def _manifest(document: Fields) -> Manifest:
         outputs=arguments("outputs", required=True),
         overridable=arguments("overridable", required=False),
         metadata=_metadata(document.table("metadata")),
+        runner=document.mapping("runner", str),
     )
 
 

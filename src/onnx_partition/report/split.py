@@ -17,6 +17,7 @@ from onnx_partition.support.wording import (
     format_range,
     format_seconds,
     format_share,
+    listed,
     operator_counts,
     plural,
 )
@@ -27,12 +28,13 @@ _MOST_STAGES_SHOWN = 8
 def split_lines(split: SplitResult) -> list[Line]:
     plan = split.plan
     despite = " all the same" if plan.advice.verdict != "split" and len(plan.stages) > 1 else ""
+    written = [plural(len(plan.stages), "stage"), "pipeline.json", *([split.runner] if split.runner else [])]
     lines = [
         *wrap(plan.advice.text, _notice(split), "", style="bold"),
         "",
         *(_measured(split.trials) if split.trials else _estimated(split)),
         "",
-        *wrap(f"Wrote {plural(len(plan.stages), 'stage')} and pipeline.json to {split.folder}{despite}"),
+        *wrap(f"Wrote {listed(written)} to {split.folder}{despite}"),
         *_stages(plan),
         "",
     ]

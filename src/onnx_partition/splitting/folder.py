@@ -11,8 +11,8 @@ from pathlib import Path
 from onnx_partition.errors import InputError
 from onnx_partition.model.io.files import Model
 from onnx_partition.model.io.writing import source_files
-from onnx_partition.pipeline.manifest import Stage
 from onnx_partition.pipeline.manifest_file import FILE_NAME, file_hash, read_manifest
+from onnx_partition.splitting.runners import RUNNERS
 from onnx_partition.support.drafts import clear_dead_drafts
 from onnx_partition.support.output_paths import (
     check_can_hold_files,
@@ -48,7 +48,7 @@ def check_output_folder(model: Model, folder: StrPath, force: bool, read: Mappin
         clear_dead_drafts(real)
         clear_dead_drafts(real / FILE_NAME)  # A page may have been on its way into the folder.
         _check_contents(folder, force)
-        listed = [FILE_NAME, *(name for stage in _earlier_stages(folder) for name in stage.sha256)]
+        listed = [FILE_NAME, *(name for group in _earlier_files(folder) for name in group)]
     except OSError as error:
         raise write_error(folder, error) from None
     for name in listed:
@@ -63,7 +63,7 @@ def check_apart(other: Path, folder: StrPath) -> None:
         raise InputError(f"writing {other} would overwrite the split in {folder}; choose another output")
 
 
-def check_stage_names(folder: StrPath, names: Collection[str]) -> None:
+def check_new_names(folder: StrPath, names: Collection[str]) -> None:
     """Refuses to write these files where the folder has one of the name that no split wrote."""
     try:
         _other_files(folder, names)
@@ -95,29 +95,33 @@ def _check_contents(folder: StrPath, force: bool) -> None:
             raise InputError(f"{folder} holds {name!r}, which no split wrote; {_ADVICE}")
 
 
-def _earlier_stages(folder: StrPath) -> tuple[Stage, ...]:
-    """Raises if the folder's pipeline.json is not one that this version of `split` writes."""
+def _earlier_files(folder: StrPath) -> list[Mapping[str, str]]:
+    """The hashes of each stage's files, and of the runner.
+
+    Raises if the folder's pipeline.json is not one that this version of `split` writes.
+    """
     real = real_path(folder)
     if not (real / FILE_NAME).exists():
-        return ()
+        return []
     refusal = f"{Path(folder, FILE_NAME)} is not replaced, since this version of split did not write it"
     try:
-        stages = read_manifest(real).stages
+        manifest = read_manifest(real)
     except InputError as error:
         cause = str(error).removeprefix(f"{real / FILE_NAME}: ")
         raise InputError(f"{refusal} ({cause}); {_ADVICE}") from None
-    hashes = [entry for stage in stages for entry in stage.sha256.items()]
+    hashes = [entry for stage in manifest.stages for entry in stage.sha256.items()]
     if not hashes or not all(_STAGE_FILE.fullmatch(name) and digest for name, digest in hashes):
         raise InputError(f"{refusal} (its stages have other names, or no hashes); {_ADVICE}")
-    return stages
+    runner = {name: digest for name, digest in manifest.runner.items() if name in RUNNERS.values()}
+    return [*(stage.sha256 for stage in manifest.stages), runner]
 
 
 def _other_files(folder: StrPath, new_names: Collection[str]) -> list[str]:
     """The files that are not the earlier split's. Raises if one has the name of a new file."""
     real, present = real_path(folder), dict.fromkeys(_names_in(folder))
     ours, edited = {FILE_NAME}, {}
-    for stage in _earlier_stages(folder):
-        hashes = {name: digest for name, digest in stage.sha256.items() if name in present}
+    for group in _earlier_files(folder):
+        hashes = {name: digest for name, digest in group.items() if name in present}
         changed = [name for name, digest in hashes.items() if file_hash(real / name) != digest.lower()]
         if changed:  # A model and its weights stay together.
             edited.update(dict.fromkeys(hashes, changed[0]))
@@ -130,5 +134,6 @@ def _other_files(folder: StrPath, new_names: Collection[str]) -> list[str]:
             cause = (
                 f"{edited[name]} has changed since it was split" if name in edited else "no split lists it"
             )
-            raise InputError(f"a new stage would overwrite {Path(folder, name)}, but {cause}; {_ADVICE}")
+            new = "the runner" if name.casefold() in map(str.casefold, RUNNERS.values()) else "a new stage"
+            raise InputError(f"{new} would overwrite {Path(folder, name)}, but {cause}; {_ADVICE}")
     return others
