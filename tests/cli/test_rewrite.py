@@ -138,6 +138,9 @@ def test_a_lossy_rewrite_needs_leave_and_reports_its_error(command):
     result = json.loads(command(model, "-p", "openvino", "--allow", "narrow", "--json", "--force"))
     assert [(change["rewrite"], change["lossy"]) for change in result["changes"]] == [("narrow", True)]
     assert 0 < result["check"]["output_error"] < 1e-6
+    assert "Cured, with a loss of precision." in command(
+        model, "-p", "openvino", "--allow", "narrow", "--force"
+    )
     command(model, "-p", "openvino", "--allow", "narrow", "--force", "--tolerance", 1e-12, status=1)
 
 

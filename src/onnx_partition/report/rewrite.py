@@ -83,7 +83,7 @@ def _joint_headline(result: RewriteResult) -> list[Line]:
     elif worse:
         headline, tone = f"Changed for the worse on {listed(worse)}.", "warning"
     elif better:
-        headline, tone = f"{'Improved' if left else 'Cured'} on {listed(better)}.", "good"
+        headline, tone = _gain(result, f"{'Improved' if left else 'Cured'} on {listed(better)}")
     elif _is_converted(result):
         headline, tone = _CONVERTED, "good"
     elif result.changes:
@@ -183,12 +183,18 @@ def _outcome(result: RewriteResult) -> tuple[str, str]:
     if not result.changes:
         return ("No rewrite helps.", "warning") if left else ("Nothing to cure.", "good")
     if after.gains_on(before):
-        return "Improved." if left else "Cured.", "good"
+        return _gain(result, "Improved" if left else "Cured")
     if after.loses_to(before):
         return "Changed for the worse.", "warning"
     if _is_converted(result):
         return _CONVERTED, "good"
     return ("Changed, but no better.", "warning") if left else ("Changed; there was nothing to cure.", "good")
+
+
+def _gain(result: RewriteResult, words: str) -> tuple[str, str]:
+    if any(change.lossy for change in result.changes):
+        return f"{words}, with a loss of precision.", "warning"
+    return f"{words}.", "good"
 
 
 def _is_converted(result: RewriteResult) -> bool:
