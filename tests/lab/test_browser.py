@@ -7,9 +7,11 @@ import onnx
 import pytest
 
 import onnx_partition
+from tools.lab.comparison import Verdict
 from tools.lab.compute import compare_with_cpu
 from tools.lab.models import load
 from tools.lab.rules import measure
+from tools.lab.score import Judge
 from tools.lab.targets import BROWSER_TARGETS, lab_target
 
 pytestmark = [pytest.mark.lab, pytest.mark.parametrize("key", BROWSER_TARGETS)]
@@ -19,6 +21,11 @@ ROOT = Path(__file__).parents[2]
 def test_the_shipped_tables_are_the_browser_s(key):
     measured = measure(lab_target(key))
     assert measured == json.loads((ROOT / "rules" / key / f"{measured['release']}.json").read_text())
+
+
+def test_a_fusion_that_only_the_newest_optimizer_makes_is_held_back(key):
+    score = Judge(lab_target(key)).score(ROOT / "testmodels/web-jsep/chained_focus.onnxtxt")
+    assert score.verdict is Verdict.EXACT, score.details
 
 
 def test_a_rewrite_removes_the_browser_s_copies_and_keeps_the_numbers(key, observe):
