@@ -149,6 +149,15 @@ def test_a_computed_k_compiles_once_it_is_constant(observe, tmp_path):
     assert (seen.error, seen.groups, seen.cpu_nodes) == (None, 1, [])
 
 
+def test_a_computed_size_that_goes_further_fails_as_foreseen():
+    model = parse("""(float[2, 8] x, int64[1] end) => (y) <int64[1] start = {0}, int64[1] axis = {1}> {
+        part = Slice(x, start, end, axis) negated = Neg(part) y = Sigmoid(negated)
+    }""")
+    judge = Judge(lab_target("openvino-plugin:npu", "1.30"), newest_optimizer=True)
+    assert "UngroupBoundedBuffer" in judge.observe(model).error
+    assert [hazard.op_type for hazard in judge.predict(model).errors] == ["Slice"]
+
+
 def test_windows_ml_honours_a_single_file(observe, tmp_path):
     model, folder = MODELS / "conv_opset21.onnxtxt", tmp_path / "one"
     options = ["-p", "dml", "--ort", "1.30", "--single-file", "--pin", "*=dml", "--pin", "Conv=cpu"]

@@ -26,6 +26,7 @@ _OF_SIZES = ("computed-setting", "control-flow", "not-compiled")
 """Faults of an NPU whose nodes may give free sizes, on which it fails too if they are fed instead."""
 _NAMED_TENSOR = re.compile(  # In OpenVINO's messages.
     r"(?<=Operation name: )\S+|\S+(?= node not found in graph cache)|(?<=definition of name \()[^)]+"
+    r'|(?<=Output tensor ")[^"]+'
 )
 
 

@@ -91,6 +91,11 @@ class Facts:
         return self._type_names(self._node.implicit_inputs)
 
     @property
+    def outer_values(self) -> list[str]:
+        """The fed or computed values that its nested graphs read from outside."""
+        return [name for name in self._node.implicit_inputs if self._node.graph.constant(name) is None]
+
+    @property
     def nested_sizes(self) -> list[int | None]:
         """The number of elements in each result of its nested graphs."""
         return [graph.type(name).elements for graph in self._node.subgraphs for name in graph.outputs]
@@ -277,6 +282,17 @@ class Facts:
             graph.constant(factor) is not None and graph.type(factor).elements == 1 for factor in factors
         )
 
+    def leaves_adjusted(self, slot: int) -> bool:
+        """For a hazard: whether an output leaves the cluster negated, or after arithmetic with one number."""
+        graph = self._node.graph
+        for reader in graph.consumers.get(self._node.outputs[slot], ()):
+            other = replace(self, _node=reader)
+            has_number = any(other.constant(each) and other.size(each) == 1 for each in other.inputs)
+            adjusts = other.op == "Neg" or (other.op in ("Add", "Div", "Mul", "Sub") and has_number)
+            if adjusts and reader in self._companions and other.leaves():
+                return True
+        return False
+
     def enters(self, slot: int) -> bool:
         """For a hazard: whether a computed or fed input comes from outside the node's cluster."""
         name = self.name(slot)
@@ -352,6 +368,19 @@ class Facts:
         """For a hazard: whether an output is wanted outside the node's cluster."""
         graph, name = self._node.graph, self._node.outputs[slot]
         return name in graph.outputs or any(n not in self._companions for n in graph.consumers.get(name, ()))
+
+    @property
+    def shape_leaves(self) -> bool:
+        """For a hazard: whether its result leaves the cluster, or that of a node that keeps its shape."""
+        graph, names = self._node.graph, self._node.outputs[:1]
+        for name in names:
+            readers = graph.consumers.get(name, ())
+            if name in graph.outputs or any(reader not in self._companions for reader in readers):
+                return True
+            for reader in readers:
+                if len(reader.inputs) == 1 and graph.type(reader.outputs[0]).shape == graph.type(name).shape:
+                    names.append(reader.outputs[0])
+        return False
 
     def _producer(self, slots: tuple[int, ...]) -> Node | None:
         node: Node | None = self._node
