@@ -10,6 +10,7 @@ import pytest
 
 from tests.runners import pipelines
 from tests.runners.pipelines import Call, chain, edit_manifest
+from tests.runners.values import decode
 from tools.lab import cpp
 from tools.lab.interpreters import run_python
 from tools.lab.targets import lab_target
@@ -83,11 +84,6 @@ def test_directml_s_adapters_and_limits(tmp_path):
     fork = pipelines.fork(tmp_path / "fork", "dml")
     edit_manifest(fork.folder, 2, provider_options={"device_id": "7"})
     on_cpu = [*fork.providers[:2], "CPUExecutionProvider"]
-    ports = "(float[n] a, float[m] b) => (seq(float[k]) q)"
-    sequence = chain(
-        tmp_path / "sequence", ports, ("dml", ports + " { c = Neg(b) q = SequenceConstruct(a, c) }")
-    )
-    feeds = {"a": np.float32([]), "b": np.float32([1, 2])}
     placed = pipelines.fork(tmp_path / "placed", "dml")
     edit_manifest(
         placed.folder, 0, session_options={"config": {"session.layer_assignment_settings": "cpu(a)"}}
@@ -98,7 +94,6 @@ def test_directml_s_adapters_and_limits(tmp_path):
         ),
         "the CPU instead": replace(fork, options={"allow_cpu": True}, providers=on_cpu),
         "the caller's": with_options(fork, "dml", device_id="0"),
-        "sequence": replace(sequence, calls=[Call(feeds, error="cannot download a sequence with an empty")]),
         "single file": replace(placed, error="1.24 would ignore its placement", unavailable=True),
     }
     check_cases("dml-compute", cases)
@@ -127,3 +122,25 @@ def test_a_plugin_that_is_not_registered_or_lacks_the_device(tmp_path):
     check_cases("cpu", {"absent": replace(case, error="register its plugin as WebGpuExecutionProvider")})
     lacking = replace(with_options(case, "webgpu", device_type="NPU"), error="WebGPU finds no NPU")
     check_cases("webgpu-f16", {"lacking": lacking})
+
+
+def test_openvino_s_plugin_picks_its_device(tmp_path):
+    case = pipelines.fork(tmp_path, "openvino-plugin")
+    cases = {
+        "right": with_options(case, "openvino-plugin", device_type="CPU", precision="FP32"),
+        "second": with_options(
+            replace(case, error="finds no CPU.1", unavailable=True), "openvino-plugin", device_type="CPU.1"
+        ),
+    }
+    check_cases("openvino-plugin", cases)
+
+
+def test_qnn_s_plugin_runs_its_stage(tmp_path):
+    """Half precision, which has no 4098, shows that its emulator did the work."""
+    ports = "(float[2] x) => (float[2] y)"
+    case = chain(tmp_path, ports, ("qnn", ports + " { y = Add(x, x) }"))
+    case = with_options(
+        replace(case, calls=[Call({"x": np.float32([3, 2049])})]), "qnn", soc_model="60", htp_arch="73"
+    )
+    [[result]] = run_cases("cpp", lab_target("qnn"), {"add": case})[0]["add"]["threads"]
+    assert abs(decode(result["outputs"]["y"]) - [6, 4098]) == pytest.approx([0, 2], abs=0.01)

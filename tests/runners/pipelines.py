@@ -194,7 +194,7 @@ def a_real_split_in_a_folder_with_any_name(folder, provider):
 
 @case
 def new_inputs_whichever_outputs_are_asked_for(folder, provider):
-    """`x` has one reader in some calls and two in others, which is one way to DirectML's stale binding."""
+    """`x` has one reader in some calls and two in others, and must come from one allocator in all."""
     last = FUSED.format("y", "s")
     made = chain(
         folder,
@@ -221,7 +221,7 @@ def _decoder(folder, provider):
 
 @case
 def a_cache_that_stays_on_the_device(folder, provider):
-    """The input comes from the host and from another session's allocator: the other way to it."""
+    """The input comes from the host and from another session, which leads to DirectML's stale binding."""
     feeds = [normal(0, 4, 3, 3), *[Previous("present")] * 3, normal(1, 4, 3, 3), Previous("present")]
     return replace(
         _decoder(folder, provider), calls=[Call({"past": each}, keep=["present"]) for each in feeds]
@@ -263,12 +263,12 @@ def only_the_needed_stages_and_their_inputs(folder, provider):
 
 @case
 def an_input_with_a_default(folder, provider):
-    """The stage after it is fed by two sessions in turn."""
+    """The stage after it is fed by two sessions in turn, whose buffers have the same ids on DirectML."""
     ports = "(float[2] x, float[2] w) => (float[2] {0}) <float[2] w = {{1, 1}}>"
     made = chain(
         folder,
         ports.format("y"),
-        (provider, ports.format("b") + " { a = Add(x, w) b = Neg(a) }"),
+        (provider, ports.format("b") + " { b = Add(x, w) }"),
         (provider, f"(float[2] b) => (float[2] y) {{ {FUSED.format('y', 'b')} }}"),
     )
     feeds = [{"x": normal(seed, 2)} | ({"w": normal(seed + 9, 2)} if seed % 2 else {}) for seed in range(5)]
@@ -335,6 +335,15 @@ def empty_tensors(folder, provider):
     made = chain(folder, ports, (provider, ports + " { x = Neg(a) y = Abs(b) }"))
     sizes = ((0, 5), (2, 0), (0, 0), (2, 5))
     return replace(made, calls=[Call({"a": normal(n, n), "b": normal(m, m)}) for n, m in sizes])
+
+
+@case
+def a_sequence_with_an_empty_tensor(folder, provider):
+    ports = "(float[n] a, float[m] b) => (seq(float[k]) q)"
+    made = chain(folder, ports, (provider, ports + " { c = Neg(b) q = SequenceConstruct(a, c) }"))
+    error = "DirectML cannot download a sequence with an empty tensor" if provider == "dml" else ""
+    mixed, empty = ({"a": normal(0, 0), "b": normal(1, size)} for size in (2, 0))
+    return replace(made, calls=[Call(mixed, error=error), Call(empty)])
 
 
 @case

@@ -55,7 +55,9 @@ def plugin_libraries(target: LabTarget) -> dict[str, Path]:
     if not (module := PROVIDERS[target.key].plugin):
         return {}
     install(target)
-    return {target.provider: next(_packages(target).glob(f"{module}/**/libonnxruntime_providers_*.so"))}
+    library = next(_packages(target).glob(f"{module}/**/libonnxruntime_providers_*.so"))
+    posing = target.environment.get("INTEL_CPU")  # Its name sorts first, since it must be registered first.
+    return ({"IntelCpu": Path(posing)} if posing else {}) | {target.provider: library}
 
 
 def run_program(

@@ -141,6 +141,7 @@ class LocalEngine:
                 fetched = [value for value, stays in zip(results, outputs.values(), strict=True) if not stays]
                 if len(fetched) > 1 and _has_empty_tensor(fetched):
                     results = self._run_downloading_singly(stage, feeds, outputs, run_options)
+                _check_sequences(stage.stage, dict(zip(outputs, results, strict=True)))
         except Exception as error:
             self._note_failure(handle, error)
             raise _classify(error) from error
@@ -290,6 +291,20 @@ def _has_empty_tensor(value: Value) -> bool:
     if isinstance(value, list):
         return any(map(_has_empty_tensor, value))
     return 0 in (value.shape() if is_ort_value(value) else getattr(value, "shape", ()))
+
+
+def _check_sequences(stage: Stage, results: Mapping[str, Value]) -> None:
+    """DirectML downloads a sequence's tensors together, so one that is empty leaves garbage in the others."""
+    for port in stage.outputs:
+        value = results.get(port.name)
+        if (
+            port.memory == "device"
+            and isinstance(value, list)
+            and len(set(map(_has_empty_tensor, value))) > 1
+        ):
+            raise MachineError(
+                "DirectML cannot download a sequence with an empty tensor; split with --pin '*Sequence*=cpu'"
+            )
 
 
 def _fixed_outputs(session: Any) -> dict[str, object]:
