@@ -63,7 +63,7 @@ def ask(trial: Trial, target: LabTarget, model: ModelProto) -> list[Finding]:
     is_wrong = any(
         each.kind == "wrong" and not run.stress for run, each in zip(trial.runs, found, strict=True)
     )
-    if target.key == "webgpu" and is_wrong:
+    if (target.key == "webgpu" or target.bundle) and is_wrong:
         shared_worker(target.computing).restart()
         return _run_both(trial, target, model)
     return found

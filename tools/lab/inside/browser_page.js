@@ -14,7 +14,7 @@ export async function start(bundle) {
   }
   const instantiate = WebAssembly.instantiateStreaming;
   WebAssembly.instantiateStreaming = (response, imports) => {
-    keepSavedFile(imports.a);
+    keepSavedFile(imports.a ?? imports.env);
     return instantiate(response, imports);
   };
   ort = await import(bundle);

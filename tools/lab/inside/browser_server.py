@@ -27,7 +27,7 @@ MANIFEST = json.loads((PACKAGE / "package.json").read_text())
 _FLAGS = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader", "--disable-quic"]
 _VERBOSE, _FATAL_ONLY = 0, 4
 _OLDEST_IR, _PLAIN_OPSET, _TOO_NEW = 7, 14, 100
-_ORDERLY = re.compile(r"ERROR_CODE|\[WebGPU\] Kernel")
+_ORDERLY = re.compile(r"ERROR_CODE|\[WebGPU\] Kernel|^unsupported data type")
 """An error that ONNX Runtime reports itself. Any other leaves the module in the middle of a call."""
 _LAYOUT = "ep.webgpuexecutionprovider.preferredLayout"
 
