@@ -47,7 +47,7 @@ def load_hazards(proto: ModelProto, target: Target, defects: list[Defect], resul
             )  # fmt: skip
     if result.failure and not hazards and _INVALID.search(result.failure) and _same_release(result, target):
         hazards.append(_invalid(result, provider))
-    return hazards
+    return [*hazards, *_unusable_ends(target, result)]
 
 
 def notes(target: Target, result: Optimized) -> Iterator[str]:
@@ -121,3 +121,16 @@ def _invalid(result: Optimized, provider: str) -> Hazard:
         "export the model again, or mend what the message names",
         message=message, **place_of(node, result.names_in_file),
     )  # fmt: skip
+
+
+def _unusable_ends(target: Target, result: Optimized) -> Iterator[Hazard]:
+    provider, graph = target.preferred, result.graph
+    for name in dict.fromkeys([*graph.inputs, *graph.outputs]):
+        if (kind := graph.type(name).name) in provider.behaviour.no_io_types:
+            node = graph.producers.get(name) or next(iter(graph.consumers.get(name, ())), None)
+            yield Hazard(
+                "io-type", "error", "load", provider.name,
+                f"{provider.title} cannot take or give a tensor of {kind}, such as {name}",
+                "give the model's inputs and outputs another type, with a Cast inside it",
+                message="unsupported data type", **place_of(node, result.names_in_file),
+            )  # fmt: skip

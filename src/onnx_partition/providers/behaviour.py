@@ -81,6 +81,8 @@ class Behaviour:
     narrowed: Mapping[str, str]
     """The type that it computes in, for each that it lacks."""
     narrowed_devices: frozenset[str]
+    no_io_types: frozenset[str]
+    """The element types that no input or output of a model may have."""
     layouts: tuple[str, ...]
     nhwc: ChannelsLast
     tentative: str
@@ -124,6 +126,7 @@ def read_behaviour(stored: Fields, release: str, wanted: str) -> Behaviour:
         notes=fields.mapping("notes", str),
         profiles={device: _profile(profiles, device) for device in devices},
         capabilities=fields.words("capabilities"),
+        no_io_types=fields.words("no_io_types"),
         layouts=fields.items("layouts", str) or ("nchw",),
         nhwc=_channels_last(fields.table("nhwc")),
         tentative=fields.choice("tentative", ("kernel", "accepted"), "accepted"),

@@ -59,7 +59,7 @@ class UnsplitCosts:
         self.to_beat = self.cpu if self.default is None else WORTHWHILE * min(self.cpu, self.default)
         self.can_judge = any(map(machine.knows_speed, machine.devices))
         self._only_wrong_results = all(hazard.wrong_result for hazard in analysis.errors)
-        self._runs_nowhere = any(hazard.code == "no-provider" for hazard in analysis.errors)
+        self._runs_nowhere = any(hazard.code in ("no-provider", "io-type") for hazard in analysis.errors)
 
     def advice(self, winner: str | None) -> Advice:
         """`winner` names a plan that costs less than `to_beat`, if there is one."""
