@@ -87,6 +87,8 @@ inline constexpr char kProviders[] = R"([
   {"key": "webgpu", "name": "WebGpuExecutionProvider", "title": "WebGPU", "memory": "webgpu",
    "single_threaded": true},
   {"key": "qnn", "name": "QNNExecutionProvider", "title": "QNN"},
+  {"key": "web-webgpu", "name": "WebGpuExecutionProvider", "title": "Browser WebGPU"},
+  {"key": "web-jsep", "name": "JsExecutionProvider", "title": "Browser JSEP"},
   {"key": "cpu", "name": "CPUExecutionProvider", "title": "CPU"}
 ])";
 inline constexpr char kCpu[] = "CPUExecutionProvider", kCuda[] = "CUDAExecutionProvider",

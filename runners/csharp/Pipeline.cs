@@ -79,6 +79,8 @@ public sealed class Pipeline : IDisposable
           {"key": "webgpu", "name": "WebGpuExecutionProvider", "title": "WebGPU", "memory": "webgpu",
            "single_threaded": true},
           {"key": "qnn", "name": "QNNExecutionProvider", "title": "QNN"},
+          {"key": "web-webgpu", "name": "WebGpuExecutionProvider", "title": "Browser WebGPU"},
+          {"key": "web-jsep", "name": "JsExecutionProvider", "title": "Browser JSEP"},
           {"key": "cpu", "name": "CPUExecutionProvider", "title": "CPU"}
         ]
         """;
