@@ -13,11 +13,15 @@ from onnx_partition.model.walk import all_graphs, all_nodes, top_bodies
 
 
 def known_types(model: ModelProto) -> dict[str, TypeProto]:
-    """ONNX's inference loses ranks, and an input without one would be a new cause of failure on OpenVINO."""
-    types = infer_types(model)
+    """ONNX's inference loses ranks, and an input without one would be a new cause of failure on OpenVINO.
+
+    So would, on an NPU, the free sizes that value_info still states after `--dim` has fixed them.
+    """
+    types, stated = infer_types(model), {value.name for value in model.graph.value_info}
     for name, kind in infer_facts(model).types.items():
         has_rank = name in types and types[name].tensor_type.HasField("shape")
-        if kind.name and kind.is_tensor and kind.shape is not None and not has_rank:
+        is_fixed = name in stated and kind.elements is not None
+        if kind.name and kind.is_tensor and kind.shape is not None and (is_fixed or not has_rank):
             shape = [size if isinstance(size, int) else None for size in kind.shape]
             types[name] = helper.make_tensor_type_proto(TensorProto.DataType.Value(kind.name.upper()), shape)
     return types
