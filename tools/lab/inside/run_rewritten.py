@@ -15,6 +15,7 @@ from onnx_partition.verify.compare import relative_error
 
 CLOSE = 1e-1 if sys.argv[3] == "qnn" else 1e-3  # It computes in half precision.
 AMPLIFIERS = ("Atan", "CumSum", "Div", "Floor", "Greater", "Less", "Round", "Sin", "Sigmoid")
+CONSTANTS = ("Constant", "ConstantOfShape")
 QUANTISERS = ("DynamicQuantizeLinear", "DynamicQuantizeLSTM", "QuantizeLinear")
 
 
@@ -29,7 +30,8 @@ def worst_part(original: onnx.ModelProto, rewritten: onnx.ModelProto) -> float:
         )
     )
     cuts.intersection_update(*map(instrument.made_tensors, (original, rewritten)))
-    cuts.difference_update(node.output[0] for node in original.graph.node if node.op_type == "Constant")
+    # These hold no rounding, and OpenVINO cannot load a model that returns one which it has folded.
+    cuts.difference_update(node.output[0] for node in original.graph.node if node.op_type in CONSTANTS)
     instrument.expose(original, sorted(cuts))
     names = [value.name for value in original.graph.output]
     expected = dict(zip(names, open_session(original.SerializeToString()).run(None, feeds), strict=True))
