@@ -71,3 +71,12 @@ def test_a_run_is_faulty_just_where_a_hazard_says_so(key):
             )
         else:
             assert [e.wrong_result for e in errors] == ([True] if found["errors"][0] > 1e-3 else []), nodes
+
+
+def test_a_conv_without_kernel_shape_and_a_pool_that_rounds_up_are_right_after_rewrite(key):
+    head = '<ir_version: 10, opset_import: ["" : 17]>'
+    nodes = "c = Conv(x, w) y = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (c)"
+    model = onnx.parser.parse_model(f"{head} case ({CONV}) => (float[1,2,2,2] y) {{ {nodes} }}")
+    rewritten = onnx_partition.rewrite(model, providers=key).to_proto()
+    (error,) = compare_with_cpu(rewritten, key, against=model)["errors"]
+    assert error < 1e-5

@@ -118,6 +118,14 @@ def pad_channels(g: Builder, node: NodeProto) -> list[str]:
     return g.again(node, [g.op("Pad", x, pads), g.op("Pad", kernel, pads), *bias])
 
 
+@rewrite("kernel-shape", "Conv com.microsoft:FusedConv", ("kernel-shape",))
+def kernel_shape(g: Builder, node: NodeProto) -> list[str]:
+    """States the kernel_shape that a Conv leaves to its weights."""
+    require(not attribute(node, "kernel_shape"))
+    kernel = node.input[1]
+    return g.again(node, node.input, kernel_shape=[g.size(kernel, axis) for axis in range(2, g.rank(kernel))])
+
+
 @rewrite("swap-factors", "Mul", ("scale-first",))
 def swap_factors(g: Builder, node: NodeProto) -> list[str]:
     """Swaps the factors of a Mul."""

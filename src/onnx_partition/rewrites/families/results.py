@@ -46,7 +46,11 @@ def _correct(declared: TensorShapeProto, real: tuple[Dim, ...]) -> bool:
     return bool(stale)
 
 
-@rewrite("ceil-mode", "AveragePool LpPool MaxPool com.microsoft:QLinearAveragePool", ("pool-last-window",))
+@rewrite(
+    "ceil-mode",
+    "AveragePool LpPool MaxPool com.microsoft:QLinearAveragePool",
+    ("pool-last-window", "ceil-mode"),
+)
 def ceil_mode(g: Builder, node: NodeProto) -> list[str]:
     """A pool that rounds its size up, as one that rounds down and has more padding."""
     require(attribute(node, "ceil_mode"))

@@ -71,6 +71,14 @@ def pad_channels(d):
     return d.node("Conv", *inputs, opset=d.one(10, 18), pads=d.numbers(2 * axes, 0, 1))
 
 
+@case("kernel-shape")
+def implied_kernel_shape(d):
+    axes = d.number(1, 2)
+    kernel = const(d.floats(4, 2, *d.numbers(axes, 1, 3)))
+    inputs = d.floats(2, 2, *[5] * axes), kernel, d.one(None, Fixed(d.floats(4)))
+    return d.node("Conv", *inputs, opset=d.one(10, 18), pads=d.numbers(2 * axes, 0, 1))
+
+
 @case("separate-bias")
 def separate_bias(d):
     weights, scales = const(d.integers(0, 255, 3, 1, 8), np.uint8), const(d.floats(3))
