@@ -48,7 +48,8 @@ def constant_k(g: Builder, node: NodeProto) -> list[str]:
     require(attribute(node, "sorted", 1))
     most = min([g.size(x, axis), *_upper_bounds(g, k)])
     require(most > 0)
-    return [g.slice(name, axis % g.rank(x), 0, k) for name in g.again(node, [x, g.constant([most])])]
+    end = g.cast(k, "int32")  # The CPU's kernel reads only these bits of K.
+    return [g.slice(name, axis % g.rank(x), 0, end) for name in g.again(node, [x, g.constant([most])])]
 
 
 def _upper_bounds(g: Builder, count: str) -> list[int]:
