@@ -211,3 +211,9 @@ def test_several_targets_get_one_file(command, out):
     rows = json.loads(command(CONV22, *targets, "--json"))["targets"]
     assert [(row["spec"], row["conflict"]) for row in rows] == [("cuda@1.24", None), ("dml", None)]
     assert onnx.load(out).opset_import[0].version == 21
+
+
+def test_hazards_are_counted_as_the_report_lists_them(command):
+    model = parse("(float16[2, 8] x) => (y) { a = Acosh(x) y = Acosh(a) }")
+    text = command(model, "-p", "webgpu", "--everywhere", "--only", "widen-to-float", "--no-check")
+    assert "hazards 2 2 " in text  # The two Acosh overflow alike, and some adapters lack float16.

@@ -9,7 +9,7 @@ from onnx_partition.analysis.analysis import Analysis
 from onnx_partition.api.compare import FORMAT, Comparison, failure
 from onnx_partition.api.variants import Recommendation, Variant
 from onnx_partition.report.console import Line, paragraphs, styled, table, wrap
-from onnx_partition.report.findings import findings
+from onnx_partition.report.findings import hazard_findings
 from onnx_partition.report.markdown import escape, markdown_table
 from onnx_partition.report.phrases import target_title
 from onnx_partition.report.tables import size_cell, starred_title
@@ -172,8 +172,7 @@ def _table(comparisons: Sequence[Comparison]) -> tuple[list[list[str]], str]:
 def _hazards(analysis: Analysis) -> str:
     if analysis.errors:
         return styled("fails", "error")
-    codes = {hazard.code for hazard in analysis.hazards}
-    warnings = sum(found.severity == "warning" and found.code in codes for found in findings(analysis))
+    warnings = sum(found.severity == "warning" for found in hazard_findings(analysis))
     return styled(f"{warnings} minor", "warning") if warnings else "none"
 
 

@@ -49,7 +49,7 @@ class Finding:
 
 def findings(analysis: Analysis) -> list[Finding]:
     """Failures, then fallbacks, then the lesser hazards. Harmless shape arithmetic is left out."""
-    hazards = _hazard_findings(analysis)
+    hazards = hazard_findings(analysis)
     total = analysis.flops()
     fallbacks = [_fallback_finding(analysis, cause, total) for cause in _causes(analysis)]
     return [
@@ -157,7 +157,7 @@ def _operator_nodes(op_type: str, count: int) -> str:
     return f"{op_type} ({count:,} nodes)" if count > 1 else op_type
 
 
-def _hazard_findings(analysis: Analysis) -> list[Finding]:
+def hazard_findings(analysis: Analysis) -> list[Finding]:
     """Hazards that differ only in their node are told once."""
     alike: dict[tuple[str | None, ...], list[Hazard]] = defaultdict(list)
     for hazard in analysis.hazards:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from onnx_partition.analysis.analysis import CPU, Analysis, fallback_nodes
 from onnx_partition.report.check import check_lines, device_warning
 from onnx_partition.report.console import Line, diagnostic, note_lines, paragraphs, styled, table, wrap
-from onnx_partition.report.findings import Finding, findings, idle_provider_notes
+from onnx_partition.report.findings import Finding, findings, hazard_findings, idle_provider_notes
 from onnx_partition.report.phrases import target_title, total_size
 from onnx_partition.report.tables import starred_title
 from onnx_partition.report.verdict import doubt, sizes_first
@@ -220,7 +220,7 @@ def _comparison(result: RewriteResult) -> list[list[str]]:
 
 def _figures(analysis: Analysis, footprint: Footprint) -> dict[str, str]:
     provider, crossings = analysis.target.preferred, analysis.crossings
-    severities = Counter(hazard.severity for hazard in analysis.hazards)
+    severities = Counter(finding.severity for finding in hazard_findings(analysis))
     groups = sum(group.provider == provider.name for group in analysis.groups)
     return {
         "copies": f"{len(crossings):,}" if provider.has_memory else "-",
