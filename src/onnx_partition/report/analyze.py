@@ -43,7 +43,7 @@ def analysis_lines(
             *opening,
             table(*partition_table(analysis)) if len(analysis.partitions) > 1 else [],
             _copies(analysis, None),
-            *(_in_full(finding, everything=True) for finding in found),
+            *(finding_lines(finding, everything=True) for finding in found),
             note_lines(closing_notes(analysis)),
         )
 
@@ -55,7 +55,7 @@ def analysis_lines(
     def report(in_full: int, copies: int, briefs: int = _MOST_BRIEFS) -> list[Line]:
         cut = in_full < len(causes) or copies < len(analysis.copies)
         closing = notes + wrap("--all lists everything", style="dim") if cut else notes
-        told = [*map(_in_full, causes[:in_full]), _in_brief(causes[in_full:], briefs)]
+        told = [*map(finding_lines, causes[:in_full]), _in_brief(causes[in_full:], briefs)]
         return paragraphs(*opening, _copies(analysis, copies), *told, closing)
 
     # The causes get the room first, and the list of copies what is left.
@@ -111,7 +111,7 @@ def _copies(analysis: Analysis, limit: int | None) -> list[Line]:
     return lines
 
 
-def _in_full(finding: Finding, *, everything: bool = False) -> list[Line]:
+def finding_lines(finding: Finding, *, everything: bool = False) -> list[Line]:
     names = finding.place(None if everything else _DETAIL_WIDTH)
     symptom = finding.symptom if everything else shorten(finding.symptom, 3 * _DETAIL_WIDTH - 30)
     details = [("at", names), ("cost", finding.cost), ("says", symptom), ("help", finding.cure)]

@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from onnx_partition.analysis.analysis import Analysis
+from onnx_partition.report.analyze import finding_lines
 from onnx_partition.report.check import check_lines, device_warning
-from onnx_partition.report.console import Diagnostic, Line, note, paragraphs
+from onnx_partition.report.console import Line, note, paragraphs
 from onnx_partition.report.phrases import target_title
-from onnx_partition.report.picture import Panel, causes, picture
-from onnx_partition.report.sections import Section, diagnostic_item, sections
+from onnx_partition.report.picture import Panel, picture
+from onnx_partition.report.sections import Section, sections
 from onnx_partition.report.staged import staged_analysis, staged_reason, staged_verdict
 from onnx_partition.report.verdict import doubt, verdict
 from onnx_partition.rewrites.result import Change, RewriteResult
@@ -79,8 +80,9 @@ def write_rewrite_page(path: StrPath, result: RewriteResult) -> None:
     """Draws the model before and after, for each target."""
     from onnx_partition.report.rewrite import rewrite_lines
 
+    caveats = _caveats(result.check, result.changes) if result.changes else []
+
     def panels(own: RewriteResult) -> list[Panel]:
-        caveats = _caveats(result.check, result.changes) if result.changes else []
         return [_panel(own.before, "Before"), _panel(own.after, "After", caveats)]
 
     lines, model = rewrite_lines(result), result.before.model
@@ -143,13 +145,11 @@ def _scene_context(scene: Scene) -> dict[str, Any]:
     panels = []
     for number, panel in enumerate(scene.panels):
         untold = []
-        for index, cause in enumerate(causes(panel.analysis)):
+        for index, cause in enumerate(panel.causes):
             if panel is scene.panels[-1] and told[cause.message]:
                 card = told[cause.message].pop(0)
             else:
-                details = [("at", cause.place(None)), ("cost", cause.cost), ("says", cause.symptom)]
-                details.append(("help", cause.cure))
-                card = diagnostic_item(Diagnostic(cause.severity, cause.code, cause.message, details))
+                [[card]] = sections(finding_lines(cause, everything=True))
                 untold.append(card)
             card["cause"] = {"key": f"{number}-{index}", "nodes": cause.nodes, "copies": cause.copies}
         panels.append({"panel": panel, "untold": untold, "picture": picture(panel)})

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from onnx_partition.analysis.analysis import CPU, Analysis, Copy, GraphPath, Group, PlacedNode
@@ -35,10 +36,10 @@ class Panel:
     reasons: Sequence[tuple[str, str]] = ()
     """For each node, why it is there and its cure, if the analysis does not say."""
 
-
-def causes(analysis: Analysis) -> list[Finding]:
-    harmless = harmless_finding(analysis)
-    return [*findings(analysis), *([harmless] if harmless else [])]
+    @cached_property
+    def causes(self) -> list[Finding]:
+        harmless = harmless_finding(self.analysis)
+        return [*findings(self.analysis), *([harmless] if harmless else [])]
 
 
 def picture(panel: Panel) -> Picture:
@@ -48,7 +49,7 @@ def picture(panel: Panel) -> Picture:
     carried: dict[Link, list[int]] = defaultdict(list)
     for index, link in enumerate(links):
         carried[link].append(index)
-    total, found = analysis.flops(), causes(analysis)
+    total, found = analysis.flops(), panel.causes
     failing = {node for cause in found if cause.severity == "error" for node in cause.nodes}
     wrong = {analysis.producers.get(each.tensor or "") for each in analysis.errors if each.wrong_result}
     boxes = [
@@ -58,7 +59,7 @@ def picture(panel: Panel) -> Picture:
     ]
     reasons = panel.reasons or [(placement_reason(node, analysis), "") for node in analysis.nodes]
     numbers = {reason: number for number, reason in enumerate(dict.fromkeys(reasons))}
-    ranks = {provider.name: rank for rank, provider in reversed(list(enumerate(analysis.target.providers)))}
+    ranks = {provider.name: rank for rank, provider in enumerate(analysis.target.providers)}
     return {
         "title": panel.title,
         "part": part,

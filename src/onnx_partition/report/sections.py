@@ -24,7 +24,7 @@ def sections(lines: Sequence[Line], *, tables_last: bool = False) -> list[Sectio
     return sorted(found, key=rank)
 
 
-def diagnostic_item(source: Diagnostic) -> dict[str, Any]:
+def _diagnostic(source: Diagnostic) -> dict[str, Any]:
     return {
         "kind": "diagnostic",
         "severity": source.severity,
@@ -48,7 +48,7 @@ def _items(lines: Sequence[Line]) -> Iterator[dict[str, Any]]:
                 header = source.rows[0] if source.has_header else []
                 yield {"kind": "table", "header": header, "rows": rows, "align": source.align}
         elif isinstance(source, Diagnostic):
-            yield diagnostic_item(source)
+            yield _diagnostic(source)
         elif isinstance(source, Paragraph):
             yield _paragraph(source.lead, source.text, source.style)
         else:
