@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from onnx_partition.doctor.application import Application, examine_application
+from onnx_partition.doctor.installed import check_within_reach
 from onnx_partition.doctor.machine import Checkup, examine_machine
 from onnx_partition.errors import InputError
 from onnx_partition.pipeline.providers import find_provider
@@ -23,8 +24,7 @@ def doctor(
             f"--timeout wants a number of seconds above 0 and up to {_MOST_SECONDS}, not {timeout:g}"
         )
     for known in map(find_provider, providers):
-        if known.out_of_reach:
-            raise InputError(f"{known.out_of_reach}, so it cannot be tried here")
+        check_within_reach(known)
     return (
         examine_application(app, providers) if app else examine_machine(providers, python, timeout, progress)
     )

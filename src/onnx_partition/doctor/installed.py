@@ -6,7 +6,7 @@ from typing import Any
 from onnx_partition.doctor.trials import Answer, ask_runtime, try_compiler, try_provider
 from onnx_partition.errors import InputError, MachineError
 from onnx_partition.explain.known_errors import recognise
-from onnx_partition.pipeline.providers import PROVIDERS, find_provider
+from onnx_partition.pipeline.providers import PROVIDERS, KnownProvider, find_provider
 from onnx_partition.providers.provider import Provider
 from onnx_partition.providers.target import make_target
 from onnx_partition.support.messages import plain_message
@@ -27,8 +27,7 @@ def installed_options(
     if providers:
         target = make_target(**{**options, "providers": providers})
         for provider in target.providers:
-            if provider.known.out_of_reach:
-                raise InputError(f"{provider.known.out_of_reach}, so it cannot be tried here")
+            check_within_reach(provider.known)
             if provider.key not in PROVIDERS:
                 raise InputError(
                     f"{provider.title} is known only from your rules, so it cannot be tried here"
@@ -48,6 +47,11 @@ def installed_options(
         )
         providers = next(working, "cpu")
     return {"ort": runtime.facts["version"], **options, "providers": providers}, runtime.facts["version"]
+
+
+def check_within_reach(provider: KnownProvider) -> None:
+    if provider.out_of_reach:
+        raise InputError(f"{provider.out_of_reach}, so it cannot be tried here")
 
 
 def _listed(runtime: Answer) -> list[str]:

@@ -372,14 +372,14 @@ class Facts:
     @property
     def shape_leaves(self) -> bool:
         """For a hazard: whether its result leaves the cluster, or that of a node that keeps its shape."""
-        graph, names = self._node.graph, self._node.outputs[:1]
-        for name in names:
-            readers = graph.consumers.get(name, ())
-            if name in graph.outputs or any(reader not in self._companions for reader in readers):
+        graph, nodes = self._node.graph, [self._node]
+        for node in nodes:
+            if replace(self, _node=node).leaves():
                 return True
-            for reader in readers:
+            name = node.outputs[0]
+            for reader in graph.consumers.get(name, ()):
                 if len(reader.inputs) == 1 and graph.type(reader.outputs[0]).shape == graph.type(name).shape:
-                    names.append(reader.outputs[0])
+                    nodes.append(reader)
         return False
 
     def _producer(self, slots: tuple[int, ...]) -> Node | None:
