@@ -36,9 +36,12 @@ def _port(name, provider):
 
 
 def fork(folder, first="cpu", second="cpu"):
+    return write_chain(folder, *fork_texts(first, second))
+
+
+def fork_texts(first, second):
     """y = -(2x)^2 + 2x + x: `x` and `a` are each read on both sides, and by two stages on one."""
-    return write_chain(
-        folder,
+    return (
         "(float[n] x) => (float[n] y, float[n] b)",
         (first, "(float[n] x) => (float[n] a) { a = Add(x, x) }"),
         (second, "(float[n] a) => (float[n] b) { b = Mul(a, a) }"),

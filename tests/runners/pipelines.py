@@ -19,7 +19,7 @@ import onnxruntime as ort
 from onnx_partition import split
 from onnx_partition.pipeline.manifest_file import FORMAT, file_hash
 from onnx_partition.pipeline.providers import PROVIDERS
-from tests.pipeline.chains import parse, write_chain
+from tests.pipeline.chains import fork_texts, parse, write_chain
 from tests.runners.values import decode, encode
 
 CASES = {}
@@ -161,13 +161,7 @@ def normal(seed, *shape):
 
 @case
 def tensors_read_on_both_sides_at_changing_sizes(folder, provider):
-    made = chain(
-        folder,
-        "(float[n] x) => (float[n] y, float[n] b)",
-        (provider, "(float[n] x) => (float[n] a) { a = Add(x, x) }"),
-        ("cpu", "(float[n] a) => (float[n] b) { b = Mul(a, a) }"),
-        (provider, "(float[n] a, float[n] b, float[n] x) => (float[n] y) { c = Sub(a, b) y = Add(c, x) }"),
-    )
+    made = chain(folder, *fork_texts(provider, "cpu"))
     return replace(made, calls=[Call({"x": normal(seed, n)}) for seed, n in enumerate((3, 3, 700, 1, 3))])
 
 

@@ -47,7 +47,7 @@ def runtime_library(target: LabTarget) -> Path:
         return SDK / "lib/libonnxruntime.so"
     install(target)
     name = "onnxruntime.dll" if target.windows else "libonnxruntime.so.*"
-    return next(_packages(target).glob(f"onnxruntime/capi/{name}"))
+    return next(target.packages.glob(f"onnxruntime/capi/{name}"))
 
 
 def plugin_libraries(target: LabTarget) -> dict[str, Path]:
@@ -55,7 +55,7 @@ def plugin_libraries(target: LabTarget) -> dict[str, Path]:
     if not (module := PROVIDERS[target.key].plugin):
         return {}
     install(target)
-    library = next(_packages(target).glob(f"{module}/**/libonnxruntime_providers_*.so"))
+    library = next(target.packages.glob(f"{module}/**/libonnxruntime_providers_*.so"))
     posing = target.environment.get("INTEL_CPU")  # Its name sorts first, since it must be registered first.
     return ({"IntelCpu": Path(posing)} if posing else {}) | {target.provider: library}
 
@@ -69,7 +69,3 @@ def run_program(
         command, env=full_environment(target) | (env or {}), timeout=300, stdin=subprocess.DEVNULL,
         capture_output=True, encoding="utf-8", errors="replace",
     )  # fmt: skip
-
-
-def _packages(target: LabTarget) -> Path:
-    return next(target.folder.glob("py/Lib/site-packages" if target.windows else "lib/*/site-packages"))

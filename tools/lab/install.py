@@ -103,9 +103,8 @@ def _install_openvino_plugin(target: LabTarget) -> None:
 def _pose_as_intel(target: LabTarget) -> None:
     """The plugin then offers its CPU device, whoever made the processor."""
     _build_library("intel_cpu.c", target.folder / "intel_cpu.library", target.windows)
-    packages = next(target.folder.glob("py/Lib/site-packages" if target.windows else "lib/*/site-packages"))
-    shutil.copy(LAB / "inside/intel_cpu.py", packages)
-    module = packages / "onnxruntime_ep_openvino/__init__.py"
+    shutil.copy(LAB / "inside/intel_cpu.py", target.packages)
+    module = target.packages / "onnxruntime_ep_openvino/__init__.py"
     text = module.read_text("utf-8")
     module.unlink()  # It is a hard link into uv's cache.
     module.write_text(f"{text}\nimport intel_cpu\n", "utf-8")
@@ -141,7 +140,7 @@ def _install_cuda(target: LabTarget) -> None:
     """Builds a stand-in for each NVIDIA library that the wheel links, with every symbol that it imports."""
     make_venv(target.folder, "onnx", f"onnxruntime-gpu=={target.version}")
     need_compiler()
-    libraries, symbols = _cuda_imports(next(target.folder.glob("lib/*/site-packages/onnxruntime/capi")))
+    libraries, symbols = _cuda_imports(target.packages / "onnxruntime/capi")
     major = next(name for name in libraries if name.startswith("libcudart")).split(".")[2]
     mock = target.folder / "mock"
     mock.mkdir(exist_ok=True)

@@ -127,6 +127,11 @@ class LabTarget:
         return HOME / (f"onnxruntime-web-{self.version}" if self.bundle else self.plain.name)
 
     @property
+    def packages(self) -> Path:
+        """Its site-packages, once it is installed."""
+        return next(self.folder.glob("py/Lib/site-packages" if self.windows else "lib/*/site-packages"))
+
+    @property
     def interpreter(self) -> Path:
         """It needs `environment`; it may be a Windows program. The lab's own drives Chromium."""
         if self.bundle:
